@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# What the local start-up scripts share. Source it.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# Downloads and installs go here, and outlive `cargo clean`.
+CACHE=${JUROR_CACHE:-$ROOT/.cache}
+
+say() { printf '%s\n' "$*" >&2; }
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+listening() { (: <"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
+
+# Below the ephemeral range, so that no outgoing connection takes it meanwhile.
+free_port() {
+  local port
+  until port=$((20000 + $(od -An -N2 -tu2 /dev/urandom) % 12000)) && ! listening "$port"; do :; done
+  echo "$port"
+}
+
+# wait_until PID SECONDS COMMAND...: fails if the process ends or the time passes first.
+wait_until() {
+  local pid=$1 deadline=$((SECONDS + $2))
+  shift 2
+  until "$@"; do
+    kill -0 "$pid" 2>/dev/null && ((SECONDS < deadline)) || return 1
+    sleep 0.2
+  done
+}
+
+# from_conda_forge FOLDER PACKAGE
+from_conda_forge() {
+  local tool
+  for tool in micromamba mamba conda; do
+    if has "$tool"; then
+      say "Installing $2 from conda-forge into $1"
+      "$tool" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "$2" >&2
+      return
+    fi
+  done
+  return 1
+}
+
+# from_apt PACKAGE...
+from_apt() {
+  local as_root=(env DEBIAN_FRONTEND=noninteractive)
+  has apt-get || return 1
+  ((EUID == 0)) || as_root=(sudo --non-interactive "${as_root[@]}")
+  say "Installing $* with apt-get"
+  "${as_root[@]}" apt-get update -qq >&2 &&
+    "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "$@" >&2
+}
+
+from_brew() { has brew && brew install "$1" >&2; }

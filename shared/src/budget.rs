@@ -1,0 +1,261 @@
+//! Budgets, their windows, and the arithmetic that decides whether a call fits.
+
+use std::{fmt, ops};
+
+use jiff::{Timestamp, ToSpan, tz::Offset};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Lane, Usd};
+
+/// What a call takes from a budget, in each unit that a budget can cap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    pub usd: Usd,
+    pub tokens: u64,
+    pub calls: u64,
+}
+
+impl Amount {
+    fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self {
+            usd: Usd::from_nanos(combine(self.usd.nanos(), other.usd.nanos())),
+            tokens: combine(self.tokens, other.tokens),
+            calls: combine(self.calls, other.calls),
+        }
+    }
+}
+
+impl ops::Add for Amount {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_add)
+    }
+}
+
+impl ops::Sub for Amount {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_sub)
+    }
+}
+
+/// The most that one window of a budget may take. A unit that is `None` is not capped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cap {
+    pub usd: Option<Usd>,
+    pub tokens: Option<u64>,
+    pub calls: Option<u64>,
+}
+
+impl Cap {
+    fn covers(&self, amount: Amount) -> bool {
+        self.usd.is_none_or(|cap| amount.usd <= cap)
+            && self.tokens.is_none_or(|cap| amount.tokens <= cap)
+            && self.calls.is_none_or(|cap| amount.calls <= cap)
+    }
+}
+
+impl fmt::Display for Cap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [
+            self.usd.map(|usd| usd.to_string()),
+            self.tokens.map(|tokens| format!("{tokens} tokens")),
+            self.calls.map(|calls| format!("{calls} calls")),
+        ];
+        f.write_str(&units.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// How often a budget starts afresh. Windows are UTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Period {
+    Hour,
+    Day,
+    Month,
+    Total,
+}
+
+/// One run of a budget, from `start` up to `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub start: Timestamp,
+    /// `None` for a budget that never resets.
+    pub end: Option<Timestamp>,
+}
+
+impl Period {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Hour => "hour",
+            Self::Day => "day",
+            Self::Month => "month",
+            Self::Total => "total",
+        }
+    }
+
+    /// The window that `now` falls in.
+    pub fn window(self, now: Timestamp) -> Window {
+        let now = Offset::UTC.to_datetime(now);
+        let (start, length) = match self {
+            Self::Hour => (now.date().at(now.hour(), 0, 0, 0), 1.hour()),
+            Self::Day => (now.start_of_day(), 1.day()),
+            Self::Month => (now.first_of_month().start_of_day(), 1.month()),
+            Self::Total => return Window { start: Timestamp::UNIX_EPOCH, end: None },
+        };
+        Window {
+            start: Offset::UTC.to_timestamp(start).unwrap_or(Timestamp::MIN),
+            end: Offset::UTC.to_timestamp(start.saturating_add(length)).ok(),
+        }
+    }
+}
+
+/// What happens to a queued job that the budget has no room for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WhenExhausted {
+    #[default]
+    Skip,
+    Defer,
+}
+
+/// The calls that a budget counts. A field that is `None` matches all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Scope {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rubric: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub judge: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lane: Option<Lane>,
+}
+
+impl Scope {
+    pub fn covers(&self, rubric: &str, judge: &str, lane: Lane) -> bool {
+        self.rubric.as_deref().is_none_or(|name| name == rubric)
+            && self.judge.as_deref().is_none_or(|name| name == judge)
+            && self.lane.is_none_or(|only| only == lane)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Budget {
+    pub name: String,
+    pub cap: Cap,
+    pub per: Period,
+    pub when_exhausted: WhenExhausted,
+    pub scope: Scope,
+}
+
+/// Whether a hold fits an account, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    Now,
+    /// Only open holds are in the way, and they may settle for less.
+    AfterSettling,
+    /// What is already spent is in the way.
+    NextWindow,
+    /// The hold is larger than the cap.
+    Never,
+}
+
+/// One budget's books for one window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    /// Everything charged, presumed spend included.
+    pub spent: Amount,
+    /// The part of `spent` that was charged at its worst case for want of reported usage.
+    pub presumed: Usd,
+    pub held: Amount,
+}
+
+impl Account {
+    pub fn fit(&self, hold: Amount, cap: &Cap) -> Fit {
+        if cap.covers(self.spent + self.held + hold) {
+            Fit::Now
+        } else if cap.covers(self.spent + hold) {
+            Fit::AfterSettling
+        } else if cap.covers(hold) {
+            Fit::NextWindow
+        } else {
+            Fit::Never
+        }
+    }
+
+    pub fn hold(&mut self, hold: Amount) {
+        self.held = self.held + hold;
+    }
+
+    /// Closes an open hold at what the call really took.
+    pub fn settle(&mut self, hold: Amount, charge: Amount) {
+        self.held = self.held - hold;
+        self.spent = self.spent + charge;
+    }
+
+    /// Closes an open hold at its worst case.
+    pub fn presume(&mut self, hold: Amount) {
+        self.settle(hold, hold);
+        self.presumed += hold.usd;
+    }
+
+    /// Takes back [`Account::presume`], for a settlement that arrives after its hold expired.
+    pub fn reopen(&mut self, hold: Amount) {
+        self.spent = self.spent - hold;
+        self.presumed = Usd::from_nanos(self.presumed.nanos().saturating_sub(hold.usd.nanos()));
+        self.hold(hold);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn nanos(nanos: u64) -> Amount {
+        Amount { usd: Usd::from_nanos(nanos), tokens: 10, calls: 1 }
+    }
+
+    #[test]
+    fn a_hold_fits_up_to_the_cap_and_not_past_it() {
+        let cap = Cap { usd: Some(Usd::from_nanos(100)), ..Cap::default() };
+        let account = Account { spent: nanos(50), held: nanos(30), ..Account::default() };
+        for (hold, fit) in [
+            (20, Fit::Now),
+            (21, Fit::AfterSettling),
+            (50, Fit::AfterSettling),
+            (51, Fit::NextWindow),
+            (100, Fit::NextWindow),
+            (101, Fit::Never),
+            (u64::MAX, Fit::Never),
+        ] {
+            assert_eq!(account.fit(nanos(hold), &cap), fit, "{hold}");
+        }
+    }
+
+    #[test]
+    fn calls_and_tokens_cap_a_free_model() {
+        let account = Account { spent: nanos(0), ..Account::default() };
+        let fit = |cap| account.fit(nanos(0), &cap);
+        assert_eq!(fit(Cap { calls: Some(1), ..Cap::default() }), Fit::NextWindow);
+        assert_eq!(fit(Cap { tokens: Some(19), ..Cap::default() }), Fit::NextWindow);
+        assert_eq!(fit(Cap { tokens: Some(20), calls: Some(2), usd: Some(Usd::ZERO) }), Fit::Now);
+    }
+
+    #[test]
+    fn windows_follow_the_utc_calendar() {
+        let now = "2028-02-29T23:59:59.9Z".parse().unwrap();
+        for (period, start) in [
+            (Period::Hour, "2028-02-29T23:00:00Z"),
+            (Period::Day, "2028-02-29T00:00:00Z"),
+            (Period::Month, "2028-02-01T00:00:00Z"),
+        ] {
+            let window = period.window(now);
+            assert_eq!(window.start.to_string(), start);
+            assert_eq!(window.end.unwrap().to_string(), "2028-03-01T00:00:00Z");
+            assert_eq!(period.window(window.end.unwrap()).start, window.end.unwrap());
+        }
+        assert_eq!(Period::Total.window(now).end, None);
+    }
+}

@@ -1,0 +1,43 @@
+//! The `exact-match` evaluator.
+
+use super::pass_or_fail;
+use crate::{Job, Verdict, job::as_text};
+
+/// Compares the whole output with `expected`, both trimmed and lowercased.
+pub(crate) fn exact_match(job: &Job) -> Result<Verdict, String> {
+    let expected = job.field("expected").ok_or("`exact-match` needs the job's `expected`")?;
+    let plain = |value| as_text(value).trim().to_lowercase();
+    Ok(if plain(job.output()) == plain(expected) {
+        pass_or_fail(true, "Output matches the expected value")
+    } else {
+        pass_or_fail(false, "Output differs from the expected value")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::job::tests::job;
+
+    #[test]
+    fn whole_texts_are_compared_trimmed_and_lowercased() {
+        for (output, expected, score) in [
+            (json!("  Billing\n"), json!("billing"), 1.0),
+            (json!("ÉTÉ"), json!("été"), 1.0),
+            (json!("42"), json!(42), 1.0),
+            (json!(""), json!(""), 1.0),
+            (json!("billing."), json!("billing"), 0.0),
+            (json!(r#"{"a":1,"b":2}"#), json!(r#"{"b":2,"a":1}"#), 0.0),
+        ] {
+            let verdict = exact_match(&job(json!({"output": output, "expected": expected})));
+            assert_eq!(verdict.unwrap().score.0, score, "{output} against {expected}");
+        }
+    }
+
+    #[test]
+    fn no_expected_value_is_an_error() {
+        assert!(exact_match(&job(json!({"output": ""}))).is_err());
+    }
+}

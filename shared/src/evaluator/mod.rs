@@ -1,0 +1,82 @@
+//! The evaluators that a rubric can list, and how their scores combine.
+
+mod exact_match;
+mod json_schema;
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::{
+    exact_match::exact_match,
+    json_schema::{check_schema, describe_violation, json_schema},
+};
+use crate::{Part, Score, Verdict};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum EvaluatorKind {
+    /// Asks the judge.
+    LlmJudge,
+    /// Checks the raw output against the job's `schema`.
+    JsonSchema,
+    /// Compares the output with `expected`, both trimmed and lowercased.
+    ExactMatch,
+}
+
+impl fmt::Display for EvaluatorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Turns the weights that a rubric gives into shares that add up to 1. Evaluators without a weight
+/// split what the others leave of 1; when all have one, they count in proportion.
+pub(crate) fn shares(weights: &[Option<f64>]) -> Result<Vec<f64>, String> {
+    if weights.iter().flatten().any(|weight| !(0.0..=1e6).contains(weight)) {
+        return Err("a weight must be a number from 0 to a million".to_owned());
+    }
+    let given: f64 = weights.iter().flatten().sum();
+    let without = weights.iter().filter(|weight| weight.is_none()).count();
+    if without == 0 {
+        if given == 0.0 {
+            return Err("at least one weight must be above 0".to_owned());
+        }
+        return Ok(weights.iter().flatten().map(|weight| weight / given).collect());
+    }
+    if given >= 1.0 {
+        return Err(format!(
+            "the weights add up to {given}, which leaves nothing for the evaluators without one; \
+             give each a weight, or keep the sum below 1"
+        ));
+    }
+    Ok(weights.iter().map(|weight| weight.unwrap_or((1.0 - given) / without as f64)).collect())
+}
+
+pub(crate) fn weighted_mean(parts: &[Part]) -> Verdict {
+    let mean: f64 = parts.iter().map(|part| part.weight * part.score.0).sum();
+    let reasons: Vec<_> =
+        parts.iter().map(|part| format!("{}: {}", part.evaluator, part.reason)).collect();
+    // Rounding hides binary fractions, so that shares which all score 1 give exactly 1.
+    Verdict { score: Score((mean * 1e12).round() / 1e12), reason: reasons.join("\n") }
+}
+
+fn pass_or_fail(passed: bool, reason: impl Into<String>) -> Verdict {
+    Verdict { score: Score(f64::from(passed)), reason: reason.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn weights_become_shares() {
+        assert_eq!(shares(&[None, None]).unwrap(), [0.5, 0.5]);
+        assert_eq!(shares(&[Some(0.5), None, None]).unwrap(), [0.5, 0.25, 0.25]);
+        assert_eq!(shares(&[Some(3.0), Some(1.0)]).unwrap(), [0.75, 0.25]);
+        for bad in [[Some(1.0), None], [Some(-1.0), Some(2.0)], [Some(0.0), Some(0.0)]] {
+            assert!(shares(&bad).is_err(), "{bad:?}");
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! The stated limits on input. `docs/jobs.md` lists them for users.
+
+/// One job, as a message or a line.
+pub const JOB_BYTES: usize = 4 << 20;
+/// A job's `id`, `variant` or `session`.
+pub const LABEL_BYTES: usize = 1024;
+/// The name of a rubric, a judge or a budget.
+pub const NAME_BYTES: usize = 64;
+/// A rubric or config file.
+pub const FILE_BYTES: usize = 1 << 20;
+/// Template instructions run for one message.
+pub const TEMPLATE_STEPS: u64 = 1_000_000;
+/// One rendered message.
+pub const PROMPT_BYTES: usize = 8 << 20;
+/// The body of a judge's HTTP reply.
+pub const REPLY_BYTES: usize = 1 << 20;
+
+/// Whether `name` can name a rubric, a judge or a budget. Names appear in routing keys, metric
+/// labels and file names, so they hold nothing that is special in any of those.
+pub fn is_name(name: &str) -> bool {
+    (1..=NAME_BYTES).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+}
+
+/// What [`is_name`] accepts, for error messages.
+pub const NAME_RULE: &str = "use 1 to 64 letters, digits, `_` or `-`";
+
+/// Shortens `text` to about `bytes`, for a message that quotes it.
+pub fn clip(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(bytes)])
+}

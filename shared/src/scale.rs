@@ -1,0 +1,100 @@
+//! Scores, and the ranges that rubrics hold them to.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
+
+/// A number that a rubric gave. Higher is better.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Score(pub f64);
+
+impl Serialize for Score {
+    /// Whole scores are written `1`, not `1.0`.
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.fract() == 0.0 {
+            serializer.serialize_i64(self.0 as i64)
+        } else {
+            serializer.serialize_f64(self.0)
+        }
+    }
+}
+
+impl fmt::Display for Score {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Category {
+    /// 0 or 1.
+    Binary,
+    /// Whole numbers within the scale.
+    Ordinal,
+    /// Any number within the scale.
+    Continuous,
+}
+
+impl Category {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Binary => "binary",
+            Self::Ordinal => "ordinal",
+            Self::Continuous => "continuous",
+        }
+    }
+}
+
+/// The scores that are allowed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scale {
+    pub category: Category,
+    pub min: Score,
+    pub max: Score,
+}
+
+impl Scale {
+    pub(crate) const BINARY: Self = Self { category: Category::Binary, ..Self::UNIT };
+    pub(crate) const UNIT: Self =
+        Self { category: Category::Continuous, min: Score(0.0), max: Score(1.0) };
+
+    pub(crate) fn new(category: Category, range: Option<[Score; 2]>) -> Result<Self, String> {
+        if category == Category::Ordinal && range.is_none() {
+            return Err("an ordinal rubric needs one, such as [1, 5]".to_owned());
+        }
+        let [min, max] = range.unwrap_or([Score(0.0), Score(1.0)]);
+        let scale = Self { category, min, max };
+        if !(-1e6 <= min.0 && min < max && max.0 <= 1e6) {
+            Err("write [min, max], with min below max and both within a million of 0".to_owned())
+        } else if category == Category::Binary && scale != Self::BINARY {
+            Err("a binary rubric scores 0 or 1; for more steps use `category: ordinal`".to_owned())
+        } else if !scale.allows(min) || !scale.allows(max) {
+            Err("an ordinal scale runs between whole numbers".to_owned())
+        } else {
+            Ok(scale)
+        }
+    }
+
+    pub(crate) fn allows(&self, score: Score) -> bool {
+        (self.min..=self.max).contains(&score)
+            && (self.category == Category::Continuous || score.0.fract() == 0.0)
+    }
+
+    /// Maps a score onto 0..1.
+    pub(crate) fn normalise(&self, score: Score) -> Score {
+        Score((score.0 - self.min.0) / (self.max.0 - self.min.0))
+    }
+}
+
+impl fmt::Display for Scale {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.category {
+            Category::Binary => f.write_str("0 or 1"),
+            Category::Ordinal => write!(f, "a whole number from {} to {}", self.min, self.max),
+            Category::Continuous => write!(f, "a number from {} to {}", self.min, self.max),
+        }
+    }
+}

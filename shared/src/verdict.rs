@@ -1,0 +1,169 @@
+//! The verdict, and the check that stands between a judge's reply and a score.
+
+use jsonschema::Validator;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{Category, Scale, Score, evaluator::describe_violation};
+
+/// Ordinal scales up to this many steps are sent to the judge as a list of values.
+const LISTED_STEPS: f64 = 101.0;
+
+/// A score and why it was given. A rubric also holds the score to its category and scale.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Verdict {
+    pub score: Score,
+    pub reason: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidVerdict(String);
+
+/// The verdict's JSON Schema, narrowed to one rubric's scale.
+#[derive(Debug)]
+pub struct VerdictSchema {
+    scale: Scale,
+    validator: Validator,
+}
+
+impl VerdictSchema {
+    pub(crate) fn new(scale: Scale) -> Self {
+        let mut schema = schemars::schema_for!(Verdict).to_value();
+        schema["properties"]["score"] =
+            json!({"type": score_type(&scale), "minimum": scale.min, "maximum": scale.max});
+        let validator = jsonschema::validator_for(&schema).expect("a scale makes a valid schema");
+        Self { scale, validator }
+    }
+
+    /// Reads a judge's reply, and says whether it came in a code fence. Nothing else is repaired.
+    pub fn read(&self, reply: &str) -> Result<(Verdict, bool), InvalidVerdict> {
+        let reply = reply.trim();
+        if reply.is_empty() {
+            return Err(InvalidVerdict("the reply is empty".to_owned()));
+        }
+        let inside = unfence(reply);
+        let text = inside.unwrap_or(reply);
+        let value: Value = serde_json::from_str(text)
+            .map_err(|error| InvalidVerdict(format!("the reply is not JSON: {error}")))?;
+        let violations: Vec<_> =
+            self.validator.iter_errors(&value).map(|error| describe_violation(&error)).collect();
+        if !violations.is_empty() {
+            return Err(InvalidVerdict(format!("not a valid verdict: {}", violations.join("; "))));
+        }
+        // Read from the text again: a `Value` hides a repeated key, and this refuses one.
+        let verdict = serde_json::from_str(text)
+            .map_err(|error| InvalidVerdict(format!("not a valid verdict: {error}")))?;
+        Ok((verdict, inside.is_some()))
+    }
+
+    /// Tells the judge what to reply with. Servers without structured output have only this.
+    pub(crate) fn instruction(&self) -> String {
+        format!(
+            "Reply with one JSON object and nothing else. It has exactly two fields: \"reason\", \
+             a brief explanation of one or two sentences, and \"score\", {}.",
+            self.scale
+        )
+    }
+
+    /// The schema for a provider's structured output, in the keywords that all of them accept.
+    /// Models write fields in schema order, and `reason` is first so that the score follows from it.
+    pub fn for_provider(&self, accepts_bounds: bool) -> Value {
+        let Scale { category, min, max } = self.scale;
+        let mut score = json!({"type": score_type(&self.scale)});
+        if category != Category::Continuous && max.0 - min.0 < LISTED_STEPS {
+            score["enum"] = (min.0 as i64..=max.0 as i64).collect();
+        } else if accepts_bounds {
+            score["minimum"] = json!(min);
+            score["maximum"] = json!(max);
+        }
+        json!({
+            "type": "object",
+            "properties": {"reason": {"type": "string"}, "score": score},
+            "required": ["reason", "score"],
+            "additionalProperties": false,
+        })
+    }
+}
+
+fn score_type(scale: &Scale) -> &'static str {
+    if scale.category == Category::Continuous { "number" } else { "integer" }
+}
+
+/// The inside of one Markdown code fence that spans the whole of `text`.
+fn unfence(text: &str) -> Option<&str> {
+    let inside = text.strip_prefix("```")?.strip_suffix("```")?;
+    Some(inside.trim_start_matches(|c: char| c.is_ascii_alphabetic()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn schema(category: Category, min: f64, max: f64) -> VerdictSchema {
+        VerdictSchema::new(Scale::new(category, Some([Score(min), Score(max)])).unwrap())
+    }
+
+    #[test]
+    fn nothing_but_a_whole_valid_verdict_is_a_score() {
+        let binary = schema(Category::Binary, 0.0, 1.0);
+        for reply in [
+            " ",
+            "1",
+            r#"[1, "fine"]"#,
+            r#"{"score": 1}"#,
+            r#"{"reason": "fine"}"#,
+            r#"{"score": "1", "reason": "fine"}"#,
+            r#"{"score": true, "reason": "fine"}"#,
+            r#"{"score": null, "reason": "fine"}"#,
+            r#"{"score": 2, "reason": "fine"}"#,
+            r#"{"score": 0.5, "reason": "fine"}"#,
+            r#"{"score": 1, "reason": null}"#,
+            r#"{"score": 1, "reason": "fine", "confidence": 1}"#,
+            r#"{"score": 0, "score": 1, "reason": "fine"}"#,
+            r#"{"score": 1, "reason": "fi"#,
+            r#"Sure! {"score": 1, "reason": "fine"}"#,
+            "```json\n{\"score\": 1, \"reason\": \"fine\"}\n```\nAnything else?",
+            "```\n```json\n{\"score\": 1, \"reason\": \"fine\"}\n```\n```",
+        ] {
+            assert!(binary.read(reply).is_err(), "{reply}");
+        }
+    }
+
+    #[test]
+    fn one_fence_is_accepted_and_reported() {
+        let binary = schema(Category::Binary, 0.0, 1.0);
+        let bare = r#"{"score": 0, "reason": "has ``` in it"}"#;
+        let verdict = Verdict { score: Score(0.0), reason: "has ``` in it".to_owned() };
+        assert_eq!(binary.read(bare).unwrap(), (verdict.clone(), false));
+        for fenced in [format!("```json\n{bare}\n```\n"), format!("```{bare}```")] {
+            assert_eq!(binary.read(&fenced).unwrap(), (verdict.clone(), true));
+        }
+    }
+
+    #[test]
+    fn the_score_is_held_to_the_scale() {
+        let valid = |schema: &VerdictSchema, score: f64| {
+            schema.read(&json!({"score": score, "reason": ""}).to_string()).is_ok()
+        };
+        let ordinal = schema(Category::Ordinal, 1.0, 5.0);
+        assert_eq!([0.0, 1.0, 2.5, 5.0].map(|s| valid(&ordinal, s)), [false, true, false, true]);
+        let continuous = schema(Category::Continuous, 0.0, 1.0);
+        assert_eq!([-0.1, 0.25, 85.0].map(|s| valid(&continuous, s)), [false, true, false]);
+    }
+
+    #[test]
+    fn bounds_go_only_to_providers_that_accept_them() {
+        let score = |schema: VerdictSchema, bounds| {
+            schema.for_provider(bounds)["properties"]["score"].clone()
+        };
+        assert_eq!(
+            score(schema(Category::Ordinal, 1.0, 3.0), false),
+            json!({"type": "integer", "enum": [1, 2, 3]})
+        );
+        assert_eq!(score(schema(Category::Continuous, 0.0, 1.0), false), json!({"type": "number"}));
+        assert_eq!(score(schema(Category::Continuous, 0.0, 1.0), true)["maximum"], 1);
+    }
+}

@@ -1,0 +1,27 @@
+//! The real binary from outside. One test binary, so that it is linked once and shares one broker.
+
+mod budget;
+mod cache;
+mod failures;
+mod files;
+mod judges;
+mod model;
+mod queue;
+mod reference;
+mod rubrics;
+
+use serde_json::Value;
+
+/// One field of each result, by JSON Pointer.
+fn column(results: &[Value], pointer: &str) -> Value {
+    results.iter().map(|result| result.pointer(pointer).cloned().unwrap_or_default()).collect()
+}
+
+fn count(results: &[Value], pointer: &str, value: impl Into<Value>) -> usize {
+    let value = value.into();
+    results.iter().filter(|result| result.pointer(pointer) == Some(&value)).count()
+}
+
+fn cost_nanos(results: &[Value]) -> u64 {
+    results.iter().map(|result| juror_tests::nanos(&result["cost_usd"])).sum()
+}

@@ -1,0 +1,34 @@
+//! One run against real llama.cpp. Its model is too small to judge, so no score is asserted.
+
+use juror_tests::{Project, budget, nanos};
+
+use crate::cost_nanos;
+
+#[tokio::test]
+#[ignore = "needs a model: run `make test-model`"]
+async fn jobs_from_rabbitmq_get_valid_verdicts_and_usage_from_llama_cpp() {
+    let url = std::env::var("JUROR_TEST_MODEL_URL").expect("run `make test-model`");
+    let project = Project::with_config(&format!(
+        "concurrency = 1\n[judges.default]\nbase_url = '{url}'\nmodel = 'tiny'\n\
+         usd_per_million = {{ input = 1, output = 5 }}\n\
+         temperature = 0\nmax_reason_chars = 120\ntimeout_seconds = 300\n{}",
+        budget(1.0)
+    ));
+    // llama.cpp does not hold a number to a range, so the continuous rubric is left out.
+    let traffic = include_str!("../../examples/conversations.jsonl").lines();
+    let jobs: Vec<_> = traffic.filter(|job| !job.contains("faithfulness")).collect();
+    let _worker = project.worker().await;
+    project.run_on("submit -", &jobs).await.exits(0);
+
+    let results = project.queues().await.results(jobs.len()).await;
+    for result in &results {
+        assert!(result["status"] == "scored" && result["reason"].is_string(), "{result}");
+        let tokens =
+            ["input_tokens", "output_tokens"].map(|kind| result["usage"][kind].as_u64().unwrap());
+        assert!(tokens[0] > 100 && tokens[1] > 5, "{result}");
+        assert_eq!(nanos(&result["cost_usd"]), tokens[0] * 1000 + tokens[1] * 5000);
+    }
+    let ledger = project.budget().await;
+    let amounts = ["spent_usd", "presumed_usd", "held_usd"].map(|kind| nanos(&ledger[kind]));
+    assert_eq!(amounts, [cost_nanos(&results), 0, 0]);
+}

@@ -1,0 +1,206 @@
+//! A scratch folder with a config, in which the real `juror` binary runs.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::LazyLock,
+};
+
+use serde_json::{Value, json};
+use tokio::{io::AsyncWriteExt, process::Command};
+
+use crate::{Queues, ScriptedJudge, Worker};
+
+/// The rubric `polite`, which every project with a judge has.
+pub const RUBRIC: &str =
+    "name: polite\ncategory: binary\nmax_output_tokens: 50\nprompt: 'Polite? {{ output }}'\n";
+
+/// Cargo builds another package's binary for no test, so this does, in the test's own profile.
+static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut build = std::process::Command::new(env!("CARGO"));
+    build.args(["build", "--quiet", "--workspace", "--bin", "juror"]);
+    build.args((!cfg!(debug_assertions)).then_some("--release"));
+    // Build scripts watch these, and would run again for having seen this package's.
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_")) {
+        build.env_remove(name);
+    }
+    assert!(build.env_remove("CARGO_MANIFEST_DIR").status().unwrap().success());
+    let test = std::env::current_exe().unwrap();
+    test.ancestors().nth(2).unwrap().join("juror")
+});
+
+static RESULT_SCHEMA: LazyLock<jsonschema::Validator> = LazyLock::new(|| {
+    let schema = serde_json::from_str(include_str!("../../schemas/result.json")).unwrap();
+    jsonschema::validator_for(&schema).unwrap()
+});
+
+/// A `[[budgets]]` entry that never resets, open for more keys.
+pub fn budget(usd: f64) -> String {
+    format!("[[budgets]]\nname = 'all'\nper = 'total'\nusd = {usd}\n")
+}
+
+/// Distinct jobs of one size for the rubric `polite`.
+pub fn jobs(numbers: std::ops::Range<usize>) -> Vec<String> {
+    let job = |n| json!({"id": format!("job-{n}"), "rubric": "polite", "output": format!("Reply {n:06}")});
+    numbers.map(|n| job(n).to_string()).collect()
+}
+
+/// Reads an amount of dollars.
+pub fn nanos(usd: &Value) -> u64 {
+    (usd.as_f64().unwrap() * 1e9).round() as u64
+}
+
+pub struct Project {
+    folder: tempfile::TempDir,
+    namespace: String,
+    environment: Vec<(String, String)>,
+}
+
+/// A command that has ended.
+pub struct Run {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Project {
+    pub fn empty() -> Self {
+        let namespace = format!("test-{:016x}", fastrand::u64(..));
+        Self { folder: tempfile::tempdir().unwrap(), namespace, environment: Vec::new() }
+    }
+
+    /// A project with the rubric `polite`, this judge, and a budget to spare.
+    pub fn judged_by(judge: &ScriptedJudge) -> Self {
+        Self::with_config(&format!("{}{}", judge.config(), budget(100.0)))
+    }
+
+    /// A project with the rubric `polite`.
+    pub fn with_config(config: &str) -> Self {
+        let project = Self::empty();
+        project.write("rubrics/polite.yaml", RUBRIC);
+        project.configure(config);
+        project
+    }
+
+    pub fn configure(&self, config: &str) {
+        let own = format!("store = 'sqlite://juror.db'\nnamespace = '{}'\n", self.namespace);
+        self.write("juror.toml", own + config);
+    }
+
+    pub fn set_env(&mut self, name: &str, value: &str) {
+        self.environment.push((name.to_owned(), value.to_owned()));
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    /// `juror` with these words. It sees none of the environment, so no real key or store.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(&*BINARY);
+        command.args(words.split_whitespace()).current_dir(self.path()).kill_on_drop(true);
+        command.env_clear().env("JUROR_LISTEN", "127.0.0.1:0");
+        if words.starts_with("work") || words.starts_with("submit") {
+            command.env("JUROR_BROKER", crate::broker::url());
+        }
+        command.envs(self.environment.clone());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub async fn run(&self, words: &str) -> Run {
+        self.run_on(words, &[] as &[&str]).await
+    }
+
+    /// Runs a command with these lines as its standard input.
+    pub async fn run_on(&self, words: &str, lines: &[impl ToString]) -> Run {
+        let mut child = self.command(words).spawn().unwrap();
+        let input: String = lines.iter().map(|line| line.to_string() + "\n").collect();
+        let mut stdin = child.stdin.take().unwrap();
+        // The command may rightly end before it has read everything.
+        tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
+        Run::of(child).await
+    }
+
+    pub async fn score(&self, jobs: &[impl ToString]) -> Run {
+        self.run_on("score -", jobs).await
+    }
+
+    /// The first budget, as `juror budget` shows it.
+    pub async fn budget(&self) -> Value {
+        self.run("budget").await.exits(0).json()[0].take()
+    }
+
+    /// Starts `juror work`, and waits until it consumes.
+    pub async fn worker(&self) -> Worker {
+        let mut worker = self.start_worker().await;
+        worker.logs("consuming jobs").await;
+        worker
+    }
+
+    /// Starts `juror work`, and waits until it listens.
+    pub async fn start_worker(&self) -> Worker {
+        Worker::watch(self.command("work").spawn().unwrap()).await
+    }
+
+    pub async fn queues(&self) -> Queues {
+        Queues::connect(&self.namespace).await
+    }
+
+    /// The URL of the tests' RabbitMQ.
+    pub fn broker_url(&self) -> &'static str {
+        crate::broker::url()
+    }
+}
+
+impl Run {
+    pub async fn of(child: tokio::process::Child) -> Self {
+        let output = crate::signal("juror to end", child.wait_with_output()).await.unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let code = output.status.code().unwrap_or_else(|| panic!("{}: {stderr}", output.status));
+        Self { code, stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, words: &str) -> Self {
+        assert!(self.stderr.contains(words), "{:?} should say {words:?}", self.stderr);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    pub fn lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The output as results. Each must match the published schema, and have a score or a cause.
+    pub fn results(&self) -> Vec<Value> {
+        let results = self.lines();
+        for result in &results {
+            RESULT_SCHEMA.validate(result).unwrap();
+            let scored = result["status"] == "scored";
+            assert_eq!(
+                (result["score"].is_number(), result["cause"].is_null()),
+                (scored, scored),
+                "{result}"
+            );
+        }
+        results
+    }
+}

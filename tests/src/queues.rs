@@ -1,0 +1,128 @@
+//! A plain AMQP client for one namespace, as any user's program would be.
+
+use futures_util::{StreamExt, future::join_all};
+use lapin::{
+    BasicProperties, Channel, Connection,
+    options::{BasicConsumeOptions, QueueDeclareOptions},
+    types::{AMQPValue, FieldTable},
+};
+use serde_json::Value;
+
+pub struct Queues {
+    _connection: Connection,
+    channel: Channel,
+    namespace: String,
+}
+
+pub struct Message {
+    pub routing_key: String,
+    pub body: Vec<u8>,
+    pub properties: BasicProperties,
+}
+
+impl Message {
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
+    pub fn header(&self, name: &str) -> String {
+        self.properties.headers().as_ref().unwrap().inner()[name]
+            .as_long_string()
+            .unwrap()
+            .to_string()
+    }
+}
+
+impl Queues {
+    pub(crate) async fn connect(namespace: &str) -> Self {
+        let connection =
+            Connection::connect(crate::broker::url(), Default::default()).await.unwrap();
+        let channel = connection.create_channel().await.unwrap();
+        channel.confirm_select(Default::default()).await.unwrap();
+        Self { _connection: connection, channel, namespace: namespace.to_owned() }
+    }
+
+    pub async fn publish<B: Into<Vec<u8>>>(&self, bodies: impl IntoIterator<Item = B>) {
+        let mut confirms = Vec::new();
+        for body in bodies {
+            let (queue, body) = (self.name("jobs"), body.into());
+            let sent = self.channel.basic_publish(
+                "".into(),
+                queue,
+                Default::default(),
+                &body,
+                Default::default(),
+            );
+            confirms.push(sent.await.unwrap());
+        }
+        assert!(join_all(confirms).await.into_iter().all(|confirm| confirm.unwrap().is_ack()));
+    }
+
+    /// Waits for exactly `count` messages of `NAMESPACE.suffix`, and leaves any others there.
+    pub async fn take(&self, suffix: &str, count: usize) -> Vec<Message> {
+        let mut messages = Vec::with_capacity(count);
+        self.each(suffix, count, |message| messages.push(message)).await;
+        messages
+    }
+
+    pub async fn results(&self, count: usize) -> Vec<Value> {
+        self.take("results", count).await.iter().map(Message::json).collect()
+    }
+
+    /// Like [`Queues::take`], without keeping the messages.
+    pub async fn each(&self, suffix: &str, count: usize, mut receive: impl FnMut(Message)) {
+        let window = count.min(1000);
+        self.channel.basic_qos(window as u16, Default::default()).await.unwrap();
+        let options = BasicConsumeOptions::default();
+        let consuming = self.channel.basic_consume(
+            self.name(suffix),
+            "".into(),
+            options,
+            FieldTable::default(),
+        );
+        let mut consumer = consuming.await.unwrap();
+        let mut last_tag = 0;
+        for received in 1..=count {
+            let delivery = crate::signal(suffix, consumer.next()).await.unwrap().unwrap();
+            last_tag = delivery.delivery_tag;
+            // Acks stop a window short of the end, so that the broker sends no message too many.
+            if (count - window).checked_sub(received).is_some_and(|to_go| to_go % 100 == 0) {
+                self.ack_through(last_tag).await;
+            }
+            let (routing_key, properties) = (delivery.routing_key.to_string(), delivery.properties);
+            receive(Message { routing_key, body: delivery.data, properties });
+        }
+        self.channel.basic_cancel(consumer.tag(), Default::default()).await.unwrap();
+        self.ack_through(last_tag).await;
+    }
+
+    /// How many messages of `NAMESPACE.suffix` are ready.
+    pub async fn depth(&self, suffix: &str) -> u32 {
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        let queue = self.channel.queue_declare(self.name(suffix), passive, FieldTable::default());
+        queue.await.unwrap().message_count()
+    }
+
+    /// Declares a quorum queue with no other arguments.
+    pub async fn declare(&self, suffix: &str) {
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
+        let durable = QueueDeclareOptions { durable: true, ..Default::default() };
+        self.channel.queue_declare(self.name(suffix), durable, arguments).await.unwrap();
+    }
+
+    pub async fn delete(&self, suffix: &str) {
+        self.channel.queue_delete(self.name(suffix), Default::default()).await.unwrap();
+    }
+
+    async fn ack_through(&self, tag: u64) {
+        self.channel
+            .basic_ack(tag, lapin::options::BasicAckOptions { multiple: true })
+            .await
+            .unwrap();
+    }
+
+    fn name(&self, suffix: &str) -> lapin::types::ShortString {
+        format!("{}.{suffix}", self.namespace).into()
+    }
+}

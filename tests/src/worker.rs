@@ -1,0 +1,85 @@
+//! A running `juror work`.
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Child,
+    sync::mpsc,
+};
+
+pub struct Worker {
+    child: Child,
+    log: mpsc::UnboundedReceiver<String>,
+    url: String,
+}
+
+impl Worker {
+    pub(crate) async fn watch(mut child: Child) -> Self {
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let (sender, log) = mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            while let Ok(Some(line)) = lines.next_line().await {
+                if cfg!(debug_assertions) || !line.contains(" INFO ") {
+                    eprintln!("worker: {line}");
+                }
+                let _ = sender.send(line);
+            }
+        });
+        let mut worker = Self { child, log, url: String::new() };
+        worker.url = worker.logs("serving /metrics").await.rsplit(' ').next().unwrap().to_owned();
+        worker
+    }
+
+    /// Waits for the next log line with these words.
+    pub async fn logs(&mut self, words: &str) -> String {
+        loop {
+            let line = crate::signal(words, self.log.recv()).await;
+            let line =
+                line.unwrap_or_else(|| panic!("the worker ended before it logged {words:?}"));
+            if line.contains(words) {
+                return line;
+            }
+        }
+    }
+
+    pub async fn get(&self, path: &str) -> (u16, String) {
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let response = client.get(format!("{}{path}", self.url)).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    /// The value of a series, which is written as in the text format.
+    pub async fn metric(&self, series: &str) -> f64 {
+        let (_, text) = self.get("/metrics").await;
+        let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("no {series} in\n{text}")).parse().unwrap()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
+    /// Sends SIGTERM, and waits until the worker has noticed.
+    pub async fn ask_to_stop(&mut self) {
+        kill(Pid::from_raw(self.pid() as i32), Signal::SIGTERM).unwrap();
+        self.logs("stopping").await;
+    }
+
+    pub async fn exits_cleanly(mut self) {
+        let status = crate::signal("the worker to end", self.child.wait()).await.unwrap();
+        assert!(status.success(), "{status}");
+    }
+
+    pub async fn stop(mut self) {
+        self.ask_to_stop().await;
+        self.exits_cleanly().await;
+    }
+
+    /// `kill -9`.
+    pub async fn kill(mut self) {
+        self.child.kill().await.unwrap();
+    }
+}

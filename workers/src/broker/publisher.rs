@@ -1,0 +1,168 @@
+//! Publishing. Nothing counts as sent until the broker confirms it.
+
+use std::{collections::VecDeque, time::Duration};
+
+use anyhow::bail;
+use juror_core::{Cause, JobResult};
+use lapin::{
+    BasicProperties, Channel, Confirmation, Connection, PublisherConfirm, message::Delivery,
+    options::BasicPublishOptions,
+};
+use tokio::sync::Mutex;
+
+use super::{
+    Envelope, close, connect, envelope,
+    topology::{self, Names},
+};
+use crate::{config::BrokerConfig, pipeline::Progress};
+
+const MOVING_CHANNELS: usize = 8;
+const UNCONFIRMED_JOBS: usize = 512;
+
+/// A worker's way to publish results, and to move jobs to other queues.
+pub struct Publisher {
+    connection: Connection,
+    names: Names,
+    results: Channel,
+    /// lapin pins a returned message on whichever confirm comes next. With one job in flight on
+    /// each channel, that is always the right one.
+    moving: Vec<Mutex<Channel>>,
+}
+
+impl Publisher {
+    /// Declares the namespace's exchanges and queues.
+    pub async fn open(config: &BrokerConfig) -> anyhow::Result<Self> {
+        let connection = connect(config, "publisher").await?;
+        topology::declare_all(&connection, config).await?;
+        let results = confirming(&connection).await?;
+        let mut moving = Vec::new();
+        for _ in 0..MOVING_CHANNELS {
+            moving.push(Mutex::new(confirming(&connection).await?));
+        }
+        Ok(Self { connection, names: Names::new(config), results, moving })
+    }
+
+    /// A result that no queue is bound to is no loss, since the store has it.
+    pub async fn result(&self, result: &JobResult) -> anyhow::Result<()> {
+        let rubric = result.rubric.name.as_deref().unwrap_or("unknown");
+        let sent = self
+            .results
+            .basic_publish(
+                self.names.results.as_str().into(),
+                format!("{rubric}.{}", result.status.as_str()).into(),
+                BasicPublishOptions::default(),
+                &serde_json::to_vec(result)?,
+                envelope::json().with_message_id(result.id.as_str().into()),
+            )
+            .await?;
+        confirmed(sent).await
+    }
+
+    /// Sends a job to wait, after which the broker returns it to the jobs queue.
+    pub async fn postpone(
+        &self,
+        job: &Delivery,
+        progress: Progress,
+        wait: Duration,
+    ) -> anyhow::Result<()> {
+        let (queue, covered) = self.names.wait_queue(wait);
+        let properties =
+            Envelope { progress, still_to_wait: wait - covered }.waiting(&job.properties);
+        if wait.is_zero() {
+            return self.move_job(job, &self.names.jobs, properties).await;
+        }
+        let expiration = (covered.as_millis() + 1).to_string();
+        self.move_job(job, &queue, properties.with_expiration(expiration.into())).await
+    }
+
+    pub async fn bury(&self, job: &Delivery, cause: &Cause, attempts: u32) -> anyhow::Result<()> {
+        self.move_job(job, &self.names.dead, envelope::dead(&job.properties, cause, attempts)).await
+    }
+
+    pub async fn close(&self) {
+        close(&self.connection).await;
+    }
+
+    async fn move_job(
+        &self,
+        job: &Delivery,
+        queue: &str,
+        properties: BasicProperties,
+    ) -> anyhow::Result<()> {
+        let channel = self.moving[job.delivery_tag as usize % MOVING_CHANNELS].lock().await;
+        confirmed(to_queue(&channel, queue, &job.data, properties).await?).await
+    }
+}
+
+/// Publishes new jobs, many at a time.
+pub struct JobSender {
+    connection: Connection,
+    channel: Channel,
+    queue: String,
+    unconfirmed: VecDeque<PublisherConfirm>,
+    pub confirmed: u64,
+}
+
+impl JobSender {
+    pub async fn open(config: &BrokerConfig) -> anyhow::Result<Self> {
+        let (connection, names) = (connect(config, "submit").await?, Names::new(config));
+        topology::declare_jobs(&connection, &names).await?;
+        let channel = confirming(&connection).await?;
+        Ok(Self {
+            connection,
+            channel,
+            queue: names.jobs,
+            unconfirmed: VecDeque::new(),
+            confirmed: 0,
+        })
+    }
+
+    pub async fn send(&mut self, job: &[u8]) -> anyhow::Result<()> {
+        self.unconfirmed
+            .push_back(to_queue(&self.channel, &self.queue, job, envelope::json()).await?);
+        self.confirm_down_to(UNCONFIRMED_JOBS).await
+    }
+
+    pub async fn finish(&mut self) -> anyhow::Result<()> {
+        self.confirm_down_to(0).await?;
+        close(&self.connection).await;
+        Ok(())
+    }
+
+    async fn confirm_down_to(&mut self, unconfirmed: usize) -> anyhow::Result<()> {
+        while self.unconfirmed.len() > unconfirmed
+            && let Some(sent) = self.unconfirmed.pop_front()
+        {
+            confirmed(sent).await?;
+            self.confirmed += 1;
+        }
+        Ok(())
+    }
+}
+
+async fn confirming(connection: &Connection) -> lapin::Result<Channel> {
+    let channel = connection.create_channel().await?;
+    channel.confirm_select(Default::default()).await?;
+    Ok(channel)
+}
+
+/// Mandatory, because the broker confirms even a message that reached no queue.
+async fn to_queue(
+    channel: &Channel,
+    queue: &str,
+    body: &[u8],
+    properties: BasicProperties,
+) -> lapin::Result<PublisherConfirm> {
+    let mandatory = BasicPublishOptions { mandatory: true, ..Default::default() };
+    channel.basic_publish("".into(), queue.into(), mandatory, body, properties).await
+}
+
+async fn confirmed(sent: PublisherConfirm) -> anyhow::Result<()> {
+    match sent.await? {
+        Confirmation::Ack(None) => Ok(()),
+        Confirmation::Ack(Some(returned)) => {
+            bail!("the queue {} is gone", returned.delivery.routing_key)
+        }
+        _ => bail!("the broker refused a message"),
+    }
+}

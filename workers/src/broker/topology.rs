@@ -1,0 +1,133 @@
+//! The exchanges and queues of a namespace.
+
+use std::time::Duration;
+
+use lapin::{
+    Connection, ErrorKind, ExchangeKind,
+    options::{ExchangeDeclareOptions, QueueDeclareOptions},
+    protocol::{AMQPErrorKind, AMQPSoftError},
+    types::{AMQPValue, FieldTable},
+};
+
+use crate::config::BrokerConfig;
+
+/// A message expires only at the head of its queue, so each length of wait has its own queue.
+const WAIT_SECONDS: [u32; 5] = [1, 4, 15, 60, 300];
+/// A job that is delivered this often without an ack moves to the dead queue.
+const DELIVERY_LIMIT: i32 = 20;
+const RESULTS_QUEUE_BYTES: i32 = 1 << 30;
+
+pub(super) struct Names {
+    namespace: String,
+    pub(super) jobs: String,
+    pub(super) results: String,
+    pub(super) dead: String,
+}
+
+impl Names {
+    pub(super) fn new(config: &BrokerConfig) -> Self {
+        let name = |suffix| format!("{}.{suffix}", config.namespace);
+        let namespace = config.namespace.clone();
+        Self { namespace, jobs: name("jobs"), results: name("results"), dead: name("dead") }
+    }
+
+    /// The queue to wait in, and how much of `wait` it covers.
+    pub(super) fn wait_queue(&self, wait: Duration) -> (String, Duration) {
+        let [.., longest] = WAIT_SECONDS;
+        let covers = |seconds: &u32| wait <= Duration::from_secs((*seconds).into());
+        let seconds = WAIT_SECONDS.into_iter().find(covers).unwrap_or(longest);
+        (self.wait_queue_of(seconds), wait.min(Duration::from_secs(seconds.into())))
+    }
+
+    fn wait_queue_of(&self, seconds: u32) -> String {
+        format!("{}.wait.{seconds}s", self.namespace)
+    }
+}
+
+/// Declares what a sender of jobs needs.
+pub(super) async fn declare_jobs(connection: &Connection, names: &Names) -> lapin::Result<()> {
+    declare_queue(connection, &names.dead, [never_dropped()]).await?;
+    let limit = ("x-delivery-limit", DELIVERY_LIMIT.into());
+    declare_queue(connection, &names.jobs, dead_letters_to(&names.dead).into_iter().chain([limit]))
+        .await
+}
+
+/// Declares all that a worker needs.
+pub(super) async fn declare_all(
+    connection: &Connection,
+    config: &BrokerConfig,
+) -> lapin::Result<()> {
+    let names = Names::new(config);
+    declare_jobs(connection, &names).await?;
+    for seconds in WAIT_SECONDS {
+        let ttl = ("x-message-ttl", AMQPValue::LongLongInt(i64::from(seconds) * 1000));
+        let arguments = dead_letters_to(&names.jobs).into_iter().chain([ttl]);
+        declare_queue(connection, &names.wait_queue_of(seconds), arguments).await?;
+    }
+
+    let results = || names.results.as_str().into();
+    let channel = connection.create_channel().await?;
+    let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
+    channel
+        .exchange_declare(results(), ExchangeKind::Topic, durable, FieldTable::default())
+        .await?;
+    if config.results_queue_limit == 0 {
+        channel.queue_unbind(results(), results(), "#".into(), FieldTable::default()).await?;
+    } else {
+        let bounds = [
+            ("x-max-length", AMQPValue::LongLongInt(config.results_queue_limit.into())),
+            ("x-max-length-bytes", RESULTS_QUEUE_BYTES.into()),
+            never_dropped(),
+        ];
+        declare_queue(connection, &names.results, bounds).await?;
+        let (options, arguments) = (Default::default(), FieldTable::default());
+        channel.queue_bind(results(), results(), "#".into(), options, arguments).await?;
+    }
+    channel.close(200, "done".into()).await
+}
+
+type Argument = (&'static str, AMQPValue);
+
+/// RabbitMQ 4 drops a message after 20 deliveries unless it is told otherwise.
+fn never_dropped() -> Argument {
+    ("x-delivery-limit", i32::MAX.into())
+}
+
+/// At-least-once dead-lettering works only together with `reject-publish`.
+fn dead_letters_to(queue: &str) -> [Argument; 4] {
+    [
+        ("x-dead-letter-exchange", ""),
+        ("x-dead-letter-routing-key", queue),
+        ("x-dead-letter-strategy", "at-least-once"),
+        ("x-overflow", "reject-publish"),
+    ]
+    .map(|(name, value)| (name, AMQPValue::LongString(value.into())))
+}
+
+/// A queue that exists with other arguments is kept: it may hold jobs, and only deleting it could
+/// change them.
+async fn declare_queue(
+    connection: &Connection,
+    name: &str,
+    arguments: impl IntoIterator<Item = Argument>,
+) -> lapin::Result<()> {
+    let mut table = FieldTable::default();
+    table.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
+    for (key, value) in arguments {
+        table.insert(key.into(), value);
+    }
+    let channel = connection.create_channel().await?;
+    let durable = QueueDeclareOptions { durable: true, ..Default::default() };
+    let Err(error) = channel.queue_declare(name.into(), durable, table).await else {
+        return channel.close(200, "done".into()).await;
+    };
+    match error.kind() {
+        ErrorKind::ProtocolError(refusal)
+            if *refusal.kind() == AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED) =>
+        {
+            tracing::warn!("using the queue {name} as it is: {}", refusal.get_message());
+            Ok(())
+        }
+        _ => Err(error),
+    }
+}

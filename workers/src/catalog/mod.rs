@@ -1,0 +1,190 @@
+//! Finds the rubric version that a job or a command means.
+
+mod files;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use juror_core::{Cause, CauseKind, Job, Rubric, RubricRef};
+use moka::future::Cache;
+
+pub use self::files::{Written, is_rubric_file, rubric_files};
+use crate::{
+    exit::bad_input,
+    store::{Rubrics, Store, StoreError, StoredVersion},
+};
+
+/// How long a worker goes on with a version before it asks the store which is live.
+const LIVE_FOR: Duration = Duration::from_secs(2);
+
+/// A published version.
+pub struct Version {
+    pub number: u32,
+    pub rubric: Arc<Rubric>,
+}
+
+pub enum Found {
+    Stored(Box<StoredVersion>),
+    /// A file as it stands, which the store may or may not know.
+    Written(Written),
+}
+
+impl Found {
+    pub fn rubric(&self) -> &Rubric {
+        match self {
+            Self::Stored(stored) => &stored.rubric,
+            Self::Written(written) => &written.rubric,
+        }
+    }
+
+    pub fn source(&self) -> &str {
+        match self {
+            Self::Stored(stored) => &stored.source,
+            Self::Written(written) => &written.source,
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Unresolved {
+    Unknown(Cause),
+    Store(StoreError),
+}
+
+pub struct Catalog {
+    /// Files that a bare name means, whatever the store has.
+    files: BTreeMap<String, Written>,
+    stored: Option<Rubrics>,
+    resolved: Cache<RubricRef, Arc<Version>>,
+}
+
+impl Catalog {
+    /// For commands, which use files as they stand. `choice` is a `--rubric`: a name, `NAME@N` or
+    /// a file. It comes back as a reference that this catalog resolves.
+    pub fn of_files(
+        folder: &Path,
+        choice: Option<&str>,
+    ) -> anyhow::Result<(Self, Option<RubricRef>)> {
+        let (files, reference) = match choice {
+            None => (files::read_folder(folder, None)?, None),
+            Some(path) if is_rubric_file(Path::new(path)) || path.contains('/') => {
+                let file = Written::read(Path::new(path))?;
+                let name = file.rubric.name().to_owned();
+                (BTreeMap::from([(name.clone(), file)]), Some(RubricRef { name, version: None }))
+            }
+            Some(text) => {
+                let reference: RubricRef = text.parse().map_err(bad_input)?;
+                (files::read_folder(folder, Some(&reference.name))?, Some(reference))
+            }
+        };
+        Ok((Self { files, stored: None, resolved: Cache::new(1024) }, reference))
+    }
+
+    pub fn with_store(self, store: Option<&Store>) -> Self {
+        Self { stored: store.map(|store| store.rubrics.clone()), ..self }
+    }
+
+    /// For workers, which follow the store. Only files whose names it does not know are published.
+    /// Also returns the live version of each file's rubric.
+    pub async fn of_store(
+        folder: &Path,
+        stored: Rubrics,
+    ) -> anyhow::Result<(Self, Vec<Arc<Version>>)> {
+        let (files, versions) = (files::read_folder(folder, None)?, stored.all().await?);
+        let resolved = Cache::builder().max_capacity(1024).time_to_live(LIVE_FOR).build();
+        let catalog = Self { files: BTreeMap::new(), stored: Some(stored.clone()), resolved };
+        let mut live = Vec::new();
+        for (name, file) in files {
+            if versions.iter().all(|version| version.rubric.name() != name) {
+                stored.publish(&file.rubric, &file.source).await?;
+            } else if versions.iter().all(|version| version.rubric.digest() != file.rubric.digest())
+            {
+                tracing::warn!(
+                    "{} matches no stored version of `{name}`, so it is not in use; \
+                     `juror rubric publish` makes it one",
+                    file.origin()
+                );
+            }
+            live.push(catalog.resolve(&RubricRef { name, version: None }).await??);
+        }
+        Ok((catalog, live))
+    }
+
+    /// Looks a rubric up, and publishes nothing.
+    pub async fn find(&self, reference: &RubricRef) -> Result<Result<Found, Cause>, StoreError> {
+        let file = self.files.get(&reference.name).cloned();
+        if let (Some(file), None) = (&file, reference.version) {
+            return Ok(Ok(Found::Written(file.clone())));
+        }
+        if let Some(stored) = &self.stored
+            && let Some(version) = stored.find(reference).await?
+        {
+            return Ok(Ok(Found::Stored(version.into())));
+        }
+        // The store has no version 1, so publishing this would make it that.
+        let first = reference.version.is_none_or(|version| version == 1);
+        if let Some(written) = file.or_else(|| Written::shipped(&reference.name)).filter(|_| first)
+        {
+            return Ok(Ok(Found::Written(written)));
+        }
+        let message =
+            format!("there is no rubric `{reference}`; `juror rubric list` shows them all");
+        Ok(Err(CauseKind::UnknownRubric.because(message)))
+    }
+
+    /// The version to score with, minted if its wording is new.
+    pub async fn resolve(
+        &self,
+        reference: &RubricRef,
+    ) -> Result<Result<Arc<Version>, Cause>, StoreError> {
+        let resolve = async {
+            let found = self.find(reference).await.map_err(Unresolved::Store)?;
+            let version = match found.map_err(Unresolved::Unknown)? {
+                Found::Stored(stored) => {
+                    Version { number: stored.version, rubric: stored.rubric.into() }
+                }
+                Found::Written(Written { rubric, source, .. }) => {
+                    let stored = self.stored.as_ref().expect("commands that score have a store");
+                    let published =
+                        stored.publish(&rubric, &source).await.map_err(Unresolved::Store)?;
+                    Version { number: published.version, rubric }
+                }
+            };
+            Ok::<_, Unresolved>(Arc::new(version))
+        };
+        match self
+            .resolved
+            .try_get_with_by_ref(reference, resolve)
+            .await
+            .map_err(Arc::unwrap_or_clone)
+        {
+            Ok(version) => Ok(Ok(version)),
+            Err(Unresolved::Unknown(cause)) => Ok(Err(cause)),
+            Err(Unresolved::Store(error)) => Err(error),
+        }
+    }
+
+    /// The user's files, and the shipped rubrics that none of them replaces.
+    pub fn written(&self) -> Vec<Written> {
+        let names: BTreeSet<&str> = self
+            .files
+            .keys()
+            .map(String::as_str)
+            .chain(files::shipped_names().map(|name| name as &str))
+            .collect();
+        let written = |name| self.files.get(name).cloned().or_else(|| Written::shipped(name));
+        names.into_iter().filter_map(written).collect()
+    }
+}
+
+/// The rubric that a job names.
+pub fn reference(job: &Job) -> Result<RubricRef, Cause> {
+    let missing =
+        || CauseKind::InvalidJob.because("the job has no `rubric`; add one, or pass --rubric");
+    let text = job.rubric.as_deref().ok_or_else(missing)?;
+    text.parse().map_err(|message| CauseKind::UnknownRubric.because(message))
+}

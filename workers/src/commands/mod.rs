@@ -1,0 +1,75 @@
+//! The command line.
+
+mod budget;
+mod init;
+mod judge;
+mod listing;
+mod results;
+mod rubric;
+mod score;
+mod submit;
+mod work;
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use crate::{config::Config, exit::Exit, terminal::Format};
+
+/// Scores samples of LLM traffic with rubrics and judge models, under a hard budget.
+#[derive(Parser)]
+#[command(
+    name = "juror",
+    version,
+    after_help = "Exit status: 0 done, 1 a check said no, 2 bad usage, config or input file, \
+                  3 some work could not be done."
+)]
+pub struct Cli {
+    /// The config file [default: juror.toml]
+    #[arg(long, global = true, value_name = "PATH")]
+    config: Option<PathBuf>,
+    /// Write JSON, as for a pipe, even on a terminal
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a config, a rubric and samples to start from
+    Init(init::Args),
+    /// Score a file of jobs, with no broker
+    Score(score::Args),
+    /// Run a worker that scores jobs from RabbitMQ
+    Work,
+    /// Publish a file of jobs to RabbitMQ
+    Submit(submit::Args),
+    /// List stored results
+    Results(results::Args),
+    /// Show what each budget has spent
+    Budget,
+    /// Check, publish and inspect rubrics
+    #[command(subcommand)]
+    Rubric(rubric::Command),
+    /// Control a judge
+    #[command(subcommand)]
+    Judge(judge::Command),
+}
+
+impl Cli {
+    pub async fn run(self) -> anyhow::Result<Exit> {
+        let format = Format::choose(self.json);
+        let config = || Config::load(self.config.as_deref());
+        match self.command {
+            Command::Init(args) => init::run(&args, self.config.as_deref(), format),
+            Command::Score(args) => score::run(args, config()?, format).await,
+            Command::Work => work::run(config()?).await,
+            Command::Submit(args) => submit::run(args, config()?, format).await,
+            Command::Results(args) => results::run(args, config()?, format).await,
+            Command::Budget => budget::run(config()?, format).await,
+            Command::Rubric(command) => rubric::run(command, config()?, format).await,
+            Command::Judge(command) => judge::run(command, config()?, format).await,
+        }
+    }
+}

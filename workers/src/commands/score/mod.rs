@@ -1,0 +1,130 @@
+//! `juror score`: the pipeline, fed from a file.
+
+mod dry_run;
+mod report;
+
+use std::{path::PathBuf, sync::Arc};
+
+use juror_core::{Budget, Cap, Lane, Period, Scope, Usd, WhenExhausted};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use self::report::{Finished, Summary};
+use crate::{
+    catalog::Catalog,
+    config::Config,
+    exit::{self, Exit, bad_input},
+    files::{JobFile, Line},
+    gate::Gate,
+    judge,
+    metrics::Metrics,
+    pipeline::{Outcome, Pipeline, Progress, Source},
+    store::Store,
+    terminal::{self, Format},
+};
+
+/// Results are written in the file's order, so jobs run this far ahead of a slow one.
+const JOBS_AHEAD: usize = 1024;
+const BYTES_AHEAD: usize = 32 << 20;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// JSON Lines, one job a line, or - for standard input
+    file: PathBuf,
+    /// Score every job with this rubric: NAME, NAME@N or a rubric file
+    #[arg(long, short)]
+    rubric: Option<String>,
+    /// A budget for this run, on top of any in the config
+    #[arg(long, value_name = "USD")]
+    max_usd: Option<Usd>,
+    /// Show each prompt and its worst-case cost, and call and store nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Ask the judge afresh, and store new results beside the old
+    #[arg(long)]
+    no_cache: bool,
+}
+
+pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyhow::Result<Exit> {
+    if args.dry_run {
+        return dry_run::run(&args, &config, format).await;
+    }
+    let judges = judge::all(&config)?;
+    let (catalog, chosen) = Catalog::of_files(&config.rubrics, args.rubric.as_deref())?;
+    let mut file = JobFile::open(&args.file, chosen.as_ref().map(ToString::to_string))?;
+    config.budgets.extend(args.max_usd.map(run_budget));
+
+    let store = Store::open(&config.store).await?;
+    let catalog = catalog.with_store(Some(&store));
+    let (metrics, stop) = (Metrics::new()?, exit::stop_on_signal()?.child_token());
+    let gate = Gate::new(&config, judges, store.ledger.clone(), metrics.clone(), stop.clone());
+    if let Some(chosen) = &chosen {
+        let found = catalog.find(chosen).await?.map_err(bad_input)?;
+        gate.route(found.rubric(), Lane::Offline).map_err(bad_input)?;
+    }
+    let source =
+        Source::File { afresh: args.no_cache.then(|| fastrand::u64(..)), stop: stop.clone() };
+    let pipeline = Pipeline::new(source, catalog, gate, store.records.clone(), metrics.clone());
+
+    let (in_order, finished) = mpsc::channel(JOBS_AHEAD.max(usize::from(config.concurrency) * 2));
+    let (bar, stop_reading) = (terminal::progress_bar(file.bytes), stop.clone());
+    let report =
+        tokio::task::spawn_blocking(move || report::write(finished, format, &bar, &stop_reading));
+    let read_all = feed(&mut file, pipeline.into(), in_order, &stop).await;
+    let summary: Summary = report.await?;
+    store.close().await;
+    summary.conclude(read_all, metrics.fenced_verdicts())
+}
+
+/// Its name is new, so that it starts from nothing.
+fn run_budget(usd: Usd) -> Budget {
+    Budget {
+        name: format!("max-usd-{:016x}", fastrand::u64(..)),
+        cap: Cap { usd: Some(usd), ..Cap::default() },
+        per: Period::Total,
+        when_exhausted: WhenExhausted::Skip,
+        scope: Scope::default(),
+    }
+}
+
+/// Starts a task for each line, and says whether it reached the end of the file.
+async fn feed(
+    file: &mut JobFile,
+    pipeline: Arc<Pipeline>,
+    in_order: mpsc::Sender<oneshot::Receiver<Finished>>,
+    stop: &CancellationToken,
+) -> anyhow::Result<bool> {
+    let (room, name) = (Arc::new(Semaphore::new(BYTES_AHEAD)), Arc::<str>::from(&*file.name));
+    while let Some(line) = stop.run_until_cancelled(file.next()).await {
+        let Some(line) = line? else { return Ok(true) };
+        let room = room.clone().acquire_many_owned(line.bytes.min(BYTES_AHEAD) as u32).await?;
+        let (finish, finished) = oneshot::channel();
+        in_order.send(finished).await?;
+        let (pipeline, name, stop) = (pipeline.clone(), name.clone(), stop.clone());
+        tokio::spawn(async move {
+            let mut progress = Progress::start();
+            let outcome = score_line(&pipeline, &line, &name, &mut progress).await;
+            // In a file, only what stops the whole run leaves a job for later.
+            let first_to_stop = matches!(outcome, Outcome::Later { .. }) && !stop.is_cancelled();
+            if first_to_stop {
+                stop.cancel();
+            }
+            let (bytes, spent) = (line.bytes, progress.cost_usd);
+            let _ = finish.send(Finished { outcome, first_to_stop, spent, bytes, _room: room });
+        });
+    }
+    Ok(false)
+}
+
+async fn score_line(
+    pipeline: &Pipeline,
+    line: &Line,
+    file: &str,
+    progress: &mut Progress,
+) -> Outcome {
+    let place = format!("{file}: line {}: ", line.number);
+    match &line.job {
+        Ok(job) => pipeline.score(job, &place, progress).await,
+        Err(invalid) => pipeline.reject(invalid, &place, &format!("{file}:{}", line.number)).await,
+    }
+}

@@ -1,0 +1,144 @@
+//! Writes a run's results in the file's order, and sums the run up.
+
+use std::{collections::HashSet, io};
+
+use indicatif::ProgressBar;
+use juror_core::{Cause, CauseKind, Status, Usd};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    commands::listing::Listing,
+    exit::Exit,
+    pipeline::Outcome,
+    terminal::{self, Format},
+};
+
+/// One line's way through the pipeline.
+pub(super) struct Finished {
+    pub(super) outcome: Outcome,
+    /// Whether this job met what stopped the run.
+    pub(super) first_to_stop: bool,
+    pub(super) spent: Usd,
+    pub(super) bytes: usize,
+    pub(super) _room: OwnedSemaphorePermit,
+}
+
+#[derive(Default)]
+pub(super) struct Summary {
+    scored: u64,
+    errors: u64,
+    skipped: u64,
+    cache_hits: u64,
+    unfinished: u64,
+    spent: Usd,
+    /// The first cause of each kind.
+    causes: Vec<Cause>,
+    kinds: HashSet<CauseKind>,
+    stopped_by: Option<String>,
+    output_error: Option<io::Error>,
+}
+
+/// Runs on a thread of its own, so that a slow reader of the output holds up no call in flight.
+pub(super) fn write(
+    mut in_order: mpsc::Receiver<oneshot::Receiver<Finished>>,
+    format: Format,
+    bar: &ProgressBar,
+    stop: &CancellationToken,
+) -> Summary {
+    let (mut listing, mut summary) = (Listing::new(format), Summary::default());
+    let mut output = Ok(());
+    loop {
+        // Whatever is ready goes out before any wait.
+        let mut flush = |output: &mut io::Result<()>| {
+            if output.is_ok() {
+                *output = listing.flush();
+            }
+            if output.is_err() {
+                stop.cancel();
+            }
+        };
+        if in_order.is_empty() || output.is_err() {
+            flush(&mut output);
+        }
+        let Some(next) = in_order.blocking_recv() else { break };
+        if next.is_empty() {
+            flush(&mut output);
+        }
+        let Ok(finished) = next.blocking_recv() else {
+            summary.unfinished += 1;
+            continue;
+        };
+        if let (Outcome::Ended { result, .. }, Ok(())) = (&finished.outcome, &output) {
+            output = listing.add(result, None);
+        }
+        summary.count(&finished);
+        bar.inc(finished.bytes as u64);
+        if !bar.is_hidden() {
+            let jobs = summary.scored + summary.errors + summary.skipped;
+            bar.set_message(format!("{jobs} jobs, {}", summary.spent));
+        }
+    }
+    summary.output_error = output.and_then(|()| listing.flush()).err();
+    bar.finish_and_clear();
+    summary
+}
+
+impl Summary {
+    fn count(&mut self, finished: &Finished) {
+        self.spent += finished.spent;
+        let result = match &finished.outcome {
+            Outcome::Ended { result, .. } => result,
+            Outcome::Later { why, .. } => {
+                self.unfinished += 1;
+                if finished.first_to_stop {
+                    self.stopped_by.get_or_insert_with(|| why.clone());
+                }
+                return;
+            }
+        };
+        *match result.status {
+            Status::Scored => &mut self.scored,
+            Status::Error => &mut self.errors,
+            Status::Skipped => &mut self.skipped,
+        } += 1;
+        self.cache_hits += u64::from(result.cached);
+        self.causes
+            .extend(result.cause.iter().filter(|cause| self.kinds.insert(cause.kind)).cloned());
+    }
+
+    /// Writes the summary. `read_all` says whether the file was read to its end.
+    pub(super) fn conclude(
+        self,
+        read_all: anyhow::Result<bool>,
+        fenced: u64,
+    ) -> anyhow::Result<Exit> {
+        let Self { scored, errors, skipped, cache_hits, spent, .. } = self;
+        let fenced =
+            if fenced > 0 { format!(", {fenced} verdicts in a code fence") } else { String::new() };
+        terminal::note(format_args!(
+            "{scored} scored, {errors} errors, {skipped} skipped, {cache_hits} cache hits, {spent} spent{fenced}"
+        ));
+        for cause in &self.causes {
+            let message = juror_core::limits::clip(&cause.message, 400);
+            terminal::note(format_args!("first {}: {message}", cause.kind.as_str()));
+        }
+        if let Some(error) = self.output_error {
+            return Err(error.into());
+        }
+        if !read_all? || self.unfinished > 0 {
+            let why = self.stopped_by.map(|why| format!(": {why}")).unwrap_or_default();
+            terminal::note(format_args!(
+                "error: stopped before the end{why}\nRun it again to go on. What is scored costs nothing more."
+            ));
+            return Ok(Exit::Incomplete);
+        }
+        Ok(if self.kinds.contains(&CauseKind::NotConfigured) {
+            Exit::BadInput
+        } else if errors + skipped > 0 {
+            Exit::Incomplete
+        } else {
+            Exit::Done
+        })
+    }
+}

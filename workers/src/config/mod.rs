@@ -1,0 +1,182 @@
+//! `juror.toml`, checked once at start-up.
+
+mod budget;
+mod judge;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use juror_core::{
+    Budget,
+    limits::{NAME_RULE, is_name},
+};
+use lapin::uri::AMQPUri;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::budget::BudgetConfig;
+pub use self::judge::{Api, JudgeConfig, OutputCapField, StructuredOutput};
+use crate::{exit::bad_input, files};
+
+/// A quorum queue lets one consumer hold this many deliveries.
+pub const MAX_CONCURRENCY: u16 = 2000;
+
+/// Juror's settings. Relative paths start from the folder of this file.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Config")]
+pub struct ConfigFile {
+    /// `sqlite://PATH`. Defaults to `.juror/juror.db`, except for `juror work`.
+    store: Option<String>,
+    /// An `amqp://` or `amqps://` URL.
+    broker: String,
+    /// The prefix of every exchange and queue.
+    namespace: String,
+    /// The folder of rubric files. Defaults to `rubrics`.
+    rubrics: Option<PathBuf>,
+    /// Where a worker serves /metrics, /healthz and /readyz.
+    listen: String,
+    /// Judge calls in flight, per process.
+    #[schemars(range(min = 1, max = MAX_CONCURRENCY))]
+    concurrency: u16,
+    /// How many results the results queue keeps before it drops the oldest. 0 turns it off.
+    results_queue_limit: u32,
+    judges: BTreeMap<String, JudgeConfig>,
+    budgets: Vec<BudgetConfig>,
+}
+
+impl Default for ConfigFile {
+    fn default() -> Self {
+        Self {
+            store: None,
+            broker: "amqp://guest:guest@127.0.0.1:5672/%2f".to_owned(),
+            namespace: "juror".to_owned(),
+            rubrics: None,
+            listen: "127.0.0.1:9464".to_owned(),
+            concurrency: 64,
+            results_queue_limit: 100_000,
+            judges: BTreeMap::new(),
+            budgets: Vec::new(),
+        }
+    }
+}
+
+pub struct Config {
+    pub store: PathBuf,
+    /// Whether the user chose `store`, as a worker demands.
+    pub store_is_named: bool,
+    pub broker: BrokerConfig,
+    pub rubrics: PathBuf,
+    pub listen: SocketAddr,
+    pub concurrency: u16,
+    pub judges: BTreeMap<String, JudgeConfig>,
+    pub budgets: Vec<Budget>,
+}
+
+/// It holds a password, so it has no `Debug`.
+#[derive(Clone)]
+pub struct BrokerConfig {
+    pub uri: AMQPUri,
+    pub namespace: String,
+    pub results_queue_limit: u32,
+}
+
+impl Config {
+    /// Reads `path`, or else `juror.toml` if the working folder has one.
+    pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
+        let named = path.is_some();
+        let path = path.unwrap_or(Path::new("juror.toml"));
+        let text = if named || path.exists() { files::read_text(path)? } else { String::new() };
+        let environment = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        Self::parse(&text, path, environment).map_err(bad_input)
+    }
+
+    fn parse(
+        text: &str,
+        path: &Path,
+        environment: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, String> {
+        // The parser's own rendering quotes the line, which may hold a password.
+        let file: ConfigFile = toml::from_str(text).map_err(|error| {
+            let line = files::line_of(text.as_bytes(), error.span().map_or(0, |span| span.start));
+            format!("{}: line {line}: {}", path.display(), error.message().trim())
+        })?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let at = |key: &str, message: &str| format!("{}: `{key}`: {message}", path.display());
+
+        let store = overridden(&environment, "JUROR_STORE", sqlite_path)?.map_or_else(
+            || file.store.as_deref().map(|url| Ok(folder.join(sqlite_path(url)?))).transpose(),
+            |path| Ok(Some(path)),
+        );
+        let store = store.map_err(|message: String| at("store", &message))?;
+        let uri = overridden(&environment, "JUROR_BROKER", broker_uri)?
+            .map_or_else(|| broker_uri(&file.broker).map_err(|why| at("broker", &why)), Ok)?;
+        let listen = overridden(&environment, "JUROR_LISTEN", address)?
+            .map_or_else(|| address(&file.listen).map_err(|why| at("listen", &why)), Ok)?;
+
+        if file.namespace.len() > 128 || !file.namespace.split('.').all(is_name) {
+            return Err(at("namespace", "use up to 128 letters, digits, `_`, `-` or `.`"));
+        }
+        if !(1..=MAX_CONCURRENCY).contains(&file.concurrency) {
+            return Err(at("concurrency", &format!("use 1 to {MAX_CONCURRENCY}")));
+        }
+        for (name, judge) in &file.judges {
+            let checked = if is_name(name) { judge.check() } else { Err(NAME_RULE.to_owned()) };
+            checked.map_err(|message| at(&format!("judges.{name}"), &message))?;
+        }
+        let budgets =
+            budget::check(file.budgets, &file.judges).map_err(|why| at("budgets", &why))?;
+
+        Ok(Self {
+            store_is_named: store.is_some(),
+            store: store.unwrap_or_else(|| folder.join(".juror/juror.db")),
+            broker: BrokerConfig {
+                uri,
+                namespace: file.namespace,
+                results_queue_limit: file.results_queue_limit,
+            },
+            rubrics: folder.join(file.rubrics.unwrap_or_else(|| "rubrics".into())),
+            listen,
+            concurrency: file.concurrency,
+            judges: file.judges,
+            budgets,
+        })
+    }
+}
+
+fn overridden<T>(
+    environment: impl Fn(&str) -> Option<String>,
+    name: &str,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    environment(name).map(|value| parse(&value)).transpose().map_err(|why| format!("{name}: {why}"))
+}
+
+fn sqlite_path(url: &str) -> Result<PathBuf, String> {
+    match url.strip_prefix("sqlite://") {
+        Some(path) if !path.is_empty() && !path.contains(":memory:") && !path.contains('?') => {
+            Ok(path.into())
+        }
+        _ => Err("write `sqlite://PATH`, with the path of a file and no options".to_owned()),
+    }
+}
+
+fn broker_uri(url: &str) -> Result<AMQPUri, String> {
+    let mut uri: AMQPUri = url.parse().map_err(
+        |_| "write `amqp://USER:PASSWORD@HOST:PORT/VHOST`, with special characters percent-encoded",
+    )?;
+    if uri.vhost.is_empty() {
+        uri.vhost = "/".to_owned();
+    }
+    Ok(uri)
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let parsed = text.replace("localhost", "127.0.0.1").parse();
+    parsed.map_err(|_| format!("`{text}` is not an address and port, such as 127.0.0.1:9464"))
+}

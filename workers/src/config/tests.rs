@@ -1,0 +1,56 @@
+use super::*;
+
+const JUDGE: &str = "[judges.default]\nmodel = 'm'\n";
+const BUDGET: &str = "[[budgets]]\nname = 'daily'\nper = 'day'\n";
+
+fn parse(text: &str) -> Result<Config, String> {
+    Config::parse(text, Path::new("etc/juror.toml"), |_| None)
+}
+
+#[test]
+fn mistakes_name_their_place_and_never_a_secret() {
+    for (text, cause) in [
+        ("\nconcurency = 3".to_owned(), "etc/juror.toml: line 2: unknown field `concurency`"),
+        ("concurrency = 0".to_owned(), "`concurrency`: use 1 to 2000"),
+        ("broker = amqp://me:s3cret@host".to_owned(), "line 1"),
+        ("broker = 'http://me:s3cret@host'".to_owned(), "`broker`: write `amqp://"),
+        ("store = 'mysql://me:s3cret@host'".to_owned(), "`store`: write `sqlite://PATH`"),
+        ("store = 'sqlite://:memory:'".to_owned(), "the path of a file"),
+        ("namespace = 'a b'".to_owned(), "`namespace`"),
+        (format!("{JUDGE}api_key_env = 'sk-s3cret'"), "not the key itself"),
+        (format!("{JUDGE}base_url = 'https://me:s3cret@host'"), "no credentials"),
+        (format!("{JUDGE}base_url = 'localhost:8080'"), "must start with http://"),
+        (format!("{JUDGE}parameters = {{ n = 5 }}"), "`judges.default`: `parameters.n`"),
+        (format!("{JUDGE}usd_per_million = {{ input = 1 }}"), "missing field `output`"),
+        (BUDGET.to_owned(), "`daily` caps nothing"),
+        (format!("{BUDGET}usd = -1"), "line 4: -1 is not an amount"),
+        (format!("{BUDGET}usd = nan"), "not an amount"),
+        (format!("{BUDGET}usd = 1\n{BUDGET}usd = 2"), "two are named `daily`"),
+        (format!("{BUDGET}usd = 1\njudge = 'typo'"), "`typo`, which is not configured"),
+    ] {
+        let error = parse(&text).err().expect(&text);
+        assert!(error.contains(cause) && !error.contains("s3cret"), "{error} should say {cause}");
+    }
+}
+
+#[test]
+fn paths_start_from_the_config_so_that_the_working_folder_cannot_reset_a_cap() {
+    let default = parse("").unwrap();
+    assert_eq!((default.store, default.store_is_named), ("etc/.juror/juror.db".into(), false));
+    assert_eq!(default.rubrics, Path::new("etc/rubrics"));
+    assert_eq!(parse("store = 'sqlite://a.db'").unwrap().store, Path::new("etc/a.db"));
+    assert_eq!(parse("store = 'sqlite:///a.db'").unwrap().store, Path::new("/a.db"));
+}
+
+#[test]
+fn the_environment_overrides_the_file() {
+    let environment = |name: &str| match name {
+        "JUROR_STORE" => Some("sqlite://b.db".to_owned()),
+        "JUROR_BROKER" => Some("amqp://mq/".to_owned()),
+        _ => Some("0.0.0.0:1".to_owned()),
+    };
+    let config = Config::parse("store = 'sqlite://a.db'", Path::new("etc/x"), environment).unwrap();
+    assert_eq!(config.store, Path::new("b.db"));
+    assert_eq!((&*config.broker.uri.authority.host, &*config.broker.uri.vhost), ("mq", "/"));
+    assert_eq!(config.listen.to_string(), "0.0.0.0:1");
+}

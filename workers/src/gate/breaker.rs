@@ -1,0 +1,209 @@
+//! Pauses a judge that keeps failing, and probes it one call at a time until it recovers.
+
+use std::{
+    sync::{Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use prometheus::IntGauge;
+
+/// This many failures in a row pause the judge.
+const RUN: u32 = 10;
+/// Failures that cost nothing must also have lasted this long: backing off handles a blip.
+const FREE_RUN: Duration = Duration::from_secs(5);
+const FIRST_COOLDOWN: Duration = Duration::from_secs(1);
+const LONGEST_COOLDOWN: Duration = Duration::from_secs(60);
+
+/// What a call shows about its judge.
+pub(super) enum Health {
+    Good,
+    /// It answered without usage, so the call was charged in full.
+    Unmetered,
+    Failing {
+        reason: String,
+        charged: bool,
+    },
+    Blocked(String),
+    /// The fault lay with the request or the rate.
+    Unknown,
+}
+
+#[derive(Debug)]
+pub struct Paused {
+    pub reason: String,
+    /// Only a person can mend it.
+    pub blocked: bool,
+    /// How long no call has been answered.
+    pub silent_for: Duration,
+    pub next_probe_in: Duration,
+}
+
+pub(super) struct Breaker {
+    judge: String,
+    gauge: IntGauge,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    failures: u32,
+    silent_since: Option<Instant>,
+    pause: Option<Pause>,
+    probing: bool,
+}
+
+struct Pause {
+    reason: String,
+    blocked: bool,
+    cooldown: Duration,
+    next_probe: Instant,
+}
+
+/// Leave to make one call. Dropping a probe's pass lets the next probe go.
+pub(super) struct Pass<'a> {
+    breaker: &'a Breaker,
+    probe: bool,
+}
+
+impl Breaker {
+    pub(super) fn new(judge: &str, gauge: IntGauge) -> Self {
+        Self { judge: judge.to_owned(), gauge, state: Mutex::default() }
+    }
+
+    pub(super) fn admit(&self, now: Instant) -> Result<Pass<'_>, Paused> {
+        let mut state = self.state();
+        let Some(pause) = &state.pause else { return Ok(Pass { breaker: self, probe: false }) };
+        if state.probing || now < pause.next_probe {
+            return Err(Paused {
+                reason: pause.reason.clone(),
+                blocked: pause.blocked,
+                silent_for: state.silent_since.map_or(Duration::ZERO, |since| now - since),
+                next_probe_in: pause.next_probe - now,
+            });
+        }
+        state.probing = true;
+        Ok(Pass { breaker: self, probe: true })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no holder panics")
+    }
+}
+
+impl Pass<'_> {
+    pub(super) fn report(self, health: Health, now: Instant) {
+        let Breaker { judge, gauge, .. } = self.breaker;
+        let mut state = self.breaker.state();
+        let was_paused = state.pause.is_some();
+        state.record(health, self.probe, now);
+        match (&state.pause, was_paused) {
+            (Some(pause), false) => tracing::warn!(judge, "pausing the judge: {}", pause.reason),
+            (None, true) => tracing::info!(judge, "the judge has recovered"),
+            _ => return,
+        }
+        gauge.set(state.pause.is_some().into());
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        if self.probe {
+            self.breaker.state().probing = false;
+        }
+    }
+}
+
+impl State {
+    fn record(&mut self, health: Health, probe: bool, now: Instant) {
+        let (reason, blocked, costly) = match health {
+            Health::Unknown => return,
+            Health::Good => {
+                *self = Self { probing: self.probing, ..Self::default() };
+                return;
+            }
+            Health::Unmetered => {
+                self.silent_since = None;
+                self.failures = self.failures.saturating_add(1);
+                let reason = "its replies report no usage, so calls go one at a time".to_owned();
+                let pause =
+                    Pause { reason, blocked: false, cooldown: Duration::ZERO, next_probe: now };
+                self.pause = (self.failures >= RUN).then_some(pause);
+                return;
+            }
+            Health::Failing { reason, charged } => (reason, false, charged),
+            Health::Blocked(reason) => (reason, true, true),
+        };
+        self.failures = self.failures.saturating_add(1);
+        let silent_for = now - *self.silent_since.get_or_insert(now);
+        let cooldown = match &self.pause {
+            Some(pause) if probe => (pause.cooldown * 2).clamp(FIRST_COOLDOWN, LONGEST_COOLDOWN),
+            // Calls that began before the pause say nothing new.
+            Some(_) => return,
+            None if blocked || (self.failures >= RUN && (costly || silent_for >= FREE_RUN)) => {
+                FIRST_COOLDOWN
+            }
+            None => return,
+        };
+        self.pause = Some(Pause { reason, blocked, cooldown, next_probe: now + cooldown });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn breaker() -> (Breaker, Instant) {
+        (Breaker::new("j", IntGauge::new("paused", "help").unwrap()), Instant::now())
+    }
+
+    fn fail(breaker: &Breaker, charged: bool, now: Instant) {
+        breaker
+            .admit(now)
+            .unwrap()
+            .report(Health::Failing { reason: "500".to_owned(), charged }, now);
+    }
+
+    #[test]
+    fn a_run_of_charged_failures_pauses_until_a_probe_succeeds() {
+        let (breaker, mut now) = breaker();
+        (0..RUN).for_each(|_| fail(&breaker, true, now));
+        assert_eq!(breaker.gauge.get(), 1);
+        for seconds in [1, 2, 4] {
+            let wait = breaker.admit(now).err().unwrap().next_probe_in;
+            assert_eq!(wait, Duration::from_secs(seconds));
+            now += wait;
+            fail(&breaker, true, now);
+        }
+        now += LONGEST_COOLDOWN;
+        let probe = breaker.admit(now).unwrap();
+        assert!(breaker.admit(now).is_err(), "one probe at a time");
+        probe.report(Health::Good, now);
+        assert!([breaker.admit(now), breaker.admit(now)].iter().all(Result::is_ok));
+        assert_eq!(breaker.gauge.get(), 0);
+    }
+
+    #[test]
+    fn free_failures_pause_only_once_they_last() {
+        let (breaker, now) = breaker();
+        (0..100).for_each(|_| fail(&breaker, false, now));
+        fail(&breaker, false, now + FREE_RUN);
+        assert_eq!(breaker.admit(now + FREE_RUN).err().unwrap().silent_for, FREE_RUN);
+    }
+
+    #[test]
+    fn a_bad_key_pauses_at_once_and_an_unused_probe_is_given_back() {
+        let (breaker, now) = breaker();
+        breaker.admit(now).unwrap().report(Health::Blocked("401".to_owned()), now);
+        assert!(breaker.admit(now).err().unwrap().blocked);
+        drop(breaker.admit(now + FIRST_COOLDOWN).unwrap());
+        assert!(breaker.admit(now + FIRST_COOLDOWN).is_ok());
+    }
+
+    #[test]
+    fn a_judge_that_reports_no_usage_goes_on_one_call_at_a_time() {
+        let (breaker, now) = breaker();
+        (0..RUN * 2).for_each(|_| breaker.admit(now).unwrap().report(Health::Unmetered, now));
+        let _only = breaker.admit(now).unwrap();
+        assert_eq!(breaker.admit(now + LONGEST_COOLDOWN).err().unwrap().silent_for, Duration::ZERO);
+    }
+}

@@ -1,0 +1,269 @@
+//! Where a judge is, and the HTTP exchange with it.
+
+use std::{error::Error, time::Duration};
+
+use jiff::Timestamp;
+use juror_core::limits::REPLY_BYTES;
+use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use url::Url;
+
+use crate::config::{Api, JudgeConfig};
+
+/// Longer hints are cut to this.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
+/// Shorter keys are placeholders such as `EMPTY`, and removing them would damage replies.
+const SHORTEST_SECRET: usize = 8;
+
+/// Servers that need something of their own in a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Host {
+    OpenAi,
+    Azure,
+    OpenRouter,
+    Anthropic,
+    Other,
+}
+
+impl Host {
+    fn of(url: &Url) -> Self {
+        let host = url.host_str().unwrap_or_default();
+        let under = |domain: &str| {
+            host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
+        let azure = ["openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com"];
+        match () {
+            () if under("api.openai.com") => Self::OpenAi,
+            () if azure.into_iter().any(under) => Self::Azure,
+            () if url.path().contains("/openai/deployments/") => Self::Azure,
+            () if under("openrouter.ai") => Self::OpenRouter,
+            () if under("api.anthropic.com") => Self::Anthropic,
+            () => Self::Other,
+        }
+    }
+}
+
+pub(super) struct Endpoint {
+    url: Url,
+    host: Host,
+    client: reqwest::Client,
+    key: Result<Option<String>, String>,
+}
+
+pub(super) struct Response {
+    pub(super) status: u16,
+    pub(super) retry_after: Option<Duration>,
+    pub(super) body: String,
+    /// The body passed the limit, and only its start was read.
+    pub(super) oversized: bool,
+}
+
+pub(super) struct NoResponse {
+    /// Whether the request may have reached the judge.
+    pub(super) connected: bool,
+    pub(super) message: String,
+}
+
+impl Endpoint {
+    pub(super) fn new(config: &JudgeConfig) -> Result<Self, String> {
+        let url = url(config);
+        let host = Host::of(&url);
+        let key = key(config, host);
+        let mut client = reqwest::Client::builder()
+            .default_headers(headers(config, host, key.clone().unwrap_or_default())?)
+            .user_agent(concat!("juror/", env!("CARGO_PKG_VERSION")))
+            // A second request would be a call without a hold, and a redirect could take the key.
+            .retry(reqwest::retry::never())
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs_f64(config.timeout_seconds.min(20.0) / 2.0))
+            // Local servers hang up after 5 idle seconds, and a call that meets that is charged.
+            .pool_idle_timeout(Duration::from_secs(4));
+        if url.scheme() == "http" {
+            client = client.tls_certs_only([]);
+        }
+        Ok(Self { client: client.build().map_err(describe)?, url, host, key })
+    }
+
+    pub(super) fn url(&self) -> &Url {
+        &self.url
+    }
+
+    pub(super) fn host(&self) -> Host {
+        self.host
+    }
+
+    pub(super) fn ready(&self) -> Result<(), String> {
+        self.key.as_ref().map(drop).map_err(String::clone)
+    }
+
+    pub(super) async fn post(
+        &self,
+        body: String,
+        timeout: Duration,
+    ) -> Result<Response, NoResponse> {
+        self.exchange(body, timeout).await.map_err(|error| NoResponse {
+            connected: !error.is_connect(),
+            message: if error.is_connect() {
+                format!("cannot connect to {}: {}", self.url.authority(), describe(error))
+            } else if error.is_timeout() {
+                format!("no reply within {timeout:?}; `timeout_seconds` sets this")
+            } else {
+                format!("the connection broke: {}", describe(error))
+            },
+        })
+    }
+
+    async fn exchange(&self, body: String, timeout: Duration) -> reqwest::Result<Response> {
+        let mut response =
+            self.client.post(self.url.clone()).body(body).timeout(timeout).send().await?;
+        let mut bytes = Vec::new();
+        while bytes.len() <= REPLY_BYTES
+            && let Some(chunk) = response.chunk().await?
+        {
+            bytes.extend_from_slice(&chunk);
+        }
+        let mut body = String::from_utf8_lossy(&bytes).into_owned();
+        if let Ok(Some(key)) = &self.key
+            && key.len() >= SHORTEST_SECRET
+            && body.contains(key)
+        {
+            body = body.replace(key, "[key]");
+        }
+        Ok(Response {
+            status: response.status().as_u16(),
+            retry_after: retry_after(response.headers(), Timestamp::now()),
+            oversized: bytes.len() > REPLY_BYTES,
+            body,
+        })
+    }
+}
+
+/// The innermost cause, which says the most and holds no URL.
+fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+/// Keeps the query, which is where Azure takes its `api-version`.
+fn url(config: &JudgeConfig) -> Url {
+    let (default, route) = match config.api {
+        Api::OpenAi => ("https://api.openai.com/v1", "/chat/completions"),
+        Api::Anthropic => ("https://api.anthropic.com", "/v1/messages"),
+    };
+    let mut url = config.base_url.clone().unwrap_or_else(|| default.parse().expect("it is a URL"));
+    let mut base = url.path().trim_end_matches('/').trim_end_matches(route);
+    if config.api == Api::Anthropic {
+        base = base.trim_end_matches("/v1");
+    }
+    url.set_path(&format!("{base}{route}"));
+    url
+}
+
+/// A provider's usual variable is read only for that provider's own host.
+fn key(config: &JudgeConfig, host: Host) -> Result<Option<String>, String> {
+    let usual = match host {
+        Host::OpenAi => Some("OPENAI_API_KEY"),
+        Host::Anthropic => Some("ANTHROPIC_API_KEY"),
+        _ => None,
+    };
+    let Some(variable) = config.api_key_env.as_deref().or(usual) else { return Ok(None) };
+    match std::env::var(variable).as_deref().map(str::trim) {
+        Ok(key) if !key.is_empty() => Ok(Some(key.to_owned())),
+        // Some keys look like names, but not like names in capitals.
+        _ if variable.contains(char::is_lowercase) => {
+            Err("the environment variable that `api_key_env` names is not set".to_owned())
+        }
+        _ => Err(format!("set {variable} to its API key")),
+    }
+}
+
+fn headers(config: &JudgeConfig, host: Host, key: Option<String>) -> Result<HeaderMap, String> {
+    let mut headers = HeaderMap::new();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    if config.api == Api::Anthropic {
+        let version = HeaderValue::from_static(super::anthropic::version(config));
+        headers.insert("anthropic-version", version);
+    }
+    let Some(key) = key else { return Ok(headers) };
+    let name = match (&config.api_key_header, config.api, host) {
+        (Some(name), ..) => name.as_str(),
+        (None, Api::Anthropic, _) => "x-api-key",
+        (None, Api::OpenAi, Host::Azure) => "api-key",
+        (None, Api::OpenAi, _) => "authorization",
+    };
+    let name = HeaderName::try_from(name).map_err(|_| "`api_key_header` is not a header name")?;
+    let value = if name == header::AUTHORIZATION { format!("Bearer {key}") } else { key };
+    let mut value =
+        HeaderValue::try_from(value).map_err(|_| "its key holds a control character")?;
+    value.set_sensitive(true);
+    headers.insert(name, value);
+    Ok(headers)
+}
+
+fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
+    let text = |name: &str| headers.get(name)?.to_str().ok();
+    let number =
+        |name: &str| text(name)?.trim().parse::<f64>().ok().filter(|number| !number.is_nan());
+    let date =
+        || jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text("retry-after")?).ok();
+    let seconds = number("retry-after-ms")
+        .map(|milliseconds| milliseconds / 1000.0)
+        .or_else(|| number("retry-after"))
+        .or_else(|| Some(date()?.duration_since(now).as_secs_f64()))?;
+    Some(Duration::from_secs_f64(seconds.clamp(0.0, LONGEST_RETRY_AFTER.as_secs_f64())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::tests::config;
+
+    #[test]
+    fn each_spelling_of_a_base_url_reaches_the_route() {
+        for (settings, expected) in [
+            ("", "https://api.openai.com/v1/chat/completions"),
+            ("base_url = 'http://h/v1/'", "http://h/v1/chat/completions"),
+            ("base_url = 'http://h/v1/chat/completions'", "http://h/v1/chat/completions"),
+            ("base_url = 'http://h/d?api-version=1'", "http://h/d/chat/completions?api-version=1"),
+            ("api = 'anthropic'", "https://api.anthropic.com/v1/messages"),
+            ("api = 'anthropic'\nbase_url = 'http://h/v1'", "http://h/v1/messages"),
+            ("api = 'anthropic'\nbase_url = 'http://h/proxy'", "http://h/proxy/v1/messages"),
+        ] {
+            assert_eq!(url(&config(settings)).as_str(), expected);
+        }
+    }
+
+    #[test]
+    fn the_key_travels_in_the_header_that_the_host_reads() {
+        for (settings, name, value) in [
+            ("", "authorization", "Bearer k"),
+            ("base_url = 'https://acme.openai.azure.com/openai/v1'", "api-key", "k"),
+            ("base_url = 'https://notopenai.azure.com/v1'", "authorization", "Bearer k"),
+            ("api = 'anthropic'", "x-api-key", "k"),
+            ("api_key_header = 'X-Token'", "x-token", "k"),
+        ] {
+            let config = config(settings);
+            let headers = headers(&config, Host::of(&url(&config)), Some("k".to_owned())).unwrap();
+            assert_eq!(headers[name], value, "{settings}");
+        }
+    }
+
+    #[test]
+    fn retry_after_is_read_in_every_form() {
+        let now = "2026-12-01T10:00:00Z".parse().unwrap();
+        for (name, value, seconds) in [
+            ("retry-after", "2", Some(2.0)),
+            ("retry-after", "0.5", Some(0.5)),
+            ("retry-after-ms", "250", Some(0.25)),
+            ("retry-after", "Tue, 01 Dec 2026 10:00:30 GMT", Some(30.0)),
+            ("retry-after", "Tue, 01 Dec 2026 09:00:00 GMT", Some(0.0)),
+            ("retry-after", "1e300", Some(86_400.0)),
+            ("retry-after", "NaN", None),
+            ("retry-after", "soon", None),
+        ] {
+            let header = (HeaderName::from_static(name), HeaderValue::from_static(value));
+            let read = retry_after(&HeaderMap::from_iter([header]), now);
+            assert_eq!(read, seconds.map(Duration::from_secs_f64), "{value}");
+        }
+    }
+}

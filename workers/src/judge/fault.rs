@@ -1,0 +1,157 @@
+//! The ways in which a call fails, sorted by what can be done about each.
+
+use std::time::Duration;
+
+use juror_core::limits::{REPLY_BYTES, clip};
+use serde_json::Value;
+
+/// Error types and codes that mean the money is gone, whatever the status.
+const NO_MONEY: [&str; 5] = [
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "billing_",
+    "spend_limit_exceeded",
+    "spend_limit_reached",
+];
+/// Words in a 400 that put the blame on the key or the account. These come with no code.
+const NO_ACCESS: [&str; 5] =
+    ["api key not valid", "valid api key", "api key expired", "usage limits", "credit balance"];
+/// Request fields that every call carries alike, and the setting that changes each.
+const SETTINGS: [(&str, &str); 4] = [
+    ("max_tokens", "output_cap_field"),
+    ("max_completion_tokens", "output_cap_field"),
+    ("response_format", "structured_output"),
+    ("temperature", "temperature"),
+];
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    /// No call can succeed until someone mends the key, the account or the config.
+    #[error("{0}")]
+    Blocked(String),
+    /// This request will never be accepted.
+    #[error("{0}")]
+    Rejected(String),
+    #[error("{message}")]
+    RateLimited { message: String, retry_after: Option<Duration> },
+    #[error("{message}")]
+    Unavailable { message: String, retry_after: Option<Duration> },
+    #[error("the judge refused: {0}")]
+    Refused(String),
+    #[error("the reply was cut off; raise the rubric's `max_output_tokens`")]
+    CutOff,
+    /// The reply is not a verdict. Another may be.
+    #[error("{0}")]
+    Malformed(String),
+}
+
+impl Fault {
+    pub(super) fn refused(why: &str) -> Self {
+        Self::Refused(clip(why, 300))
+    }
+
+    pub(super) fn unfinished(stop_reason: &str) -> Self {
+        Self::Malformed(format!("the reply ended with `{}`", clip(stop_reason, 60)))
+    }
+
+    pub(super) fn unrecognised() -> Self {
+        Self::Malformed(
+            "the body is not a reply of this API; check `api` and `base_url`".to_owned(),
+        )
+    }
+
+    pub(super) fn oversized() -> Self {
+        Self::Malformed(format!("the reply is larger than the limit of {} MiB", REPLY_BYTES >> 20))
+    }
+}
+
+/// Reads an error reply.
+pub(super) fn classify(status: u16, body: &Value, retry_after: Option<Duration>) -> Fault {
+    // Gemini wraps its error in a list, Ollama's is a string, and vLLM's may be the whole body.
+    let body = body.get(0).unwrap_or(body);
+    let error = body.get("error").unwrap_or(body);
+    let said = error["message"].as_str().or(error.as_str()).unwrap_or("no message");
+    let message = format!("HTTP {status}: {}", clip(said, 300));
+
+    let codes = [&error["type"], &error["code"], &error["details"]["error_code"]];
+    let coded =
+        |word: &str| codes.iter().filter_map(|code| code.as_str()).any(|code| code.contains(word));
+    let said = said.to_lowercase();
+    let says = |word: &str| said.contains(word);
+    let unsupported = coded("unsupported_") || says("not supported") || says("unsupported");
+    let setting = SETTINGS.iter().find(|(field, _)| error["param"] == *field || says(field));
+
+    match (status, setting) {
+        _ if NO_MONEY.into_iter().any(coded) => Fault::Blocked(message),
+        (403, _) if says("moderation") || says("flagged") => Fault::Rejected(message),
+        (300..400, _) => Fault::Blocked(format!("HTTP {status}: a redirect; correct `base_url`")),
+        (401..=405 | 407 | 410, _) => Fault::Blocked(message),
+        (400, _) if NO_ACCESS.into_iter().any(says) => Fault::Blocked(message),
+        (400 | 422, Some((_, setting))) if unsupported => {
+            Fault::Blocked(format!("{message} (see the judge's `{setting}` setting)"))
+        }
+        (400, _) if coded("unsupported_") => Fault::Blocked(message),
+        (429, _) => Fault::RateLimited { message, retry_after },
+        (408 | 409 | 500.., _) => Fault::Unavailable { message, retry_after },
+        _ => Fault::Rejected(message),
+    }
+}
+
+/// An error inside a 200, as OpenRouter sends when generation fails.
+pub(super) fn inside_success(body: &Value, retry_after: Option<Duration>) -> Option<Fault> {
+    let holder = [body, &body["choices"][0]].into_iter().find(|part| !part["error"].is_null())?;
+    let code = holder["error"]["code"].as_u64().and_then(|code| u16::try_from(code).ok());
+    Some(classify(
+        code.filter(|code| (400..600).contains(code)).unwrap_or(502),
+        holder,
+        retry_after,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn providers_errors_are_sorted_by_what_can_be_done() {
+        let error = |fields| json!({"error": fields});
+        let message = |text: &str| error(json!({"message": text}));
+        for (status, body, sort) in [
+            (401, message("Invalid API Key"), "Blocked"),
+            (402, json!(null), "Blocked"),
+            (404, json!({"error": "model not found"}), "Blocked"),
+            (307, json!(null), "Blocked"),
+            (429, error(json!({"type": "insufficient_quota"})), "Blocked"),
+            (429, error(json!({"code": "project_spend_limit_exceeded"})), "Blocked"),
+            (
+                429,
+                error(json!({"details": {"error_code": "enforced_spend_limit_reached"}})),
+                "Blocked",
+            ),
+            (400, message("You have reached your specified API usage limits."), "Blocked"),
+            (400, message("Your credit balance is too low"), "Blocked"),
+            (400, json!([message("API key not valid")]), "Blocked"),
+            (
+                400,
+                error(json!({"code": "unsupported_parameter", "param": "max_tokens"})),
+                "Blocked",
+            ),
+            (400, message("'response_format' is not supported with this model"), "Blocked"),
+            (429, error(json!({"code": "rate_limit_exceeded"})), "RateLimited"),
+            (429, error(json!({"details": {"error_code": "ramp_limit_exceeded"}})), "RateLimited"),
+            (500, json!(null), "Unavailable"),
+            (529, error(json!({"type": "overloaded_error"})), "Unavailable"),
+            (408, json!(null), "Unavailable"),
+            (400, error(json!({"code": "context_length_exceeded"})), "Rejected"),
+            (400, message("input length and max_tokens exceed context limit"), "Rejected"),
+            (400, error(json!({"code": "content_filter"})), "Rejected"),
+            (403, message("Your input was flagged by moderation"), "Rejected"),
+            (413, json!(null), "Rejected"),
+        ] {
+            let fault = format!("{:?}", classify(status, &body, None));
+            assert!(fault.starts_with(sort), "{status} {body} gave {fault}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Chat Completions, as OpenAI and compatible servers speak it.
+
+use juror_core::{Prompt, Usage, VerdictSchema};
+use serde_json::{Value, json};
+
+use super::{Fault, endpoint::Host};
+use crate::config::{JudgeConfig, OutputCapField, StructuredOutput};
+
+pub(super) fn body(
+    config: &JudgeConfig,
+    host: Host,
+    prompt: &Prompt,
+    verdict: &VerdictSchema,
+    max_output: u32,
+) -> Value {
+    let mut body = json!({
+        "model": config.model,
+        "messages": [
+            {"role": "system", "content": prompt.system},
+            {"role": "user", "content": prompt.user},
+        ],
+    });
+    // OpenAI's reasoning models refuse the old field, Ollama silently ignores the new one, and
+    // several servers refuse both together.
+    let cap_field = match (config.output_cap_field, host) {
+        (Some(OutputCapField::MaxCompletionTokens), _) | (None, Host::OpenAi | Host::Azure) => {
+            "max_completion_tokens"
+        }
+        _ => "max_tokens",
+    };
+    body[cap_field] = max_output.into();
+    match config.structured_output {
+        StructuredOutput::JsonSchema => {
+            let mut schema = verdict.for_provider(true);
+            if let Some(chars) = config.max_reason_chars {
+                schema["properties"]["reason"]["maxLength"] = chars.get().into();
+            }
+            body["response_format"] = json!({
+                "type": "json_schema",
+                "json_schema": {"name": "verdict", "strict": true, "schema": schema},
+            });
+        }
+        StructuredOutput::JsonObject => body["response_format"] = json!({"type": "json_object"}),
+        StructuredOutput::None => {}
+    }
+    match host {
+        // Left out, these follow the project's settings: a dearer tier, or samples being kept.
+        Host::OpenAi => {
+            body["service_tier"] = "default".into();
+            body["store"] = false.into();
+        }
+        // Otherwise it may route to a provider that drops the output cap.
+        Host::OpenRouter => body["provider"] = json!({"require_parameters": true}),
+        _ => {}
+    }
+    body
+}
+
+pub(super) fn text(body: &Value) -> Result<String, Fault> {
+    let choice = &body["choices"][0];
+    let message = choice.get("message").ok_or_else(Fault::unrecognised)?;
+    if let Some(refusal) = message["refusal"].as_str().filter(|refusal| !refusal.is_empty()) {
+        return Err(Fault::refused(refusal));
+    }
+    match choice["finish_reason"].as_str() {
+        None | Some("stop" | "eos" | "end_turn") => {}
+        Some("length") => return Err(Fault::CutOff),
+        Some("content_filter") => {
+            return Err(Fault::refused("its content filter stopped the reply"));
+        }
+        Some(other) => return Err(Fault::unfinished(other)),
+    }
+    Ok(match &message["content"] {
+        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+        content => content.as_str().unwrap_or_default().to_owned(),
+    })
+}
+
+pub(super) fn usage(usage: &Value) -> Option<Usage> {
+    let input_tokens = usage["prompt_tokens"].as_u64()?;
+    // Gemini counts thinking only in the total.
+    let rest = usage["total_tokens"].as_u64().and_then(|total| total.checked_sub(input_tokens));
+    let detail = |name: &str| usage["prompt_tokens_details"][name].as_u64().unwrap_or(0);
+    let cache_write_tokens = detail("cache_write_tokens").min(input_tokens);
+    Some(Usage {
+        input_tokens,
+        output_tokens: usage["completion_tokens"].as_u64().max(rest)?,
+        cache_read_tokens: detail("cached_tokens").min(input_tokens - cache_write_tokens),
+        cache_write_tokens,
+    })
+}

@@ -1,0 +1,234 @@
+//! Asks the judge until there is a verdict, and decides after each setback what can still help.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use juror_core::{CauseKind, Digest, Fit, Prompt, Rubric, Verdict, WhenExhausted};
+
+use super::{
+    Progress, Source,
+    setback::{Failure, Setback},
+};
+use crate::{
+    gate::{Denied, Gate, Route},
+    judge::Fault,
+};
+
+/// How long a delivery waits for its turn before it goes back to the broker.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(120);
+/// How long a queued job waits for a budget that defers, before it is skipped.
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(48 * 3600);
+/// How long a file waits for a judge that answers nothing, before its jobs end as errors.
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+
+/// One job's question for its judge.
+pub(super) struct Asking<'a> {
+    route: Route<'a>,
+    prompt: &'a Prompt,
+    max_output_tokens: u32,
+    pub(super) question: Digest,
+    pub(super) content_hash: Digest,
+}
+
+/// What to do after a setback.
+#[derive(Debug)]
+enum Next {
+    /// Try again after this long.
+    Wait(Duration, String),
+    Stop(Setback),
+}
+
+impl<'a> Asking<'a> {
+    pub(super) fn new(rubric: &Rubric, route: Route<'a>, prompt: &'a Prompt) -> Self {
+        let question = route.judge.question_digest(prompt);
+        let content_hash = route.judge.content_hash(rubric.digest(), &question);
+        Self {
+            route,
+            prompt,
+            max_output_tokens: rubric.max_output_tokens(),
+            question,
+            content_hash,
+        }
+    }
+
+    pub(super) fn model(&self) -> &str {
+        &self.route.judge.config.model
+    }
+
+    /// Every call's charge goes into `progress`, whatever came of it.
+    pub(super) async fn ask(
+        &self,
+        gate: &Gate,
+        source: &Source,
+        progress: &mut Progress,
+    ) -> Result<Verdict, Setback> {
+        let judge = self.route.judge;
+        let request = judge.request(self.prompt, self.route.verdict, self.max_output_tokens);
+        let queued = matches!(source, Source::Queue);
+        let patience = if queued { QUEUE_PATIENCE } else { Duration::MAX };
+        loop {
+            let called = gate.call(&self.route, &request, patience).await;
+            let age = Timestamp::now().duration_since(progress.received_at);
+            let age = age.try_into().unwrap_or_default();
+            let next = match called {
+                Err(denied) => after_denial(denied, queued, age),
+                Ok(called) => {
+                    progress.cost_usd += called.cost;
+                    progress.usage += called.usage;
+                    let blocked = matches!(called.verdict, Err(Fault::Blocked(_)));
+                    progress.attempts = progress.attempts.saturating_add((!blocked).into());
+                    match called.verdict {
+                        Ok(verdict) => return Ok(verdict),
+                        Err(fault) => {
+                            let attempts = (progress.attempts, judge.config.max_attempts);
+                            after_fault(&fault, called.raw_reply, attempts, age)
+                        }
+                    }
+                }
+            };
+            match (next, source) {
+                (Next::Stop(setback), _) => return Err(setback),
+                (Next::Wait(Duration::ZERO, _), _) => {}
+                (Next::Wait(after, why), Source::Queue) => {
+                    return Err(Setback::Later { after, why });
+                }
+                (Next::Wait(after, why), Source::File { stop, .. }) => {
+                    if after > LONGEST_BACKOFF {
+                        tracing::warn!("waiting {after:.0?}, as the judge asked: {why}");
+                    }
+                    stop.run_until_cancelled(tokio::time::sleep(after)).await;
+                }
+            }
+        }
+    }
+}
+
+fn after_fault(
+    fault: &Fault,
+    raw_reply: Option<String>,
+    (made, most): (u32, u32),
+    age: Duration,
+) -> Next {
+    // A bad reply is paid for, and tends to come again.
+    let (kind, tries, wait) = match fault {
+        Fault::Blocked(_) => {
+            return later(recheck(age), format!("the judge cannot be used: {fault}"));
+        }
+        Fault::Rejected(_) => (CauseKind::JudgeRejected, 1, Duration::ZERO),
+        Fault::Refused(_) => (CauseKind::InvalidVerdict, 1, Duration::ZERO),
+        Fault::CutOff => (CauseKind::InvalidVerdict, 2, Duration::ZERO),
+        Fault::Malformed(_) => (CauseKind::InvalidVerdict, 3, Duration::ZERO),
+        Fault::RateLimited { retry_after, .. } | Fault::Unavailable { retry_after, .. } => {
+            (CauseKind::JudgeUnavailable, u32::MAX, backoff(made, *retry_after, fastrand::f64()))
+        }
+    };
+    if made < tries.min(most) {
+        return Next::Wait(wait, fault.to_string());
+    }
+    Next::Stop(Setback::Final(Failure { cause: kind.because(fault), raw_reply, dead: tries > 1 }))
+}
+
+/// None of these uses an attempt.
+fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
+    let why = denied.to_string();
+    match denied {
+        Denied::NoBudget { budget, fit, resets_at, .. } => {
+            let defers = budget.when_exhausted == WhenExhausted::Defer && fit != Fit::Never;
+            if !(queued && defers && age < LONGEST_DEFERRAL) {
+                return Next::Stop(CauseKind::BudgetExhausted.because(why).into());
+            }
+            let reset =
+                resets_at.and_then(|at| at.duration_since(Timestamp::now()).try_into().ok());
+            later(recheck(age).min(reset.unwrap_or(Duration::MAX)), why)
+        }
+        Denied::Paused { paused, .. } if !queued && !paused.blocked => {
+            if paused.silent_for >= LONGEST_SILENCE {
+                return Next::Stop(CauseKind::JudgeUnavailable.because(why).into());
+            }
+            let poll = Duration::from_millis(fastrand::u64(50..250));
+            Next::Wait(paused.next_probe_in.min(Duration::from_secs(1)) + poll, why)
+        }
+        Denied::Paused { .. } | Denied::Halted { .. } | Denied::Busy => later(recheck(age), why),
+        Denied::Stopping => later(Duration::ZERO, why),
+        Denied::Store(error) => Next::Stop(error.into()),
+    }
+}
+
+fn later(after: Duration, why: String) -> Next {
+    Next::Stop(Setback::Later { after, why })
+}
+
+/// A job that has waited long is looked at less often, so that a long wait stays cheap.
+fn recheck(age: Duration) -> Duration {
+    (age / 4).clamp(Duration::from_secs(1), LONGEST_BACKOFF)
+}
+
+/// Doubles from a second, less up to half. A `Retry-After` is a floor, with jitter above it so
+/// that the jobs that got it do not all return together. `chance` is from 0 to 1.
+fn backoff(attempts: u32, retry_after: Option<Duration>, chance: f64) -> Duration {
+    let doubled = Duration::from_secs(1 << attempts.saturating_sub(1).min(6)).min(LONGEST_BACKOFF);
+    match retry_after {
+        Some(floor) => floor + doubled.mul_f64(0.05 + chance / 4.0),
+        None => doubled.mul_f64(1.0 - chance / 2.0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use juror_core::{Amount, Budget, Cap, Period, Scope};
+
+    use super::*;
+    use crate::gate::Paused;
+
+    #[test]
+    fn backoff_doubles_with_jitter_and_never_undercuts_retry_after() {
+        let range =
+            |attempts, hint| [1.0, 0.0].map(|chance| backoff(attempts, hint, chance).as_secs_f64());
+        assert_eq!(range(1, None), [0.5, 1.0]);
+        assert_eq!(range(3, None), [2.0, 4.0]);
+        assert_eq!(range(100, None), [30.0, 60.0]);
+        assert_eq!(range(1, Some(Duration::from_secs(600))), [600.3, 600.05]);
+    }
+
+    fn ends(next: Next) -> Option<CauseKind> {
+        match next {
+            Next::Stop(Setback::Final(failure)) => Some(failure.cause.kind),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn only_a_queued_job_that_could_fit_is_deferred_and_not_for_ever() {
+        let denial = |fit, queued, age| {
+            let budget = Box::new(Budget {
+                name: "daily".to_owned(),
+                cap: Cap::default(),
+                per: Period::Day,
+                when_exhausted: WhenExhausted::Defer,
+                scope: Scope::default(),
+            });
+            let denied =
+                Denied::NoBudget { budget, fit, worst_case: Amount::default(), resets_at: None };
+            ends(after_denial(denied, queued, age))
+        };
+        let skipped = Some(CauseKind::BudgetExhausted);
+        assert_eq!(denial(Fit::NextWindow, true, Duration::ZERO), None);
+        assert_eq!(denial(Fit::NextWindow, true, LONGEST_DEFERRAL), skipped);
+        assert_eq!(denial(Fit::NextWindow, false, Duration::ZERO), skipped);
+        assert_eq!(denial(Fit::Never, true, Duration::ZERO), skipped);
+    }
+
+    #[test]
+    fn a_file_gives_up_on_a_silent_judge_and_the_queue_does_not() {
+        let denial = |queued, silent_for| {
+            let next_probe_in = Duration::ZERO;
+            let paused =
+                Paused { reason: String::new(), blocked: false, silent_for, next_probe_in };
+            ends(after_denial(Denied::Paused { judge: "j".into(), paused }, queued, Duration::ZERO))
+        };
+        assert_eq!(denial(false, Duration::ZERO), None);
+        assert_eq!(denial(false, LONGEST_SILENCE), Some(CauseKind::JudgeUnavailable));
+        assert_eq!(denial(true, LONGEST_SILENCE), None);
+    }
+}

@@ -1,0 +1,117 @@
+//! A result in the making. It learns its rubric and its judge as the job goes along.
+
+use jiff::Timestamp;
+use juror_core::{
+    CauseKind, Digest, Hasher, InvalidJob, Job, JobResult, Lane, Part, RubricId, RubricRef, Status,
+    Verdict,
+};
+
+use super::{Progress, Source, attempts::Asking, setback::Failure};
+use crate::catalog::Version;
+
+pub(super) struct Draft<'a> {
+    job_id: &'a str,
+    job: Option<(&'a Job, Digest)>,
+    place: &'a str,
+    lane: Lane,
+    afresh: Option<u64>,
+    rubric: RubricId,
+    /// The model, and the digest of what it is asked.
+    question: Option<(String, Digest)>,
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn new(job: &'a Job, place: &'a str, source: &Source) -> Self {
+        let draft = Self::bare(&job.id, job.rubric.as_deref(), place, source);
+        Self { job: Some((job, job.sample_digest())), ..draft }
+    }
+
+    /// The result for bytes that are not a job.
+    pub(super) fn unreadable(
+        invalid: &InvalidJob,
+        place: &str,
+        stand_in_id: &str,
+        source: &Source,
+    ) -> JobResult {
+        let job_id = invalid.id.as_deref().unwrap_or(stand_in_id);
+        let cause = CauseKind::InvalidJob.because(invalid);
+        Draft::bare(job_id, invalid.rubric.as_deref(), place, source)
+            .failed(Failure { cause, raw_reply: None, dead: true }, &Progress::start())
+    }
+
+    fn bare(job_id: &'a str, rubric: Option<&str>, place: &'a str, source: &Source) -> Self {
+        let name = rubric.and_then(|text| text.parse::<RubricRef>().ok()).map(|named| named.name);
+        let (rubric, lane) = (RubricId { name, ..RubricId::default() }, source.lane());
+        Self { job_id, job: None, place, lane, afresh: source.afresh(), rubric, question: None }
+    }
+
+    pub(super) fn uses(&mut self, version: &Version) {
+        self.rubric.version = Some(version.number);
+        self.rubric.digest = Some(version.rubric.digest().to_owned());
+    }
+
+    pub(super) fn asks(&mut self, asking: Option<&Asking<'_>>) {
+        self.question = asking.map(|asking| (asking.model().to_owned(), asking.question));
+    }
+
+    pub(super) fn id(&self) -> String {
+        let hasher = Hasher::new("result")
+            .part(self.job_id)
+            .optional(self.job.as_ref().map(|(_, sample)| sample.as_bytes()))
+            .optional(self.job.and_then(|(job, _)| job.variant.as_ref()))
+            .part(self.lane.as_str())
+            .optional(self.rubric.name.as_ref())
+            .optional(self.rubric.digest.as_ref())
+            .optional(self.question.as_ref().map(|(_, question)| question.as_bytes()))
+            .optional(self.afresh.map(u64::to_be_bytes));
+        hasher.finish().short()
+    }
+
+    pub(super) fn scored(
+        &self,
+        Verdict { score, reason }: Verdict,
+        parts: Vec<Part>,
+        cached: bool,
+        progress: &Progress,
+    ) -> JobResult {
+        let blank = self.finish(Status::Scored, progress);
+        JobResult { score: Some(score), reason: Some(reason), parts, cached, ..blank }
+    }
+
+    pub(super) fn failed(&self, failure: Failure, progress: &Progress) -> JobResult {
+        let Failure { mut cause, raw_reply, .. } = failure;
+        if matches!(cause.kind, CauseKind::InvalidJob | CauseKind::UnknownRubric) {
+            cause.message.insert_str(0, self.place);
+        }
+        let blank = self.finish(cause.kind.status(), progress);
+        JobResult { cause: Some(cause), raw_reply, ..blank }
+    }
+
+    fn finish(&self, status: Status, progress: &Progress) -> JobResult {
+        let job = self.job.map(|(job, _)| job);
+        JobResult {
+            id: self.id(),
+            job_id: self.job_id.to_owned(),
+            rubric: self.rubric.clone(),
+            lane: self.lane,
+            variant: job.and_then(|job| job.variant.clone()),
+            status,
+            score: None,
+            reason: None,
+            cause: None,
+            parts: Vec::new(),
+            raw_reply: None,
+            cached: false,
+            cost_usd: progress.cost_usd,
+            sample_rate: 1.0,
+            model: self.question.as_ref().map(|(model, _)| model.clone()),
+            usage: progress.usage,
+            attempts: progress.attempts,
+            session: job.and_then(|job| job.session.clone()),
+            tags: job.map(|job| job.tags.clone()).unwrap_or_default(),
+            timestamp: job.and_then(|job| job.timestamp),
+            received_at: progress.received_at,
+            finished_at: Timestamp::now(),
+        }
+    }
+}

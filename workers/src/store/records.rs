@@ -1,0 +1,266 @@
+//! Verdicts, results and the samples behind them.
+
+use std::collections::{HashMap, HashSet};
+
+use futures_util::{Stream, StreamExt};
+use juror_core::{Digest, Job, JobResult, Status, Verdict};
+use sqlx::{QueryBuilder, SqliteConnection};
+
+use super::{
+    Database, Result,
+    batch::{Batcher, runs, with_list},
+};
+
+#[derive(Clone)]
+pub struct Records {
+    database: Database,
+    verdicts: Batcher<Digest, Option<String>>,
+    scored: Batcher<String, Option<String>>,
+    /// Answers a result with the scored one that already has its id, if there is one.
+    writes: Batcher<Write, Option<String>>,
+}
+
+enum Write {
+    Verdict { content_hash: Digest, verdict: String },
+    Result(ResultRow),
+}
+
+struct ResultRow {
+    id: String,
+    job_id: String,
+    rubric: Option<String>,
+    version: Option<u32>,
+    status: Status,
+    result: String,
+    job: Option<String>,
+}
+
+/// Which results to list. A field that is `None` matches all.
+pub struct Filter {
+    pub rubric: Option<String>,
+    pub version: Option<u32>,
+    pub status: Option<Status>,
+    pub job_id: Option<String>,
+    pub with_samples: bool,
+}
+
+impl Records {
+    pub(super) fn new(database: Database) -> Self {
+        let [for_verdicts, for_scored, for_writes] = [(); 3].map(|()| database.clone());
+        Self {
+            database,
+            verdicts: Batcher::spawn(move |hashes| find_verdicts(for_verdicts.clone(), hashes)),
+            scored: Batcher::spawn(move |ids| find_scored(for_scored.clone(), ids)),
+            writes: Batcher::spawn(move |writes| write(for_writes.clone(), writes)),
+        }
+    }
+
+    pub async fn verdict(&self, content_hash: Digest) -> Result<Option<Verdict>> {
+        parse(self.verdicts.ask(content_hash).await?)
+    }
+
+    /// The verdict is committed with the next result that is saved, or before it.
+    pub fn keep_verdict(&self, content_hash: Digest, verdict: &Verdict) {
+        let verdict = serde_json::to_string(verdict).expect("a verdict serialises");
+        self.writes.tell(Write::Verdict { content_hash, verdict });
+    }
+
+    /// The `scored` result with this id.
+    pub async fn scored(&self, id: &str) -> Result<Option<JobResult>> {
+        parse(self.scored.ask(id.to_owned()).await?)
+    }
+
+    /// Stores `result`, in place of an error or a skip with its id. If a `scored` result has the
+    /// id, that one stands and is returned.
+    pub async fn save(&self, result: &JobResult, job: Option<&Job>) -> Result<Option<JobResult>> {
+        let row = ResultRow {
+            id: result.id.clone(),
+            job_id: result.job_id.clone(),
+            rubric: result.rubric.name.clone(),
+            version: result.rubric.version,
+            status: result.status,
+            result: serde_json::to_string(result)?,
+            job: job.map(Job::encode),
+        };
+        parse(self.writes.ask(Write::Result(row)).await?)
+    }
+
+    /// Results, oldest first, each with its job if the filter asks for that.
+    pub fn list(
+        &self,
+        filter: Filter,
+    ) -> impl Stream<Item = Result<(JobResult, Option<serde_json::Value>)>> {
+        let rows = sqlx::query_as(
+            "SELECT result, CASE WHEN $5 THEN (SELECT job FROM samples WHERE result_seq = seq) END
+             FROM results
+             WHERE ($1 IS NULL OR rubric = $1) AND ($2 IS NULL OR version = $2)
+               AND ($3 IS NULL OR status = $3) AND ($4 IS NULL OR job_id = $4)
+             ORDER BY seq",
+        )
+        .bind(filter.rubric)
+        .bind(filter.version)
+        .bind(filter.status.map(Status::as_str))
+        .bind(filter.job_id.map(String::into_bytes))
+        .bind(filter.with_samples)
+        .fetch(&self.database.readers);
+        rows.map(|row: sqlx::Result<(String, Option<String>)>| {
+            let (result, job) = row?;
+            Ok((serde_json::from_str(&result)?, parse(job)?))
+        })
+    }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(json: Option<String>) -> Result<Option<T>> {
+    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+}
+
+async fn find_verdicts(database: Database, hashes: Vec<Digest>) -> Result<Vec<Option<String>>> {
+    let mut connection = database.readers.acquire().await?;
+    let mut found: HashMap<Vec<u8>, String> = HashMap::new();
+    for run in runs(&hashes) {
+        let start = "SELECT content_hash, verdict FROM verdicts WHERE content_hash IN";
+        let mut query = with_list(start, run.iter().map(Digest::as_bytes));
+        found.extend(query.build_query_as::<(_, _)>().fetch_all(&mut *connection).await?);
+    }
+    Ok(hashes.iter().map(|hash| found.get(hash.as_bytes()).cloned()).collect())
+}
+
+async fn find_scored(database: Database, ids: Vec<String>) -> Result<Vec<Option<String>>> {
+    let found = scored_by_id(&mut *database.readers.acquire().await?, &ids).await?;
+    Ok(ids.iter().map(|id| found.get(id).cloned()).collect())
+}
+
+async fn scored_by_id(
+    connection: &mut SqliteConnection,
+    ids: &[String],
+) -> Result<HashMap<String, String>> {
+    let mut found = HashMap::new();
+    for run in runs(ids) {
+        let start = "SELECT id, result FROM results WHERE status = 'scored' AND id IN";
+        let mut query = with_list(start, run);
+        found.extend(query.build_query_as::<(_, _)>().fetch_all(&mut *connection).await?);
+    }
+    Ok(found)
+}
+
+async fn write(database: Database, writes: Vec<Write>) -> Result<Vec<Option<String>>> {
+    let (mut verdicts, mut results) = (Vec::new(), Vec::new());
+    for write in &writes {
+        match write {
+            Write::Verdict { content_hash, verdict } => verdicts.push((content_hash, verdict)),
+            Write::Result(row) => results.push(row),
+        }
+    }
+    // One row per id, and a scored one if there is any. Its twins are told what stands.
+    let scored: HashSet<_> =
+        results.iter().filter(|row| row.status == Status::Scored).map(|row| &row.id).collect();
+    let mut seen = HashSet::new();
+    let mut chosen = results.clone();
+    chosen.retain(|row| {
+        (row.status == Status::Scored || !scored.contains(&row.id)) && seen.insert(&row.id)
+    });
+
+    let mut transaction = database.write().await?;
+    insert_verdicts(&mut transaction, &verdicts).await?;
+    let written = insert_results(&mut transaction, &chosen).await?;
+    let mut outranked = Vec::new();
+    if written < results.len() {
+        outranked.extend(results.iter().map(|row| row.id.clone()));
+    }
+    let standing = scored_by_id(&mut transaction, &outranked).await?;
+    transaction.commit().await?;
+
+    let answer = |write: &Write| match write {
+        Write::Result(row) => standing.get(&row.id).filter(|other| **other != row.result).cloned(),
+        Write::Verdict { .. } => None,
+    };
+    Ok(writes.iter().map(answer).collect())
+}
+
+async fn insert_verdicts(
+    connection: &mut SqliteConnection,
+    verdicts: &[(&Digest, &String)],
+) -> Result<()> {
+    for run in runs(verdicts) {
+        let mut query = QueryBuilder::new("INSERT INTO verdicts (content_hash, verdict) ");
+        query.push_values(run, |mut row, (content_hash, verdict)| {
+            row.push_bind(content_hash.as_bytes()).push_bind(*verdict);
+        });
+        query.push(" ON CONFLICT DO NOTHING").build().execute(&mut *connection).await?;
+    }
+    Ok(())
+}
+
+/// Returns how many were written.
+async fn insert_results(
+    connection: &mut SqliteConnection,
+    results: &[&ResultRow],
+) -> Result<usize> {
+    let mut written: HashMap<String, i64> = HashMap::new();
+    for run in runs(results) {
+        let mut query =
+            QueryBuilder::new("INSERT INTO results (id, job_id, rubric, version, status, result) ");
+        query.push_values(run, |mut values, row| {
+            values.push_bind(&row.id).push_bind(row.job_id.as_bytes()).push_bind(&row.rubric);
+            values.push_bind(row.version).push_bind(row.status.as_str()).push_bind(&row.result);
+        });
+        query.push(
+            " ON CONFLICT (id) DO UPDATE SET status = excluded.status, result = excluded.result
+              WHERE results.status <> 'scored' RETURNING id, seq",
+        );
+        written.extend(query.build_query_as::<(_, _)>().fetch_all(&mut *connection).await?);
+    }
+    let samples: Vec<_> = results
+        .iter()
+        .filter_map(|row| Some((*written.get(&row.id)?, row.job.as_ref()?)))
+        .collect();
+    for run in runs(&samples) {
+        let mut query = QueryBuilder::new("INSERT INTO samples (result_seq, job) ");
+        query.push_values(run, |mut row, (seq, job)| {
+            row.push_bind(*seq).push_bind(*job);
+        });
+        query.push(" ON CONFLICT (result_seq) DO UPDATE SET job = excluded.job");
+        query.build().execute(&mut *connection).await?;
+    }
+    Ok(written.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::store::tests::scratch;
+
+    fn result(status: &str, reason: &str) -> JobResult {
+        let result = json!({
+            "id": "r", "job_id": "j\0", "rubric": {}, "lane": "live", "status": status,
+            "reason": reason, "cached": false, "cost_usd": 0.000412, "sample_rate": 1.0,
+            "usage": juror_core::Usage::default(), "attempts": 1, "tags": {},
+            "received_at": "2026-12-01T10:00:00Z", "finished_at": "2026-12-01T10:00:00Z",
+        });
+        serde_json::from_value(result).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_success_replaces_a_failure_and_then_stands() {
+        let (_folder, store) = scratch().await;
+        let (records, first) = (&store.records, result("scored", "first \0 😀"));
+        assert_eq!(records.save(&result("error", ""), None).await.unwrap(), None);
+        assert_eq!(records.scored("r").await.unwrap(), None);
+        assert_eq!(records.save(&first, None).await.unwrap(), None);
+        for later in [result("scored", "second"), result("skipped", "")] {
+            assert_eq!(records.save(&later, None).await.unwrap().as_ref(), Some(&first));
+        }
+        assert_eq!(records.scored("r").await.unwrap(), Some(first));
+    }
+
+    #[tokio::test]
+    async fn twins_in_one_batch_agree_on_the_scored_result() {
+        let (_folder, store) = scratch().await;
+        let twins = [result("error", ""), result("scored", "first"), result("scored", "second")];
+        let saves = twins.iter().map(|twin| store.records.save(twin, None));
+        let standing = futures_util::future::try_join_all(saves).await.unwrap();
+        assert_eq!(standing, [Some(twins[1].clone()), None, Some(twins[1].clone())]);
+    }
+}

@@ -1,0 +1,108 @@
+//! What people see: tables on standard output, and logs and progress on standard error.
+
+use std::{
+    fmt,
+    io::{self, IsTerminal, Write},
+    sync::LazyLock,
+};
+
+use comfy_table::{ContentArrangement, Table, presets};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use serde::Serialize;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+/// Lines are written through this, so that they never tear the progress bar.
+static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// How a command writes its data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+impl Format {
+    pub fn choose(json: bool) -> Self {
+        if json || !io::stdout().is_terminal() { Self::Json } else { Self::Text }
+    }
+
+    /// Writes `data` as JSON, or else what `text` makes of it.
+    pub fn print<T: Serialize>(self, data: &T, text: impl FnOnce(&T) -> String) -> io::Result<()> {
+        let output = match self {
+            Self::Json => serde_json::to_string_pretty(data)?,
+            Self::Text => harmless(text(data).trim_end()),
+        };
+        writeln!(io::stdout(), "{output}")
+    }
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+    table.set_header(header).add_rows(rows.into_iter().map(|row| row.map(|cell| harmless(&cell))));
+    table.trim_fmt()
+}
+
+/// Spells out control characters, so that sample text cannot drive the terminal.
+pub fn harmless(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || (c.is_control() && !matches!(c, '\n' | '\t')) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// Writes a line for people on standard error.
+pub fn note(message: impl fmt::Display) {
+    let _ = Stderr.write_all(format!("{message}\n").as_bytes());
+}
+
+/// Runs `write` with the progress bar out of its way.
+pub fn beside_progress<T>(write: impl FnOnce() -> T) -> T {
+    SCREEN.suspend(write)
+}
+
+/// A bar over `bytes` of input, or a spinner if its length is unknown. Only a terminal shows it.
+pub fn progress_bar(bytes: Option<u64>) -> ProgressBar {
+    let template = bytes.map_or("{spinner} {msg}", |_| "{bar:30} {percent:>3}% {msg}, {eta} left");
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    SCREEN.add(ProgressBar::new(bytes.unwrap_or(0)).with_style(style))
+}
+
+/// `JUROR_LOG` sets the level, or levels by module, such as `juror=debug,lapin=info`.
+pub fn start_logging() {
+    let default = || Targets::new().with_target("juror", Level::INFO);
+    let asked = std::env::var("JUROR_LOG").ok().and_then(|levels| levels.parse().ok());
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Stderr);
+    tracing_subscriber::registry().with(lines).with(asked.unwrap_or_else(default)).init();
+}
+
+struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let line = harmless(&String::from_utf8_lossy(bytes));
+        beside_progress(|| io::stderr().write_all(line.as_bytes())).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn escape_sequences_are_shown_and_not_obeyed() {
+        assert_eq!(super::harmless("a\x1b[2J\r\u{202e}é\n"), "a\\u{1b}[2J\\r\\u{202e}é\n");
+    }
+}
