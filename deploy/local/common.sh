@@ -3,6 +3,7 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # Downloads and installs go here, and outlive `cargo clean`.
+# shellcheck disable=SC2034  # The scripts that source this read it.
 CACHE=${JUROR_CACHE:-$ROOT/.cache}
 
 say() { printf '%s\n' "$*" >&2; }

@@ -38,8 +38,9 @@ started=()
 clean_up() {
   # The data is thrown away, so there is nothing to shut down gently for.
   [[ ! -s $data/pid ]] || started+=("$(cat "$data/pid")")
-  kill -9 "${started[@]}" 2>/dev/null || true
-  wait 2>/dev/null
+  exec 2>/dev/null
+  kill -9 "${started[@]}" || true
+  wait
   rm -rf "$data"
 }
 trap clean_up EXIT

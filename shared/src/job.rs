@@ -160,6 +160,9 @@ fn read_object(bytes: &[u8]) -> serde_json::Result<Map<String, Value>> {
 }
 
 fn explain(error: &serde_json::Error) -> String {
+    if error.to_string().starts_with("invalid type: sequence") {
+        return "the job is not one JSON object but an array; `jq -c '.[]'` splits one".to_owned();
+    }
     // A job is nearly always one line, and "line 1" would contradict its place in a file.
     let text = error.to_string().replace(" at line 1 column ", " at column ");
     let text = text.replace("recursion limit exceeded", "nested more than 127 levels deep");
@@ -277,7 +280,7 @@ pub(crate) mod tests {
         let large = json!({"output": "x".repeat(JOB_BYTES)}).to_string();
         for (bytes, cause) in [
             (&b"{\"output\": \"a\""[..], "EOF while parsing an object at column 14"),
-            (b"[1]", "expected one JSON object"),
+            (b"[1]", "but an array"),
             (b"{\"output\": 1} {}", "trailing characters"),
             (b"{\"output\": \"\xff\"}", "invalid unicode"),
             (br#"{"output": 1, "output": 2}"#, "`output` appears twice"),

@@ -8,6 +8,8 @@ pub const LABEL_BYTES: usize = 1024;
 pub const NAME_BYTES: usize = 64;
 /// A rubric or config file.
 pub const FILE_BYTES: usize = 1 << 20;
+/// A JSON Schema.
+pub(crate) const SCHEMA_BYTES: usize = 256 << 10;
 /// Template instructions run for one message.
 pub const TEMPLATE_STEPS: u64 = 1_000_000;
 /// One rendered message.
