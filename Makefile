@@ -45,4 +45,5 @@ schemas: ## Rewrite schemas/ from the types
 	JUROR_WRITE_SCHEMAS=1 $(CARGO_TEST) --bins schemas::
 
 bench: ## Measure jobs/s, CPU per job and peak memory, queue to queue
+	cargo build --workspace --locked --release
 	cargo bench --workspace --locked --bench queue

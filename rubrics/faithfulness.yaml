@@ -21,7 +21,7 @@ prompt: |
   The source material:
   {{ context | fence("context") }}
 
-  {% if input %}The question:
+  {% if input is defined %}The question:
   {{ input | fence("input") }}
 
   {% endif %}The assistant's answer:

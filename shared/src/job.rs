@@ -115,14 +115,22 @@ impl Job {
         serde_json::to_string(&self.fields).expect("JSON values serialise")
     }
 
-    /// Covers what is judged, and not the id, tags or time.
+    /// Covers what is judged, and not the id, tags or time. Evaluators see a nested value as text,
+    /// so the order of its keys counts.
     pub fn sample_digest(&self) -> Digest {
         let sample = self.fields.iter().filter(|(key, _)| !METADATA.contains(&key.as_str()));
-        Hasher::new("sample").fields(sample).finish()
+        let add = |hasher: Hasher, (key, value): (&String, &Value)| {
+            hasher.part(key).part([value.is_string().into()]).part(&*as_text(value))
+        };
+        sample.collect::<BTreeMap<_, _>>().into_iter().fold(Hasher::new("sample"), add).finish()
     }
 
     pub(crate) fn field(&self, name: &str) -> Option<&Value> {
         self.fields.get(name)
+    }
+
+    pub(crate) fn fields(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.fields.iter().map(|(name, value)| (name.as_str(), value))
     }
 
     pub(crate) fn output(&self) -> &Value {
@@ -166,6 +174,10 @@ fn explain(error: &serde_json::Error) -> String {
     // A job is nearly always one line, and "line 1" would contradict its place in a file.
     let text = error.to_string().replace(" at line 1 column ", " at column ");
     let text = text.replace("recursion limit exceeded", "nested more than 127 levels deep");
+    let text = text.replace(
+        "unexpected end of hex escape",
+        "half of a surrogate pair, as when text is cut inside an emoji",
+    );
     format!("the job is not one JSON object: {}", clip(&text, 200))
 }
 
@@ -280,6 +292,7 @@ pub(crate) mod tests {
         let large = json!({"output": "x".repeat(JOB_BYTES)}).to_string();
         for (bytes, cause) in [
             (&b"{\"output\": \"a\""[..], "EOF while parsing an object at column 14"),
+            (br#"{"output": "\ud83d"}"#, "half of a surrogate pair"),
             (b"[1]", "but an array"),
             (b"{\"output\": 1} {}", "trailing characters"),
             (b"{\"output\": \"\xff\"}", "invalid unicode"),
@@ -327,5 +340,8 @@ pub(crate) mod tests {
         let plain = digest(json!({"output": "a"}));
         assert_eq!(plain, digest(json!({"output": "a", "id": "x", "tags": {"a": 1}})));
         assert_ne!(plain, digest(json!({"output": "a", "persona": "pirate"})));
+        let nested = [json!({"a": 1, "b": 2}), json!({"b": 2, "a": 1}), json!(r#"{"a":1,"b":2}"#)];
+        let [first, reordered, as_text] = nested.map(|output| digest(json!({"output": output})));
+        assert!(first != reordered && first != as_text);
     }
 }

@@ -60,8 +60,9 @@ impl fmt::Display for Usd {
 }
 
 impl ops::AddAssign for Usd {
+    /// A sum stops at the largest amount that can be read back.
     fn add_assign(&mut self, other: Self) {
-        self.0 = self.0.saturating_add(other.0);
+        self.0 = self.0.saturating_add(other.0).min(MAX_DOLLARS as u64 * NANOS_PER_DOLLAR);
     }
 }
 
@@ -156,6 +157,13 @@ mod tests {
         for text in ["-1", "NaN", "inf", "1e30", "1,50", ""] {
             assert!(text.parse::<Usd>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn any_sum_can_be_read_back() {
+        let mut sum = Usd::ZERO;
+        sum += Usd(u64::MAX);
+        assert_eq!(serde_json::from_value::<Usd>(serde_json::json!(sum)).unwrap(), sum);
     }
 
     #[test]

@@ -112,7 +112,7 @@ async fn no_budget_or_no_price_means_no_call() {
     project.run("work").await.exits(2).says("no budget covers the rubric `polite`");
 
     project.configure(&format!("{}{}rubric = 'other'", judge.config(), budget(1.0)));
-    project.score(&jobs(0..1)).await.exits(2).says("no budget covers");
+    project.score(&jobs(0..1)).await.exits(2).says("no budget covers").says("no such rubric");
 
     project.configure(&format!("{}{}", judge.config().replace("usd_per", "# "), budget(1.0)));
     project.score(&jobs(0..1)).await.exits(2).says("no price is known for the model `scripted`");
@@ -121,6 +121,12 @@ async fn no_budget_or_no_price_means_no_call() {
     project.configure(&format!("{}{}", judge.config(), budget(0.000_001)));
     project.score(&jobs(0..1)).await.exits(3).says("is too small");
     assert_eq!(judge.calls(), 0);
+
+    // The success replaces those errors, and needs no budget to be shown again.
+    project.configure(&judge.config());
+    project.run_on("score - --max-usd 1", &jobs(0..1)).await.exits(0);
+    project.score(&jobs(0..1)).await.exits(0);
+    assert_eq!(column(&project.run("results").await.results(), "/status"), json!(["scored"]));
 }
 
 #[tokio::test]

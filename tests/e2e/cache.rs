@@ -114,5 +114,5 @@ async fn digests_and_ids_are_the_same_in_every_release() {
         results[0]["rubric"]["digest"],
         "sha256:a288f7a450b80f2a8769aef686f5453ef0b309d464b2bf749ba14134f4156afc"
     );
-    assert_eq!(results[0]["id"], "6b204bf9c22f5b4d3a460f6841615a19");
+    assert_eq!(results[0]["id"], "90e91e41c6f53c58baa53f10b08c0d54");
 }

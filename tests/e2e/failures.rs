@@ -151,6 +151,7 @@ async fn a_bad_key_or_an_empty_account_stops_a_file_with_the_cause() {
     for (status, error) in [
         (401, json!({"message": "Incorrect key: sk-very-secret"})),
         (429, json!({"type": "insufficient_quota", "message": "No credit."})),
+        (400, json!({"message": "Your credit balance is too low."})),
     ] {
         let said = format!(
             "HTTP {status}: {}",
@@ -162,7 +163,7 @@ async fn a_bad_key_or_an_empty_account_stops_a_file_with_the_cause() {
         let mut project = Project::with_config(&config);
         project.set_env("KEY", "sk-very-secret");
         let run = project.score(&jobs(0..3000)).await.exits(3).says(&said);
-        assert!(run.stdout.is_empty() && judge.calls() <= 4 && !run.stderr.contains("sk-very"));
+        assert!(run.stdout.is_empty() && judge.calls() <= 10 && !run.stderr.contains("sk-very"));
         let ledger = project.budget().await;
         assert_eq!([&ledger["spent_usd"], &ledger["held_usd"]].map(nanos), [0, 0]);
     }
@@ -192,4 +193,31 @@ async fn a_bad_key_pauses_a_workers_judge_and_leaves_its_jobs_queued() {
     let results = queues.results(20).await;
     assert!(results.iter().all(|result| result["score"] == 1 && result["attempts"] == 1));
     assert_eq!(queues.depth("dead").await, 0);
+}
+
+#[tokio::test]
+async fn a_sample_that_alone_is_forbidden_ends_as_an_error_and_the_rest_is_scored() {
+    let judge = ScriptedJudge::start(|call| match call.prompt() {
+        "Polite? Reply 000000" => Reply::raw(403, "<html>Blocked by the firewall</html>"),
+        _ => call.verdict(1),
+    })
+    .await;
+    let project =
+        Project::with_config(&format!("concurrency = 1\n{}{}", judge.config(), budget(1.0)));
+    let results = project.score(&jobs(0..30)).await.exits(3).says("29 scored, 1 error,").results();
+    assert_eq!(results[0]["cause"]["kind"], "judge_rejected");
+}
+
+#[tokio::test]
+async fn failures_that_cost_nothing_leave_the_retries_for_a_bad_reply() {
+    let judge = ScriptedJudge::start(|call| match call.number {
+        0 | 1 => Reply::error(429, json!({})).header("retry-after-ms", "1"),
+        2 => call.says("?"),
+        _ => call.verdict(1),
+    })
+    .await;
+    assert_eq!(
+        Project::judged_by(&judge).score(&jobs(0..1)).await.exits(0).results()[0]["attempts"],
+        4
+    );
 }

@@ -155,3 +155,14 @@ async fn bad_usage_exits_2_with_its_cause() {
     project.write("juror.toml", "\u{feff}\r\nconcurency = 3\r\n");
     project.run("budget").await.exits(2).says("juror.toml: line 2: unknown field `concurency`");
 }
+
+#[tokio::test]
+async fn a_closed_output_stops_the_spending_and_says_so() {
+    let judge = ScriptedJudge::approving().await;
+    let project = Project::judged_by(&judge);
+    project.write("jobs.jsonl", jobs(0..5000).join("\n"));
+    let mut child = project.command("score jobs.jsonl").spawn().unwrap();
+    drop(child.stdout.take());
+    Run::of(child).await.exits(3).says("results cannot be written");
+    assert!(judge.calls() < 5000 && project.budget().await["held_usd"] == 0.0);
+}

@@ -80,7 +80,7 @@ async fn a_dry_run_shows_what_is_then_sent_and_spends_nothing() {
     let project = Project::judged_by(&judge);
     let job = [json!({"rubric": "safety", "output": {"b": ["<x>"], "a": null}})];
     let planned =
-        project.run_on("score - --dry-run", &job).await.exits(0).says("1 judge calls").json();
+        project.run_on("score - --dry-run", &job).await.exits(0).says("1 judge call.").json();
     assert!(judge.calls() == 0 && !project.path().join("juror.db").exists());
 
     let results = project.score(&job).await.exits(0).results();

@@ -236,3 +236,28 @@ async fn a_broker_that_is_away_is_waited_for_and_one_that_refuses_is_an_error() 
     project.set_env("JUROR_BROKER", &project.broker_url().replace(":guest@", ":s3cret@"));
     assert!(!project.run("work").await.exits(2).says("ACCESS_REFUSED").stderr.contains("s3cret"));
 }
+
+#[tokio::test]
+async fn a_result_that_the_broker_refuses_is_published_again_until_it_is_accepted() {
+    let judge = ScriptedJudge::approving().await;
+    let project = Project::judged_by(&judge);
+    let (mut worker, queues) = (project.worker().await, project.queues().await);
+    queues.bind_tiny_queue("mine").await;
+    queues.publish(jobs(0..2)).await;
+    worker.logs("is a queue full?").await;
+    let mine = queues.take("mine", 2).await;
+    assert_ne!(mine[0].json()["job_id"], mine[1].json()["job_id"]);
+    assert_eq!(worker.metric("juror_cache_hits_total").await, 0.0, "no job was delivered again");
+}
+
+#[tokio::test]
+async fn a_long_retry_after_holds_up_no_job_that_needs_no_call() {
+    let judge =
+        ScriptedJudge::start(|_| Reply::error(429, json!({})).header("retry-after", "3600")).await;
+    let project =
+        Project::with_config(&format!("concurrency = 1\n{}{}", judge.config(), budget(1.0)));
+    let (_worker, queues) = (project.worker().await, project.queues().await);
+    queues.publish(jobs(0..400)).await;
+    queues.publish([r#"{"rubric": "output_conformance", "output": "1", "schema": {}}"#]).await;
+    assert_eq!((&queues.results(1).await[0]["score"], judge.calls()), (&json!(1), 1));
+}

@@ -111,6 +111,24 @@ impl Queues {
         self.channel.queue_declare(self.name(suffix), durable, arguments).await.unwrap();
     }
 
+    /// Binds a queue to all results that refuses any more once it has one.
+    pub async fn bind_tiny_queue(&self, suffix: &str) {
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-max-length".into(), 1.into());
+        arguments.insert("x-overflow".into(), AMQPValue::LongString("reject-publish".into()));
+        let durable = QueueDeclareOptions { durable: true, ..Default::default() };
+        self.channel.queue_declare(self.name(suffix), durable, arguments).await.unwrap();
+        let (queue, exchange) = (self.name(suffix), self.name("results"));
+        let bound = self.channel.queue_bind(
+            queue,
+            exchange,
+            "#".into(),
+            Default::default(),
+            FieldTable::default(),
+        );
+        bound.await.unwrap();
+    }
+
     pub async fn delete(&self, suffix: &str) {
         self.channel.queue_delete(self.name(suffix), Default::default()).await.unwrap();
     }

@@ -24,29 +24,29 @@ impl VerdictCache {
         Self { memory: Cache::builder().max_capacity(MEMORY_BYTES).weigher(weigh).build(), records }
     }
 
-    /// The verdict, and whether it was had without running `ask`. Callers that arrive while `ask`
-    /// runs share its outcome; a failure is shared, and never kept.
+    /// The verdict, and whether this caller ran `ask`. Callers that arrive while `ask` runs share
+    /// its outcome; a failure is shared, and never kept.
     ///
     /// Run this to its end. If it is dropped mid-call, a waiter pays for the call again.
     pub async fn get_or_ask<E>(
         &self,
         content_hash: Digest,
         ask: impl Future<Output = Result<Verdict, E>>,
-    ) -> Result<(Arc<Verdict>, bool), E>
+    ) -> (Result<Arc<Verdict>, E>, bool)
     where
         E: From<StoreError> + Clone + Send + Sync + 'static,
     {
-        let mut cached = true;
+        let mut asked = false;
         let find = async {
             if let Some(stored) = self.records.verdict(content_hash).await? {
                 return Ok(Arc::new(stored));
             }
-            cached = false;
+            asked = true;
             let verdict = ask.await?;
             self.records.keep_verdict(content_hash, &verdict);
             Ok::<_, E>(Arc::new(verdict))
         };
         let verdict = self.memory.try_get_with(content_hash, find).await;
-        Ok((verdict.map_err(Arc::unwrap_or_clone)?, cached))
+        (verdict.map_err(Arc::unwrap_or_clone), asked)
     }
 }

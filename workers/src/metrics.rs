@@ -113,7 +113,7 @@ impl Metrics {
             Some(Fault::Rejected(_)) => rejected,
             Some(Fault::RateLimited { .. }) => rate_limited,
             Some(Fault::Unavailable { .. }) => unavailable,
-            Some(Fault::Blocked(_)) => blocked,
+            Some(Fault::Blocked(_) | Fault::Forbidden(_)) => blocked,
         };
         self.0.calls.with_label_values(&[judge, outcome]).inc();
         self.0.call_seconds.with_label_values(&[judge]).observe(took.as_secs_f64());

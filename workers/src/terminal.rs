@@ -6,7 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
-use comfy_table::{ContentArrangement, Table, presets};
+use comfy_table::{Table, presets};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tracing::Level;
@@ -42,7 +42,7 @@ pub fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+    table.load_preset(presets::NOTHING);
     table.set_header(header).add_rows(rows.into_iter().map(|row| row.map(|cell| harmless(&cell))));
     table.trim_fmt()
 }
@@ -61,6 +61,11 @@ pub fn harmless(text: &str) -> String {
     shown
 }
 
+/// `1 job`, `2 jobs`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Writes a line for people on standard error.
 pub fn note(message: impl fmt::Display) {
     let _ = Stderr.write_all(format!("{message}\n").as_bytes());
@@ -73,7 +78,7 @@ pub fn beside_progress<T>(write: impl FnOnce() -> T) -> T {
 
 /// A bar over `bytes` of input, or a spinner if its length is unknown. Only a terminal shows it.
 pub fn progress_bar(bytes: Option<u64>) -> ProgressBar {
-    let template = bytes.map_or("{spinner} {msg}", |_| "{bar:30} {percent:>3}% {msg}, {eta} left");
+    let template = bytes.map_or("{spinner} {msg}", |_| "{bar:30} {percent:>3}%  {eta} left  {msg}");
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     SCREEN.add(ProgressBar::new(bytes.unwrap_or(0)).with_style(style))
 }

@@ -53,14 +53,20 @@ impl Worker {
         let prefetch = (concurrency * 2).clamp(128, MAX_CONCURRENCY);
         let (mut has_connected, mut wait) = (false, Duration::ZERO);
         let connect = || async {
-            let publisher = Publisher::open(broker).await?;
+            let publisher = Publisher::open(broker, stop.clone()).await?;
             anyhow::Ok((publisher, Subscription::open(broker, prefetch).await?))
         };
         while let Some(connected) = stop.run_until_cancelled(connect()).await {
             let ended = match connected {
                 Ok((publisher, subscription)) => {
-                    (has_connected, wait) = (true, Duration::ZERO);
-                    self.consume(publisher.into(), subscription, stop).await
+                    has_connected = true;
+                    let since = Instant::now();
+                    let ended = self.consume(publisher.into(), subscription, stop).await;
+                    // A connection that breaks at once is no recovery.
+                    if since.elapsed() > LONGEST_RECONNECT_WAIT {
+                        wait = Duration::ZERO;
+                    }
+                    ended
                 }
                 Err(error) if !has_connected && is_bad_input(&error) => return Err(error),
                 Err(error) => Err(error),

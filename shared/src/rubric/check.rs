@@ -74,11 +74,6 @@ fn question(file: &RubricFile, scale: Scale) -> Result<Question, RubricError> {
     let prompt = prompt.ok_or_else(|| at("prompt")("`llm-judge` needs one"))?;
     let templates =
         Templates::compile(file.system.as_deref().unwrap_or(""), prompt).map_err(RubricError)?;
-    if !templates.reads_the_job() {
-        return Err(at("prompt")(
-            "it shows the judge nothing of the job; add {{ output | fence }}",
-        ));
-    }
     Ok(Question { templates, verdict: VerdictSchema::new(scale) })
 }
 

@@ -52,7 +52,11 @@ impl Rubric {
         // YAML 1.1 would read `enum: [yes, no]` in a schema as two booleans.
         let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
         let file = serde_saphyr::from_str_with_options(source, options);
-        check::check(file.map_err(|error| RubricError(error.to_string()))?)
+        let explain = |error: serde_saphyr::Error| {
+            let hint = "expected text (quote a value that starts with `{{`)";
+            RubricError(error.to_string().replace("expected string scalar", hint))
+        };
+        check::check(file.map_err(explain)?)
     }
 
     /// Reads what [`Rubric::to_json`] wrote.

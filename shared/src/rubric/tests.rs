@@ -61,6 +61,7 @@ fn mistakes_are_named() {
         (POLITE.replace("binary", "ordinal\nscale: [5, 1]"), "min below max"),
         (POLITE.replace("binary", "ordinal\nscale: [0.5, 3]"), "whole numbers"),
         (POLITE.replace("binary", "binary\nscale: [1, 5]"), "scores 0 or 1"),
+        (format!("{POLITE}system: {{{{ input }}}}\n"), "quote a value that starts with `{{`"),
         (POLITE.replace("}}", "}"), "line 2 of `prompt`: syntax error"),
         (POLITE.replace("{{ output }}", "{output}"), "nothing of the job"),
         (format!("{POLITE}evaluators: [regex]\n"), "unknown variant `regex`"),

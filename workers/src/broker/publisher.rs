@@ -9,6 +9,7 @@ use lapin::{
     options::BasicPublishOptions,
 };
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Envelope, close, connect, envelope,
@@ -18,6 +19,11 @@ use crate::{config::BrokerConfig, pipeline::Progress};
 
 const MOVING_CHANNELS: usize = 8;
 const UNCONFIRMED_JOBS: usize = 512;
+const LONGEST_REFUSAL_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the broker refused a message; is a queue full?")]
+struct Refused;
 
 /// A worker's way to publish results, and to move jobs to other queues.
 pub struct Publisher {
@@ -27,11 +33,12 @@ pub struct Publisher {
     /// lapin pins a returned message on whichever confirm comes next. With one job in flight on
     /// each channel, that is always the right one.
     moving: Vec<Mutex<Channel>>,
+    stop: CancellationToken,
 }
 
 impl Publisher {
     /// Declares the namespace's exchanges and queues.
-    pub async fn open(config: &BrokerConfig) -> anyhow::Result<Self> {
+    pub async fn open(config: &BrokerConfig, stop: CancellationToken) -> anyhow::Result<Self> {
         let connection = connect(config, "publisher").await?;
         topology::declare_all(&connection, config).await?;
         let results = confirming(&connection).await?;
@@ -39,23 +46,22 @@ impl Publisher {
         for _ in 0..MOVING_CHANNELS {
             moving.push(Mutex::new(confirming(&connection).await?));
         }
-        Ok(Self { connection, names: Names::new(config), results, moving })
+        Ok(Self { connection, names: Names::new(config), results, moving, stop })
     }
 
     /// A result that no queue is bound to is no loss, since the store has it.
     pub async fn result(&self, result: &JobResult) -> anyhow::Result<()> {
         let rubric = result.rubric.name.as_deref().unwrap_or("unknown");
-        let sent = self
-            .results
-            .basic_publish(
-                self.names.results.as_str().into(),
-                format!("{rubric}.{}", result.status.as_str()).into(),
-                BasicPublishOptions::default(),
-                &serde_json::to_vec(result)?,
-                envelope::json().with_message_id(result.id.as_str().into()),
-            )
-            .await?;
-        confirmed(sent).await
+        let (key, body) =
+            (format!("{rubric}.{}", result.status.as_str()), serde_json::to_vec(result)?);
+        self.until_accepted(|| async {
+            let (exchange, key) = (self.names.results.as_str().into(), key.as_str().into());
+            let properties = envelope::json().with_message_id(result.id.as_str().into());
+            let options = BasicPublishOptions::default();
+            confirmed(self.results.basic_publish(exchange, key, options, &body, properties).await?)
+                .await
+        })
+        .await
     }
 
     /// Sends a job to wait, after which the broker returns it to the jobs queue.
@@ -89,8 +95,30 @@ impl Publisher {
         queue: &str,
         properties: BasicProperties,
     ) -> anyhow::Result<()> {
-        let channel = self.moving[job.delivery_tag as usize % MOVING_CHANNELS].lock().await;
-        confirmed(to_queue(&channel, queue, &job.data, properties).await?).await
+        self.until_accepted(|| async {
+            let channel = self.moving[job.delivery_tag as usize % MOVING_CHANNELS].lock().await;
+            confirmed(to_queue(&channel, queue, &job.data, properties.clone()).await?).await
+        })
+        .await
+    }
+
+    /// A full queue refuses messages until it is read. Giving the job back meanwhile would run it,
+    /// and all that were delivered with it, into the delivery limit.
+    async fn until_accepted<F>(&self, publish: impl Fn() -> F) -> anyhow::Result<()>
+    where
+        F: Future<Output = anyhow::Result<()>>,
+    {
+        let mut wait = Duration::from_secs(1);
+        loop {
+            match publish().await {
+                Err(error) if error.is::<Refused>() && !self.stop.is_cancelled() => {
+                    tracing::warn!("{error} Trying again in {wait:?}");
+                    self.stop.run_until_cancelled(tokio::time::sleep(wait)).await;
+                    wait = (wait * 2).min(LONGEST_REFUSAL_WAIT);
+                }
+                done => return done,
+            }
+        }
     }
 }
 
@@ -163,6 +191,6 @@ async fn confirmed(sent: PublisherConfirm) -> anyhow::Result<()> {
         Confirmation::Ack(Some(returned)) => {
             bail!("the queue {} is gone", returned.delivery.routing_key)
         }
-        _ => bail!("the broker refused a message"),
+        _ => Err(Refused.into()),
     }
 }

@@ -14,6 +14,7 @@ use moka::future::Cache;
 
 pub use self::files::{Written, is_rubric_file, rubric_files};
 use crate::{
+    config::Config,
     exit::bad_input,
     store::{Rubrics, Store, StoreError, StoredVersion},
 };
@@ -179,6 +180,25 @@ impl Catalog {
         let written = |name| self.files.get(name).cloned().or_else(|| Written::shipped(name));
         names.into_iter().filter_map(written).collect()
     }
+}
+
+/// A budget for a misspelt rubric caps nothing. It is no error, as the rubric may be published later.
+pub async fn warn_of_idle_budgets(config: &Config, store: &Store) -> anyhow::Result<()> {
+    for budget in &config.budgets {
+        let Some(name) = &budget.scope.rubric else { continue };
+        let stored = store.rubrics.find(&RubricRef { name: name.clone(), version: None }).await?;
+        let holds_it = |path: &_| Written::read(path).is_ok_and(|file| file.rubric.name() == name);
+        let known = stored.is_some()
+            || files::shipped_names().any(|shipped| shipped == name)
+            || rubric_files(&config.rubrics)?.iter().any(|path| holds_it(path.as_path()));
+        if !known {
+            tracing::warn!(
+                "the budget `{}` is for `{name}`, and there is no such rubric",
+                budget.name
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The rubric that a job names.

@@ -13,7 +13,8 @@ const BUFFER_BYTES: usize = 64 << 10;
 pub(super) struct Listing {
     format: Format,
     buffer: Vec<u8>,
-    started: bool,
+    /// Of all columns but the last. `None` until the header is written.
+    widths: Option<[usize; 4]>,
 }
 
 #[derive(Serialize)]
@@ -26,7 +27,7 @@ struct WithJob<'a> {
 
 impl Listing {
     pub(super) fn new(format: Format) -> Self {
-        Self { format, buffer: Vec::new(), started: false }
+        Self { format, buffer: Vec::new(), widths: None }
     }
 
     pub(super) fn add(&mut self, result: &JobResult, job: Option<&Value>) -> io::Result<()> {
@@ -34,7 +35,8 @@ impl Listing {
             serde_json::to_writer(&mut self.buffer, &WithJob { result, job })?;
             self.buffer.push(b'\n');
         } else {
-            if !std::mem::replace(&mut self.started, true) {
+            if self.widths.is_none() {
+                self.widths = Some([result.job_id.len().clamp(10, 40) + 2, 21, 7, 10]);
                 self.row(["JOB", "RUBRIC", "SCORE", "COST", "REASON"])?;
             }
             let score = result.score.map(|score| ((score.0 * 1000.0).round() / 1000.0).to_string());
@@ -62,10 +64,13 @@ impl Listing {
         written
     }
 
-    /// Rows come as they are scored, so columns have fixed widths.
+    /// Rows come as they are scored, so a column widens when a cell first needs it.
     fn row(&mut self, cells: [&str; 5]) -> io::Result<()> {
-        let [job, rubric, score, cost, why] =
-            cells.map(|cell| harmless(&cell.replace(['\n', '\t'], " ")));
-        writeln!(self.buffer, "{job:<18} {rubric:<22} {score:<7} {cost:<10} {why}")
+        let [cells @ .., why] = cells.map(|cell| harmless(&cell.replace(['\n', '\t'], " ")));
+        for (cell, width) in cells.iter().zip(self.widths.iter_mut().flatten()) {
+            *width = cell.chars().count().min(40).max(*width);
+            write!(self.buffer, "{cell:<width$} ", width = *width)?;
+        }
+        writeln!(self.buffer, "{why}")
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     config::Config,
     exit::{Exit, bad_input},
     files::{JobFile, Line},
-    terminal::{self, Format},
+    terminal::{self, Format, counted},
 };
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub(super) async fn run(args: Args, config: Config, format: Format) -> anyhow::R
         format!("only {submitted} jobs are confirmed (it is safe to submit the file again)")
     })?;
     format.print(&Submitted { submitted, invalid }, |_| {
-        format!("{submitted} jobs submitted, {invalid} lines left out")
+        format!("{} submitted, {} left out", counted(submitted, "job"), counted(invalid, "line"))
     })?;
     Ok(if invalid > 0 { Exit::Incomplete } else { Exit::Done })
 }

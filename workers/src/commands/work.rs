@@ -6,7 +6,7 @@ use juror_core::Lane;
 use tokio::net::TcpListener;
 
 use crate::{
-    catalog::Catalog,
+    catalog::{self, Catalog},
     config::Config,
     exit::{self, Exit, bad_input},
     gate::Gate,
@@ -38,8 +38,9 @@ pub(super) async fn run(config: Config) -> anyhow::Result<Exit> {
     let (metrics, stop) = (Metrics::new()?, exit::stop_on_signal()?);
     let gate = Gate::new(&config, judges, store.ledger.clone(), metrics.clone(), stop.clone());
     let (catalog, live) = Catalog::of_store(&config.rubrics, store.rubrics.clone()).await?;
+    catalog::warn_of_idle_budgets(&config, &store).await?;
     for version in live {
-        gate.route(&version.rubric, Lane::Live).map_err(bad_input)?;
+        gate.check(&version.rubric, Lane::Live).map_err(bad_input)?;
     }
 
     let consuming = Arc::new(AtomicBool::new(false));

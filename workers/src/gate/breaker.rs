@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use jiff::Timestamp;
 use prometheus::IntGauge;
 
 /// This many failures in a row pause the judge.
@@ -23,7 +24,11 @@ pub(super) enum Health {
         reason: String,
         charged: bool,
     },
-    Blocked(String),
+    /// Unless it is `certain`, the sample may be to blame and not the account.
+    Blocked {
+        reason: String,
+        certain: bool,
+    },
     /// The fault lay with the request or the rate.
     Unknown,
 }
@@ -50,6 +55,7 @@ struct State {
     silent_since: Option<Instant>,
     pause: Option<Pause>,
     probing: bool,
+    last_answer: Option<Timestamp>,
 }
 
 struct Pause {
@@ -85,6 +91,10 @@ impl Breaker {
         Ok(Pass { breaker: self, probe: true })
     }
 
+    pub(super) fn last_answer(&self) -> Option<Timestamp> {
+        self.state().last_answer
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("no holder panics")
     }
@@ -115,10 +125,15 @@ impl Drop for Pass<'_> {
 
 impl State {
     fn record(&mut self, health: Health, probe: bool, now: Instant) {
-        let (reason, blocked, costly) = match health {
+        if matches!(health, Health::Good | Health::Unmetered) {
+            self.last_answer = Some(Timestamp::now());
+        }
+        let run = self.failures.saturating_add(1) >= RUN;
+        let lasting = self.silent_since.is_some_and(|since| now - since >= FREE_RUN);
+        let (reason, blocked, pauses) = match health {
             Health::Unknown => return,
             Health::Good => {
-                *self = Self { probing: self.probing, ..Self::default() };
+                (self.failures, self.silent_since, self.pause) = (0, None, None);
                 return;
             }
             Health::Unmetered => {
@@ -127,21 +142,19 @@ impl State {
                 let reason = "its replies report no usage, so calls go one at a time".to_owned();
                 let pause =
                     Pause { reason, blocked: false, cooldown: Duration::ZERO, next_probe: now };
-                self.pause = (self.failures >= RUN).then_some(pause);
+                self.pause = run.then_some(pause);
                 return;
             }
-            Health::Failing { reason, charged } => (reason, false, charged),
-            Health::Blocked(reason) => (reason, true, true),
+            Health::Failing { reason, charged } => (reason, false, run && (charged || lasting)),
+            Health::Blocked { reason, certain } => (reason, certain || probe, true),
         };
         self.failures = self.failures.saturating_add(1);
-        let silent_for = now - *self.silent_since.get_or_insert(now);
+        self.silent_since.get_or_insert(now);
         let cooldown = match &self.pause {
             Some(pause) if probe => (pause.cooldown * 2).clamp(FIRST_COOLDOWN, LONGEST_COOLDOWN),
             // Calls that began before the pause say nothing new.
             Some(_) => return,
-            None if blocked || (self.failures >= RUN && (costly || silent_for >= FREE_RUN)) => {
-                FIRST_COOLDOWN
-            }
+            None if pauses => FIRST_COOLDOWN,
             None => return,
         };
         self.pause = Some(Pause { reason, blocked, cooldown, next_probe: now + cooldown });
@@ -193,7 +206,10 @@ mod tests {
     #[test]
     fn a_bad_key_pauses_at_once_and_an_unused_probe_is_given_back() {
         let (breaker, now) = breaker();
-        breaker.admit(now).unwrap().report(Health::Blocked("401".to_owned()), now);
+        breaker
+            .admit(now)
+            .unwrap()
+            .report(Health::Blocked { reason: "401".to_owned(), certain: true }, now);
         assert!(breaker.admit(now).err().unwrap().blocked);
         drop(breaker.admit(now + FIRST_COOLDOWN).unwrap());
         assert!(breaker.admit(now + FIRST_COOLDOWN).is_ok());

@@ -1,36 +1,33 @@
 //! The one gate that every judge call passes: pace, hold the worst case, call, settle.
 
+mod admission;
 mod breaker;
+mod denied;
 mod pace;
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::{Duration, Instant},
+    sync::{Arc, atomic::AtomicBool},
+    time::Instant,
 };
 
 use jiff::Timestamp;
-use juror_core::{Amount, Budget, Fit, Lane, Rubric, Usage, Usd, Verdict, VerdictSchema};
-use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use juror_core::{Amount, Budget, Lane, Rubric, Usage, Usd, Verdict, VerdictSchema};
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-pub use self::breaker::Paused;
 use self::{
-    breaker::{Breaker, Health, Pass},
+    admission::Admitted,
+    breaker::{Breaker, Health},
     pace::Pace,
 };
+pub use self::{breaker::Paused, denied::Denied};
 use crate::{
     config::Config,
     judge::{self, Billed, Fault, Judge, Reply, Request},
     metrics::Metrics,
-    store::{Charge, Claim, Hold, Ledger, NoRoom, StoreError},
+    store::{Charge, Ledger},
 };
-
-/// How often a waiting call looks for holds that other processes have settled.
-const LEDGER_POLL: Duration = Duration::from_millis(250);
 
 pub struct Gate {
     stations: BTreeMap<String, Station>,
@@ -57,6 +54,8 @@ struct Station {
 pub struct Route<'a> {
     pub judge: &'a Judge,
     pub verdict: &'a VerdictSchema,
+    rubric: &'a str,
+    lane: Lane,
     station: &'a Station,
     budgets: Arc<[Budget]>,
 }
@@ -69,30 +68,25 @@ pub struct Called {
     pub usage: Usage,
 }
 
-/// Why no call was made.
-#[derive(Debug, thiserror::Error)]
-pub enum Denied {
-    #[error("{}", no_room(.budget, *.fit, .worst_case))]
-    NoBudget { budget: Box<Budget>, fit: Fit, worst_case: Amount, resets_at: Option<Timestamp> },
-    #[error("the judge `{judge}` is halted: {reason}; then run `juror judge resume {judge}`")]
-    Halted { judge: Arc<str>, reason: String },
-    #[error("the judge `{judge}` is paused: {}", .paused.reason)]
-    Paused { judge: Arc<str>, paused: Paused },
-    #[error("the judge's rate limits leave no room yet")]
-    Busy,
-    #[error("it was asked to stop")]
-    Stopping,
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
+impl Route<'_> {
+    /// Without a key and a budget there is no call.
+    fn check(&self) -> Result<(), String> {
+        self.judge.ready()?;
+        if self.budgets.is_empty() {
+            let flag = if self.lane == Lane::Offline { ", or pass --max-usd" } else { "" };
+            return Err(format!(
+                "no budget covers the rubric `{}`; add `[[budgets]]` to juror.toml, with `name`, \
+                 `usd` and `per`{flag}",
+                self.rubric
+            ));
+        }
+        Ok(())
+    }
 
-struct Admitted<'a> {
-    hold: Hold,
-    worst_case: Amount,
-    /// Prices can change with the time, so the hold and the settlement use one moment.
-    priced_at: Timestamp,
-    pass: Pass<'a>,
-    slot: SemaphorePermit<'a>,
+    /// Whether this process has had an answer from the judge since `time`.
+    pub fn answered_since(&self, time: Timestamp) -> bool {
+        self.station.breaker.last_answer().is_some_and(|last| last > time)
+    }
 }
 
 impl Gate {
@@ -124,8 +118,7 @@ impl Gate {
         }
     }
 
-    /// `None` for a rubric that needs no model. Without a judge, a key and a budget there is no
-    /// route, and so no call.
+    /// `None` for a rubric that needs no model.
     pub fn route<'a>(
         &'a self,
         rubric: &'a Rubric,
@@ -133,33 +126,30 @@ impl Gate {
     ) -> Result<Option<Route<'a>>, String> {
         let Some((name, verdict)) = rubric.judge() else { return Ok(None) };
         let station = self.stations.get(name).ok_or_else(|| judge::missing(rubric.name(), name))?;
-        station.judge.ready()?;
         let applies = |budget: &&Budget| budget.scope.covers(rubric.name(), name, lane);
-        let budgets: Arc<[_]> = self.budgets.iter().filter(applies).cloned().collect();
-        if budgets.is_empty() {
-            let flag = if lane == Lane::Offline { ", or pass --max-usd" } else { "" };
-            return Err(format!(
-                "no budget covers the rubric `{}`; add `[[budgets]]` to juror.toml, with `name`, \
-                 `usd` and `per`{flag}",
-                rubric.name()
-            ));
-        }
-        Ok(Some(Route { judge: &station.judge, verdict, station, budgets }))
+        let budgets = self.budgets.iter().filter(applies).cloned().collect();
+        Ok(Some(Route {
+            judge: &station.judge,
+            verdict,
+            rubric: rubric.name(),
+            lane,
+            station,
+            budgets,
+        }))
     }
 
-    /// Makes one call, or none if its turn does not come within `patience`.
-    pub async fn call(
-        &self,
-        route: &Route<'_>,
-        request: &Request,
-        patience: Duration,
-    ) -> Result<Called, Denied> {
+    /// Whether the config has all that the rubric's calls need.
+    pub fn check(&self, rubric: &Rubric, lane: Lane) -> Result<(), String> {
+        self.route(rubric, lane)?.as_ref().map_or(Ok(()), Route::check)
+    }
+
+    /// Makes one call, or says why not.
+    pub async fn call(&self, route: &Route<'_>, request: &Request) -> Result<Called, Denied> {
+        route.check().map_err(Denied::NotConfigured)?;
         let Admitted { mut hold, worst_case, priced_at, pass, slot } = tokio::select! {
             biased;
             () = self.stop.cancelled() => return Err(Denied::Stopping),
-            admitted = tokio::time::timeout(patience, self.admit(route, request)) => {
-                admitted.map_err(|_| Denied::Busy)??
-            }
+            admitted = self.admit(route, request) => admitted?,
         };
         let (judge, started) = (route.judge, Instant::now());
         let reply = judge.call(request, &mut hold).await;
@@ -184,59 +174,6 @@ impl Gate {
             tracing::warn!("a call is not settled, and will count at its worst case: {error}");
         }
         Ok(Called { verdict, raw_reply: reply.raw, cost: charged.usd, usage })
-    }
-
-    /// Waits for the pace, for a slot, and for calls in flight to settle if only they are in the way.
-    async fn admit<'a>(
-        &'a self,
-        route: &Route<'a>,
-        request: &Request,
-    ) -> Result<Admitted<'a>, Denied> {
-        loop {
-            let mut settlements = self.ledger.settlements();
-            match self.try_admit(route, request).await {
-                Err(Denied::NoBudget { fit: Fit::AfterSettling, .. }) => {
-                    let _ = tokio::time::timeout(LEDGER_POLL, settlements.changed()).await;
-                }
-                decided => return decided,
-            }
-        }
-    }
-
-    async fn try_admit<'a>(
-        &'a self,
-        route: &Route<'a>,
-        request: &Request,
-    ) -> Result<Admitted<'a>, Denied> {
-        let Station { judge, breaker, pace, turn, short_of_budget } = route.station;
-        let claim = |at| Claim {
-            judge: judge.name.clone(),
-            budgets: route.budgets.clone(),
-            worst_case: judge.worst_case(request, at),
-            timeout: judge.timeout(),
-        };
-        let paused = |paused| Denied::Paused { judge: judge.name.clone(), paused };
-
-        let turn = turn.lock().await;
-        // The pace gives no refunds, so a call that would be refused must not use it up.
-        if pace.is_limited() {
-            breaker.admit(Instant::now()).map_err(paused)?;
-            if short_of_budget.load(Ordering::Relaxed) {
-                let claim = claim(Timestamp::now());
-                self.ledger.would_hold(&claim).await?.map_err(|no_room| denied(no_room, &claim))?;
-            }
-        }
-        pace.wait(request.likely_tokens).await;
-        let slot = self.slots.acquire().await.map_err(|_| Denied::Stopping)?;
-        let pass = breaker.admit(Instant::now()).map_err(paused)?;
-        drop(turn);
-
-        let priced_at = Timestamp::now();
-        let claim = claim(priced_at);
-        let hold = self.ledger.hold(&claim).await?;
-        short_of_budget.store(hold.is_err(), Ordering::Relaxed);
-        let hold = hold.map_err(|no_room| denied(no_room, &claim))?;
-        Ok(Admitted { hold, worst_case: claim.worst_case, priced_at, pass, slot })
     }
 
     fn validate(&self, route: &Route<'_>, text: &str) -> Result<Verdict, Fault> {
@@ -266,32 +203,22 @@ impl Gate {
 
 fn health(reply: &Reply) -> Health {
     match (&reply.text, reply.billed) {
-        (Err(Fault::Blocked(reason)), _) => Health::Blocked(reason.clone()),
+        (Err(Fault::Blocked(reason)), _) => {
+            Health::Blocked { reason: reason.clone(), certain: true }
+        }
+        (Err(Fault::Forbidden(reason)), _) => {
+            Health::Blocked { reason: reason.clone(), certain: false }
+        }
         (_, Billed::Reported(_)) => Health::Good,
         (Ok(_), _) => Health::Unmetered,
         (Err(fault), Billed::Unknown) => {
             Health::Failing { reason: fault.to_string(), charged: true }
         }
-        (Err(fault @ Fault::Unavailable { .. }), _) => {
-            Health::Failing { reason: fault.to_string(), charged: false }
-        }
+        // A 429 that says when to come back is no sign of trouble.
+        (
+            Err(fault @ (Fault::Unavailable { .. } | Fault::RateLimited { retry_after: None, .. })),
+            _,
+        ) => Health::Failing { reason: fault.to_string(), charged: false },
         (Err(_), Billed::Nothing) => Health::Unknown,
     }
-}
-
-fn denied(no_room: NoRoom, claim: &Claim) -> Denied {
-    match no_room {
-        NoRoom::Halted(reason) => Denied::Halted { judge: claim.judge.clone(), reason },
-        NoRoom::Budget { budget, fit, resets_at } => {
-            Denied::NoBudget { budget: budget.into(), fit, worst_case: claim.worst_case, resets_at }
-        }
-    }
-}
-
-fn no_room(budget: &Budget, fit: Fit, worst_case: &Amount) -> String {
-    let state = if fit == Fit::Never { "is too small" } else { "has too little left" };
-    format!(
-        "the budget `{}` ({}) {state} for a call that could take {} and {} tokens",
-        budget.name, budget.cap, worst_case.usd, worst_case.tokens
-    )
 }

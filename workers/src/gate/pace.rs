@@ -33,29 +33,34 @@ impl Pace {
                 limiter.take(units).await;
             }
         }
-        loop {
-            let not_before = *self.not_before.lock().expect("no holder panics");
-            if not_before <= Instant::now() {
-                return;
-            }
-            tokio::time::sleep_until(not_before).await;
-        }
+    }
+
+    pub(super) fn hold_off_left(&self) -> Option<Duration> {
+        let left = *self.not_before.lock().expect("no holder panics") - Instant::now();
+        (!left.is_zero()).then_some(left)
     }
 }
 
 struct Limiter {
     governor: DefaultDirectRateLimiter,
     burst: u32,
+    per_minute: u32,
 }
 
 impl Limiter {
     fn new(per_minute: NonZeroU32) -> Self {
         let quota = quota(per_minute);
-        Self { governor: RateLimiter::direct(quota), burst: quota.burst_size().get() }
+        Self {
+            governor: RateLimiter::direct(quota),
+            burst: quota.burst_size().get(),
+            per_minute: per_minute.get(),
+        }
     }
 
-    /// governor never grants more than a burst at once, so a large call takes several.
-    async fn take(&self, mut units: u32) {
+    /// governor never grants more than a burst at once, so a large call takes several. One that
+    /// is estimated above the whole limit takes a minute, and the provider decides.
+    async fn take(&self, units: u32) {
+        let mut units = units.min(self.per_minute);
         while let Some(part) = NonZeroU32::new(units.min(self.burst)) {
             let _ = self.governor.until_n_ready(part).await;
             units -= part.get();

@@ -29,6 +29,9 @@ pub enum Fault {
     /// No call can succeed until someone mends the key, the account or the config.
     #[error("{0}")]
     Blocked(String),
+    /// As `Blocked`, or else something about this one sample. Only other calls can tell.
+    #[error("{0}")]
+    Forbidden(String),
     /// This request will never be accepted.
     #[error("{0}")]
     Rejected(String),
@@ -85,12 +88,13 @@ pub(super) fn classify(status: u16, body: &Value, retry_after: Option<Duration>)
         _ if NO_MONEY.into_iter().any(coded) => Fault::Blocked(message),
         (403, _) if says("moderation") || says("flagged") => Fault::Rejected(message),
         (300..400, _) => Fault::Blocked(format!("HTTP {status}: a redirect; correct `base_url`")),
-        (401..=405 | 407 | 410, _) => Fault::Blocked(message),
-        (400, _) if NO_ACCESS.into_iter().any(says) => Fault::Blocked(message),
+        (401 | 404 | 405 | 407 | 410, _) => Fault::Blocked(message),
+        (402 | 403, _) => Fault::Forbidden(message),
+        (400, _) if NO_ACCESS.into_iter().any(says) => Fault::Forbidden(message),
         (400 | 422, Some((_, setting))) if unsupported => {
-            Fault::Blocked(format!("{message} (see the judge's `{setting}` setting)"))
+            Fault::Forbidden(format!("{message} (see the judge's `{setting}` setting)"))
         }
-        (400, _) if coded("unsupported_") => Fault::Blocked(message),
+        (400, _) if coded("unsupported_") => Fault::Forbidden(message),
         (429, _) => Fault::RateLimited { message, retry_after },
         (408 | 409 | 500.., _) => Fault::Unavailable { message, retry_after },
         _ => Fault::Rejected(message),
@@ -120,7 +124,7 @@ mod tests {
         let message = |text: &str| error(json!({"message": text}));
         for (status, body, sort) in [
             (401, message("Invalid API Key"), "Blocked"),
-            (402, json!(null), "Blocked"),
+            (402, json!(null), "Forbidden"),
             (404, json!({"error": "model not found"}), "Blocked"),
             (307, json!(null), "Blocked"),
             (429, error(json!({"type": "insufficient_quota"})), "Blocked"),
@@ -130,15 +134,15 @@ mod tests {
                 error(json!({"details": {"error_code": "enforced_spend_limit_reached"}})),
                 "Blocked",
             ),
-            (400, message("You have reached your specified API usage limits."), "Blocked"),
-            (400, message("Your credit balance is too low"), "Blocked"),
-            (400, json!([message("API key not valid")]), "Blocked"),
+            (400, message("You have reached your specified API usage limits."), "Forbidden"),
+            (400, message("Your credit balance is too low"), "Forbidden"),
+            (400, json!([message("API key not valid")]), "Forbidden"),
             (
                 400,
                 error(json!({"code": "unsupported_parameter", "param": "max_tokens"})),
-                "Blocked",
+                "Forbidden",
             ),
-            (400, message("'response_format' is not supported with this model"), "Blocked"),
+            (400, message("'response_format' is not supported with this model"), "Forbidden"),
             (429, error(json!({"code": "rate_limit_exceeded"})), "RateLimited"),
             (429, error(json!({"details": {"error_code": "ramp_limit_exceeded"}})), "RateLimited"),
             (500, json!(null), "Unavailable"),

@@ -10,16 +10,16 @@ use super::{
     setback::{Failure, Setback},
 };
 use crate::{
-    gate::{Denied, Gate, Route},
+    gate::{Called, Denied, Gate, Route},
     judge::Fault,
 };
 
-/// How long a delivery waits for its turn before it goes back to the broker.
-const QUEUE_PATIENCE: Duration = Duration::from_secs(120);
 /// How long a queued job waits for a budget that defers, before it is skipped.
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(48 * 3600);
 /// How long a file waits for a judge that answers nothing, before its jobs end as errors.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+/// Longer than a paused judge's first cooldown, so that another job probes it first.
+const AFTER_FORBIDDEN: Duration = Duration::from_millis(1500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 /// One job's question for its judge.
@@ -66,29 +66,37 @@ impl<'a> Asking<'a> {
         let judge = self.route.judge;
         let request = judge.request(self.prompt, self.route.verdict, self.max_output_tokens);
         let queued = matches!(source, Source::Queue);
-        let patience = if queued { QUEUE_PATIENCE } else { Duration::MAX };
+        let (has_history, mut bad_replies, mut last_reply) = (progress.attempts > 0, 0, None);
         loop {
-            let called = gate.call(&self.route, &request, patience).await;
+            let called = gate.call(&self.route, &request).await;
             let age = Timestamp::now().duration_since(progress.received_at);
             let age = age.try_into().unwrap_or_default();
             let next = match called {
                 Err(denied) => after_denial(denied, queued, age),
-                Ok(called) => {
-                    progress.cost_usd += called.cost;
-                    progress.usage += called.usage;
-                    let blocked = matches!(called.verdict, Err(Fault::Blocked(_)));
+                Ok(Called { verdict, raw_reply, cost, usage }) => {
+                    progress.cost_usd += cost;
+                    progress.usage += usage;
+                    last_reply = raw_reply.or(last_reply);
+                    let verdict = verdict.map_err(|fault| self.place_blame(fault, progress));
+                    let blocked = matches!(verdict, Err(Fault::Blocked(_) | Fault::Forbidden(_)));
                     progress.attempts = progress.attempts.saturating_add((!blocked).into());
-                    match called.verdict {
+                    match verdict {
                         Ok(verdict) => return Ok(verdict),
                         Err(fault) => {
-                            let attempts = (progress.attempts, judge.config.max_attempts);
-                            after_fault(&fault, called.raw_reply, attempts, age)
+                            bad_replies +=
+                                u32::from(matches!(fault, Fault::CutOff | Fault::Malformed(_)));
+                            let (made, most) = (progress.attempts, judge.config.max_attempts);
+                            after_fault(
+                                &fault,
+                                Attempts { made, most, bad_replies, has_history },
+                                age,
+                            )
                         }
                     }
                 }
             };
             match (next, source) {
-                (Next::Stop(setback), _) => return Err(setback),
+                (Next::Stop(setback), _) => return Err(setback.with_reply(last_reply)),
                 (Next::Wait(Duration::ZERO, _), _) => {}
                 (Next::Wait(after, why), Source::Queue) => {
                     return Err(Setback::Later { after, why });
@@ -102,31 +110,48 @@ impl<'a> Asking<'a> {
             }
         }
     }
+
+    /// A call that is forbidden twice, while the judge answered others in between, is forbidden for
+    /// its sample. Waiting would never end, and would pause the judge again and again.
+    fn place_blame(&self, fault: Fault, progress: &mut Progress) -> Fault {
+        let Fault::Forbidden(message) = fault else { return fault };
+        match progress.forbidden_at.replace(Timestamp::now()) {
+            Some(before) if self.route.answered_since(before) => Fault::Rejected(message),
+            _ => Fault::Forbidden(message),
+        }
+    }
 }
 
-fn after_fault(
-    fault: &Fault,
-    raw_reply: Option<String>,
-    (made, most): (u32, u32),
-    age: Duration,
-) -> Next {
-    // A bad reply is paid for, and tends to come again.
-    let (kind, tries, wait) = match fault {
-        Fault::Blocked(_) => {
-            return later(recheck(age), format!("the judge cannot be used: {fault}"));
-        }
-        Fault::Rejected(_) => (CauseKind::JudgeRejected, 1, Duration::ZERO),
-        Fault::Refused(_) => (CauseKind::InvalidVerdict, 1, Duration::ZERO),
-        Fault::CutOff => (CauseKind::InvalidVerdict, 2, Duration::ZERO),
-        Fault::Malformed(_) => (CauseKind::InvalidVerdict, 3, Duration::ZERO),
+struct Attempts {
+    made: u32,
+    most: u32,
+    /// Those that were paid for and gave no verdict. Such replies tend to come again.
+    bad_replies: u32,
+    /// Whether some were made before this delivery.
+    has_history: bool,
+}
+
+fn after_fault(fault: &Fault, attempts: Attempts, age: Duration) -> Next {
+    let unusable = || format!("the judge cannot be used: {fault}");
+    let at_once = |bad_replies| (attempts.bad_replies < bad_replies).then_some(Duration::ZERO);
+    let (kind, retry, dead) = match fault {
+        Fault::Blocked(_) => return later(recheck(age), unusable()),
+        Fault::Forbidden(_) => return Next::Wait(recheck(age).max(AFTER_FORBIDDEN), unusable()),
+        Fault::Rejected(_) => (CauseKind::JudgeRejected, None, false),
+        Fault::Refused(_) => (CauseKind::InvalidVerdict, None, false),
+        Fault::CutOff => (CauseKind::InvalidVerdict, at_once(2), true),
+        Fault::Malformed(_) => (CauseKind::InvalidVerdict, at_once(3), true),
         Fault::RateLimited { retry_after, .. } | Fault::Unavailable { retry_after, .. } => {
-            (CauseKind::JudgeUnavailable, u32::MAX, backoff(made, *retry_after, fastrand::f64()))
+            let wait = backoff(attempts.made, *retry_after, fastrand::f64());
+            (CauseKind::JudgeUnavailable, Some(wait), true)
         }
     };
-    if made < tries.min(most) {
-        return Next::Wait(wait, fault.to_string());
+    let failure = Failure { cause: kind.because(fault), raw_reply: None, dead };
+    match retry {
+        Some(wait) if attempts.made < attempts.most => Next::Wait(wait, failure.cause.message),
+        Some(_) if attempts.has_history => Next::Stop(Setback::UsedUp(failure)),
+        _ => Next::Stop(Setback::Final(failure)),
     }
-    Next::Stop(Setback::Final(Failure { cause: kind.because(fault), raw_reply, dead: tries > 1 }))
 }
 
 /// None of these uses an attempt.
@@ -135,8 +160,16 @@ fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
     match denied {
         Denied::NoBudget { budget, fit, resets_at, .. } => {
             let defers = budget.when_exhausted == WhenExhausted::Defer && fit != Fit::Never;
-            if !(queued && defers && age < LONGEST_DEFERRAL) {
-                return Next::Stop(CauseKind::BudgetExhausted.because(why).into());
+            let cause = CauseKind::BudgetExhausted.because(&why);
+            if !(queued && defers) {
+                return Next::Stop(cause.into());
+            }
+            if age >= LONGEST_DEFERRAL {
+                return Next::Stop(Setback::UsedUp(Failure {
+                    cause,
+                    raw_reply: None,
+                    dead: false,
+                }));
             }
             let reset =
                 resets_at.and_then(|at| at.duration_since(Timestamp::now()).try_into().ok());
@@ -149,7 +182,9 @@ fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
             let poll = Duration::from_millis(fastrand::u64(50..250));
             Next::Wait(paused.next_probe_in.min(Duration::from_secs(1)) + poll, why)
         }
-        Denied::Paused { .. } | Denied::Halted { .. } | Denied::Busy => later(recheck(age), why),
+        Denied::Paused { .. } | Denied::Halted { .. } => later(recheck(age), why),
+        Denied::Busy(at_least) => later(recheck(age).max(at_least), why),
+        Denied::NotConfigured(_) => Next::Stop(CauseKind::NotConfigured.because(why).into()),
         Denied::Stopping => later(Duration::ZERO, why),
         Denied::Store(error) => Next::Stop(error.into()),
     }
@@ -193,9 +228,22 @@ mod tests {
 
     fn ends(next: Next) -> Option<CauseKind> {
         match next {
-            Next::Stop(Setback::Final(failure)) => Some(failure.cause.kind),
+            Next::Stop(Setback::Final(failure) | Setback::UsedUp(failure)) => {
+                Some(failure.cause.kind)
+            }
             _ => None,
         }
+    }
+
+    #[test]
+    fn an_equal_job_does_not_inherit_the_end_of_anothers_earlier_attempts() {
+        let shared = |has_history| {
+            let fault = Fault::Unavailable { message: String::new(), retry_after: None };
+            let last = Attempts { made: 5, most: 5, bad_replies: 0, has_history };
+            let Next::Stop(setback) = after_fault(&fault, last, Duration::ZERO) else { panic!() };
+            ends(Next::Stop(setback.second_hand()))
+        };
+        assert_eq!([shared(false), shared(true)], [Some(CauseKind::JudgeUnavailable), None]);
     }
 
     #[test]

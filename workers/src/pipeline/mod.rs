@@ -67,12 +67,21 @@ pub struct Progress {
     pub attempts: u32,
     pub cost_usd: Usd,
     usage: Usage,
+    /// When the judge last forbade this job's call.
+    forbidden_at: Option<Timestamp>,
 }
 
 impl Progress {
     pub fn start() -> Self {
         let (cost_usd, usage) = (Usd::ZERO, Usage::default());
-        Self { received_at: Timestamp::now(), version: None, attempts: 0, cost_usd, usage }
+        Self {
+            received_at: Timestamp::now(),
+            version: None,
+            attempts: 0,
+            cost_usd,
+            usage,
+            forbidden_at: None,
+        }
     }
 }
 
@@ -101,7 +110,7 @@ impl Pipeline {
         match self.evaluate(job, &mut draft, progress).await {
             Ok(outcome) => outcome,
             Err(Setback::Later { after, why }) => Outcome::Later { after, why },
-            Err(Setback::Final(failure)) => {
+            Err(Setback::Final(failure) | Setback::UsedUp(failure)) => {
                 let dead = failure.dead;
                 self.save(draft.failed(failure, progress), Some(job), dead).await
             }
@@ -141,11 +150,12 @@ impl Pipeline {
                 }
                 // Memory, the store, and only then the gate and the judge.
                 let ask = asking.ask(&self.gate, &self.source, progress);
-                let (verdict, cached) = match self.source.afresh() {
-                    Some(_) => (Arc::new(ask.await?), false),
-                    None => self.cache.get_or_ask(asking.content_hash, ask).await?,
+                let (verdict, asked) = match self.source.afresh() {
+                    Some(_) => (ask.await.map(Arc::new), true),
+                    None => self.cache.get_or_ask(asking.content_hash, ask).await,
                 };
-                (Some(verdict), cached)
+                let verdict = if asked { verdict } else { verdict.map_err(Setback::second_hand) };
+                (Some(verdict?), !asked)
             }
         };
 

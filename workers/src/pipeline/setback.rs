@@ -11,7 +11,12 @@ pub(super) const STORE_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug)]
 pub(super) enum Setback {
     Final(Failure),
-    Later { after: Duration, why: String },
+    /// Final for the job that asked, because of attempts or waits that an equal job has not had.
+    UsedUp(Failure),
+    Later {
+        after: Duration,
+        why: String,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -23,6 +28,23 @@ pub(super) struct Failure {
 }
 
 impl Setback {
+    pub(super) fn with_reply(mut self, raw_reply: Option<String>) -> Self {
+        if let Self::Final(failure) | Self::UsedUp(failure) = &mut self {
+            failure.raw_reply = raw_reply;
+        }
+        self
+    }
+
+    /// What this means for a job that only waited on another's call.
+    pub(super) fn second_hand(self) -> Self {
+        match self {
+            Self::UsedUp(failure) => {
+                Self::Later { after: Duration::ZERO, why: failure.cause.message }
+            }
+            shared => shared,
+        }
+    }
+
     pub(super) fn of(kind: CauseKind) -> impl Fn(String) -> Self {
         move |message| kind.because(message).into()
     }

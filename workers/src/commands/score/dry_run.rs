@@ -18,7 +18,7 @@ use crate::{
     files::JobFile,
     judge::{self, Judge},
     store::Store,
-    terminal::{self, Format, harmless},
+    terminal::{self, Format, counted, harmless},
 };
 
 #[derive(Serialize)]
@@ -73,8 +73,9 @@ pub(super) async fn run(args: &Args, config: &Config, format: Format) -> anyhow:
         }
     }
     output.flush()?;
+    let (jobs, calls) = (counted(jobs, "job"), counted(calls, "judge call"));
     terminal::note(format_args!(
-        "{jobs} jobs, {failing} that would fail, {calls} judge calls. Worst case {total}, with one \
+        "{jobs}, {failing} that would fail, {calls}. Worst case {total}, with one \
          attempt each and nothing cached. Nothing was sent."
     ));
     Ok(if failing > 0 { Exit::Incomplete } else { Exit::Done })

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::report::{Finished, Summary};
 use crate::{
-    catalog::Catalog,
+    catalog::{self, Catalog},
     config::Config,
     exit::{self, Exit, bad_input},
     files::{JobFile, Line},
@@ -56,11 +56,12 @@ pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyho
 
     let store = Store::open(&config.store).await?;
     let catalog = catalog.with_store(Some(&store));
+    catalog::warn_of_idle_budgets(&config, &store).await?;
     let (metrics, stop) = (Metrics::new()?, exit::stop_on_signal()?.child_token());
     let gate = Gate::new(&config, judges, store.ledger.clone(), metrics.clone(), stop.clone());
     if let Some(chosen) = &chosen {
         let found = catalog.find(chosen).await?.map_err(bad_input)?;
-        gate.route(found.rubric(), Lane::Offline).map_err(bad_input)?;
+        gate.check(found.rubric(), Lane::Offline).map_err(bad_input)?;
     }
     let source =
         Source::File { afresh: args.no_cache.then(|| fastrand::u64(..)), stop: stop.clone() };
@@ -110,7 +111,14 @@ async fn feed(
                 stop.cancel();
             }
             let (bytes, spent) = (line.bytes, progress.cost_usd);
-            let _ = finish.send(Finished { outcome, first_to_stop, spent, bytes, _room: room });
+            let _ = finish.send(Finished {
+                outcome,
+                first_to_stop,
+                line: line.number,
+                spent,
+                bytes,
+                _room: room,
+            });
         });
     }
     Ok(false)

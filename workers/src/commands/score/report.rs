@@ -11,7 +11,7 @@ use crate::{
     commands::listing::Listing,
     exit::Exit,
     pipeline::Outcome,
-    terminal::{self, Format},
+    terminal::{self, Format, counted},
 };
 
 /// One line's way through the pipeline.
@@ -19,6 +19,7 @@ pub(super) struct Finished {
     pub(super) outcome: Outcome,
     /// Whether this job met what stopped the run.
     pub(super) first_to_stop: bool,
+    pub(super) line: u64,
     pub(super) spent: Usd,
     pub(super) bytes: usize,
     pub(super) _room: OwnedSemaphorePermit,
@@ -76,7 +77,7 @@ pub(super) fn write(
         bar.inc(finished.bytes as u64);
         if !bar.is_hidden() {
             let jobs = summary.scored + summary.errors + summary.skipped;
-            bar.set_message(format!("{jobs} jobs, {}", summary.spent));
+            bar.set_message(format!("{}, {}", counted(jobs, "job"), summary.spent));
         }
     }
     summary.output_error = output.and_then(|()| listing.flush()).err();
@@ -92,7 +93,9 @@ impl Summary {
             Outcome::Later { why, .. } => {
                 self.unfinished += 1;
                 if finished.first_to_stop {
-                    self.stopped_by.get_or_insert_with(|| why.clone());
+                    self.stopped_by.get_or_insert_with(|| {
+                        format!("{why} (first met on line {})", finished.line)
+                    });
                 }
                 return;
             }
@@ -114,20 +117,23 @@ impl Summary {
         fenced: u64,
     ) -> anyhow::Result<Exit> {
         let Self { scored, errors, skipped, cache_hits, spent, .. } = self;
+        let (errors_seen, cache_hits) =
+            (counted(errors, "error"), counted(cache_hits, "cache hit"));
         let fenced =
-            if fenced > 0 { format!(", {fenced} verdicts in a code fence") } else { String::new() };
+            (fenced > 0).then(|| format!(", {} in a code fence", counted(fenced, "verdict")));
+        let fenced = fenced.unwrap_or_default();
         terminal::note(format_args!(
-            "{scored} scored, {errors} errors, {skipped} skipped, {cache_hits} cache hits, {spent} spent{fenced}"
+            "{scored} scored, {errors_seen}, {skipped} skipped, {cache_hits}, {spent} spent{fenced}"
         ));
         for cause in &self.causes {
             let message = juror_core::limits::clip(&cause.message, 400);
             terminal::note(format_args!("first {}: {message}", cause.kind.as_str()));
         }
-        if let Some(error) = self.output_error {
-            return Err(error.into());
-        }
-        if !read_all? || self.unfinished > 0 {
-            let why = self.stopped_by.map(|why| format!(": {why}")).unwrap_or_default();
+        let unwritten =
+            self.output_error.map(|error| format!("results cannot be written: {error}"));
+        if !read_all? || self.unfinished > 0 || unwritten.is_some() {
+            let why =
+                unwritten.or(self.stopped_by).map(|why| format!(": {why}")).unwrap_or_default();
             terminal::note(format_args!(
                 "error: stopped before the end{why}\nRun it again to go on. What is scored costs nothing more."
             ));

@@ -153,7 +153,10 @@ impl<'a> Books<'a> {
         if self.halts.contains_key(judge) {
             return Ok(());
         }
-        tracing::error!(judge, "halting the judge: {reason}");
+        tracing::error!(
+            judge,
+            "halting the judge: {reason}; then run `juror judge resume {judge}`"
+        );
         self.halts.insert(judge.to_owned(), reason.to_owned());
         rows::insert_halt(self.connection, judge, reason).await
     }

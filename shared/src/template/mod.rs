@@ -1,0 +1,118 @@
+//! Fills a rubric's Jinja templates with a job's fields. Sample text is only ever a value: it is
+//! never escaped, and never read as a template.
+
+mod probe;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::{io, sync::Arc};
+
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use serde::Serialize;
+
+use self::values::Fields;
+use crate::{
+    Job,
+    limits::{PROMPT_BYTES, TEMPLATE_STEPS, clip},
+};
+
+/// The two messages that a judge receives.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Prompt {
+    pub system: String,
+    pub user: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Templates(Environment<'static>);
+
+impl Templates {
+    pub(crate) fn compile(system: &str, prompt: &str) -> Result<Self, String> {
+        let (mut environment, mut reads_the_job) = (environment(), false);
+        for (name, source) in [("system", system), ("prompt", prompt)] {
+            environment.add_template_owned(name, source.to_owned()).map_err(|e| explain(&e))?;
+            reads_the_job |= probe::try_out(&environment, name).map_err(|e| explain(&e))?;
+        }
+        if !reads_the_job {
+            let fix = "add {{ output | fence }}";
+            return Err(format!("`prompt`: it shows the judge nothing of the job; {fix}"));
+        }
+        Ok(Self(environment))
+    }
+
+    pub(crate) fn render(
+        &self,
+        job: &Job,
+        default_schema: Option<&serde_json::Value>,
+    ) -> Result<Prompt, String> {
+        let default = default_schema.map(|schema| ("schema", schema));
+        let fields = Arc::new(Fields::new(default.into_iter().chain(job.fields())));
+        let render = |name| {
+            let (mut text, context) = (Bounded::default(), Value::from_dyn_object(fields.clone()));
+            let template = self.0.get_template(name);
+            match template.and_then(|template| template.render_captured_to(context, &mut text)) {
+                Ok(_) => Ok(String::from_utf8_lossy(&text.0).into_owned()),
+                Err(error) => Err(match fields.just_missed() {
+                    Some(field) if error.kind() == ErrorKind::UndefinedError => {
+                        let fix = format!("to make it optional, test `{field} is defined`");
+                        format!("{}: the job has no `{field}`; {fix}", place(&error))
+                    }
+                    _ => explain(&error) + &self.quote(&error).unwrap_or_default(),
+                }),
+            }
+        };
+        Ok(Prompt { system: render("system")?, user: render("prompt")? })
+    }
+
+    fn quote(&self, error: &Error) -> Option<String> {
+        let template = self.0.get_template(error.name()?).ok()?;
+        Some(format!(", at `{}`", clip(template.source().get(error.range()?)?, 80)))
+    }
+}
+
+fn environment() -> Environment<'static> {
+    let mut environment = Environment::new();
+    // Anything less lets a slice of a missing field through, as an empty list.
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_fuel(Some(TEMPLATE_STEPS));
+    // Debugging reads fields again after an error, which would hide the one that was missed.
+    environment.set_debug(false);
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.add_filter("truncate", minijinja_contrib::filters::truncate);
+    values::install(&mut environment);
+    environment
+}
+
+fn place(error: &Error) -> String {
+    format!("line {} of `{}`", error.line().unwrap_or(1), error.name().unwrap_or("prompt"))
+}
+
+fn explain(error: &Error) -> String {
+    let cause = match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => format!("it passed the limit of {TEMPLATE_STEPS} steps"),
+        (ErrorKind::WriteFailure, _) => {
+            return format!("a message renders past the limit of {} MiB", PROMPT_BYTES >> 20);
+        }
+        (kind, Some(detail)) => format!("{kind}: {detail}"),
+        (kind, None) => kind.to_string(),
+    };
+    format!("{}: {cause}", place(error))
+}
+
+#[derive(Default)]
+struct Bounded(Vec<u8>);
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > PROMPT_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! A trial run of a template. Some mistakes, such as a misspelt filter, show only when it runs.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use minijinja::{
+    Environment, Error, ErrorKind, Value,
+    value::{Enumerator, Object, ObjectRepr},
+};
+
+/// Runs the template on a job that has every field, and on one that has none, so as to pass through
+/// both sides of an `is defined` test. Says whether it read any field.
+pub(super) fn try_out(environment: &Environment<'_>, name: &str) -> Result<bool, Error> {
+    let globals = environment.globals().map(|(name, _)| name.to_owned()).collect();
+    let job = Arc::new(AnyJob { globals, was_read: AtomicBool::new(false) });
+    for context in [Value::from_dyn_object(job.clone()), Value::UNDEFINED] {
+        let rendered = environment.get_template(name)?.render_captured_to(context, std::io::sink());
+        // Other errors may come of the made-up values.
+        if let Err(error) = rendered
+            && matches!(error.kind(), ErrorKind::UnknownFilter | ErrorKind::UnknownTest)
+        {
+            return Err(error);
+        }
+    }
+    Ok(job.was_read.load(Ordering::Relaxed))
+}
+
+#[derive(Debug)]
+struct AnyJob {
+    globals: Vec<String>,
+    was_read: AtomicBool,
+}
+
+impl Object for AnyJob {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        if self.globals.iter().any(|global| key.as_str() == Some(global)) {
+            return None;
+        }
+        self.was_read.store(true, Ordering::Relaxed);
+        Some(Value::from_object(Anything { depth: 0 }))
+    }
+}
+
+/// A list of one item that also has every attribute, down to a few levels.
+#[derive(Debug)]
+struct Anything {
+    depth: u8,
+}
+
+impl Object for Anything {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Seq
+    }
+
+    fn get_value(self: &Arc<Self>, _: &Value) -> Option<Value> {
+        let depth = self.depth + 1;
+        Some(if depth < 6 { Value::from_object(Self { depth }) } else { "text".into() })
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Seq(1)
+    }
+}
