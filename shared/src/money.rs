@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 const NANOS_PER_DOLLAR: u64 = 1_000_000_000;
 const MAX_DOLLARS: f64 = 1e9;
+const MAX_NANOS: u64 = MAX_DOLLARS as u64 * NANOS_PER_DOLLAR;
 
 /// US dollars, counted in whole nano-dollars. JSON and TOML spell it in dollars.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -62,7 +63,7 @@ impl fmt::Display for Usd {
 impl ops::AddAssign for Usd {
     /// A sum stops at the largest amount that can be read back.
     fn add_assign(&mut self, other: Self) {
-        self.0 = self.0.saturating_add(other.0).min(MAX_DOLLARS as u64 * NANOS_PER_DOLLAR);
+        self.0 = self.0.saturating_add(other.0).min(MAX_NANOS);
     }
 }
 

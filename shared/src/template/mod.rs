@@ -67,7 +67,8 @@ impl Templates {
 
     fn quote(&self, error: &Error) -> Option<String> {
         let template = self.0.get_template(error.name()?).ok()?;
-        Some(format!(", at `{}`", clip(template.source().get(error.range()?)?, 80)))
+        let line = template.source().lines().nth(error.line()?.checked_sub(1)?)?;
+        Some(format!(", in `{}`", clip(line.trim(), 120)))
     }
 }
 

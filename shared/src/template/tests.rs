@@ -50,7 +50,7 @@ fn a_missing_field_is_an_error_however_it_is_used() {
         assert!(error.contains("the job has no `input`"), "{template}: {error}");
     }
     for template in ["{{ output.text }}", "{{ output.text[:5] }}"] {
-        assert!(render(template, json!({"output": {}})).is_err(), "{template}");
+        assert!(render(template, json!({"output": {}})).unwrap_err().contains(template));
     }
     assert!(
         render("{{ output | map(attribute='text') | join }}", json!({"output": [{}]})).is_err()

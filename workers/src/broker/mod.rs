@@ -76,8 +76,8 @@ impl Subscription {
 
     /// Deliveries that are not acked go back to the queue.
     pub async fn close(self) {
-        // A channel buffers acks for a busy queue and drops them when it closes. A round trip
-        // through that queue lets them out first.
+        // Closing straight after the last ack can put finished jobs back in the queue. A round
+        // trip through that queue gives the acks time to land, and a repeat is harmless.
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
         let round_trip =
             self.channel.queue_declare(self.queue.as_str().into(), passive, FieldTable::default());
