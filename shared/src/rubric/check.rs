@@ -9,7 +9,18 @@ use crate::{
     template::Templates,
 };
 
-pub(super) fn check(mut file: RubricFile) -> Result<Rubric, RubricError> {
+/// For a file that someone has written.
+pub(super) fn check(file: RubricFile) -> Result<Rubric, RubricError> {
+    let rubric = build(file)?;
+    if let Some(question) = &rubric.question {
+        question.templates.try_out().map_err(RubricError)?;
+    }
+    check_examples(&rubric)?;
+    Ok(rubric)
+}
+
+/// Runs nothing, so that a stored version still opens if a later release tries rubrics harder.
+pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
     for (key, name) in [("name", Some(&file.name)), ("judge", file.judge.as_ref())] {
         if name.is_some_and(|name| !is_name(name)) {
             return Err(at(key)(NAME_RULE));
@@ -31,7 +42,6 @@ pub(super) fn check(mut file: RubricFile) -> Result<Rubric, RubricError> {
 
     let mut rubric = Rubric { file, digest: String::new(), evaluators, verdict_scale, question };
     rubric.digest = digest(&rubric);
-    check_examples(&rubric)?;
     Ok(rubric)
 }
 

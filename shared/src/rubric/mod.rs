@@ -61,7 +61,7 @@ impl Rubric {
 
     /// Reads what [`Rubric::to_json`] wrote.
     pub fn from_json(json: &str) -> Result<Self, RubricError> {
-        check::check(serde_json::from_str(json).map_err(|error| RubricError(error.to_string()))?)
+        check::build(serde_json::from_str(json).map_err(|error| RubricError(error.to_string()))?)
     }
 
     /// The form that the store keeps, which does not depend on how YAML is read.

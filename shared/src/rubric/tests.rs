@@ -50,6 +50,16 @@ fn the_stored_form_keeps_the_digest() {
 }
 
 #[test]
+fn a_stored_version_opens_even_if_its_examples_no_longer_pass() {
+    let stored = json!({
+        "name": "a", "evaluators": ["exact-match"],
+        "examples": [{"job": {"output": "a", "expected": "b"}, "score": 1}],
+    });
+    assert!(Rubric::from_yaml(&stored.to_string()).is_err());
+    assert_eq!(Rubric::from_json(&stored.to_string()).unwrap().name(), "a");
+}
+
+#[test]
 fn mistakes_are_named() {
     let exact = "name: a\nevaluators: [exact-match]\n";
     for (source, cause) in [

@@ -29,16 +29,20 @@ pub(crate) struct Templates(Environment<'static>);
 
 impl Templates {
     pub(crate) fn compile(system: &str, prompt: &str) -> Result<Self, String> {
-        let (mut environment, mut reads_the_job) = (environment(), false);
+        let mut environment = environment();
         for (name, source) in [("system", system), ("prompt", prompt)] {
             environment.add_template_owned(name, source.to_owned()).map_err(|e| explain(&e))?;
-            reads_the_job |= probe::try_out(&environment, name).map_err(|e| explain(&e))?;
-        }
-        if !reads_the_job {
-            let fix = "add {{ output | fence }}";
-            return Err(format!("`prompt`: it shows the judge nothing of the job; {fix}"));
         }
         Ok(Self(environment))
+    }
+
+    /// Refuses templates that can never render, or that never read the job.
+    pub(crate) fn try_out(&self) -> Result<(), String> {
+        let reads_the_job = |name| probe::try_out(&self.0, name).map_err(|error| explain(&error));
+        if reads_the_job("system")? | reads_the_job("prompt")? {
+            return Ok(());
+        }
+        Err("`prompt`: it shows the judge nothing of the job; add {{ output | fence }}".to_owned())
     }
 
     pub(crate) fn render(

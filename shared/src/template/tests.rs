@@ -111,7 +111,7 @@ fn a_field_reaches_the_template_however_it_is_named() {
         "{{ output | truncate(length=2, end='', leeway=0, killwords=true) }}",
     ] {
         assert_eq!(render(template, json!({"output": "good"})).unwrap(), "go", "{template}");
-        assert!(Templates::compile("", template).is_ok());
+        assert!(Templates::compile("", template).unwrap().try_out().is_ok());
     }
 }
 
@@ -131,6 +131,9 @@ fn a_template_that_can_never_render_is_refused_at_once() {
         ("{% if input is defined %}{% else %}{{ 1 | shorten }}{% endif %}", "unknown filter"),
         ("{output} {{ range(2) | length }}", "nothing of the job"),
     ] {
-        assert!(Templates::compile("", template).unwrap_err().contains(cause), "{template}");
+        assert!(
+            Templates::compile("", template).unwrap().try_out().unwrap_err().contains(cause),
+            "{template}"
+        );
     }
 }
