@@ -162,8 +162,12 @@ async fn a_bad_key_or_an_empty_account_stops_a_file_with_the_cause() {
             format!("concurrency = 4\n{}api_key_env = 'KEY'\n{}", judge.config(), budget(1.0));
         let mut project = Project::with_config(&config);
         project.set_env("KEY", "sk-very-secret");
+        // A 400 may be about its sample, so that one is probed before the run stops.
+        let most_calls = if status == 400 { 10 } else { 4 };
         let run = project.score(&jobs(0..3000)).await.exits(3).says(&said);
-        assert!(run.stdout.is_empty() && judge.calls() <= 10 && !run.stderr.contains("sk-very"));
+        assert!(
+            run.stdout.is_empty() && judge.calls() <= most_calls && !run.stderr.contains("sk-very")
+        );
         let ledger = project.budget().await;
         assert_eq!([&ledger["spent_usd"], &ledger["held_usd"]].map(nanos), [0, 0]);
     }
