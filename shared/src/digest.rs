@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use sha2::{Digest as _, Sha256};
 
 /// A content hash. It displays as 64 hexadecimal digits.
@@ -62,11 +62,8 @@ impl Hasher {
         }
     }
 
-    pub(crate) fn fields<'a>(
-        self,
-        fields: impl IntoIterator<Item = (&'a String, &'a Value)>,
-    ) -> Self {
-        let mut fields: Vec<_> = fields.into_iter().collect();
+    pub(crate) fn fields(self, fields: &Map<String, Value>) -> Self {
+        let mut fields: Vec<_> = fields.iter().collect();
         fields.sort_unstable_by_key(|(key, _)| *key);
         let start = self.header(b'{', fields.len());
         fields.into_iter().fold(start, |hasher, (key, value)| hasher.part(key).json(value))

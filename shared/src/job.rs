@@ -168,11 +168,12 @@ fn read_object(bytes: &[u8]) -> serde_json::Result<Map<String, Value>> {
 }
 
 fn explain(error: &serde_json::Error) -> String {
-    if error.to_string().starts_with("invalid type: sequence") {
+    let text = error.to_string();
+    if text.starts_with("invalid type: sequence") {
         return "the job is not one JSON object but an array; `jq -c '.[]'` splits one".to_owned();
     }
     // A job is nearly always one line, and "line 1" would contradict its place in a file.
-    let text = error.to_string().replace(" at line 1 column ", " at column ");
+    let text = text.replace(" at line 1 column ", " at column ");
     let text = text.replace("recursion limit exceeded", "nested more than 127 levels deep");
     let text = text.replace(
         "unexpected end of hex escape",

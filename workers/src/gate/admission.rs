@@ -31,6 +31,17 @@ pub(super) struct Admitted<'a> {
     pub(super) slot: SemaphorePermit<'a>,
 }
 
+impl Route<'_> {
+    async fn wait_out_retry_after(&self) -> Result<(), Denied> {
+        let Some(left) = self.station.pace.hold_off_left() else { return Ok(()) };
+        if self.lane == Lane::Live && left > QUEUE_HOLD_OFF {
+            return Err(Denied::Busy(left));
+        }
+        tokio::time::sleep(left).await;
+        Ok(())
+    }
+}
+
 impl Gate {
     /// A call that only open holds keep out waits for them to settle.
     pub(super) async fn admit<'a>(
@@ -66,23 +77,11 @@ impl Gate {
             timeout: judge.timeout(),
         };
         let paused = |paused| Denied::Paused { judge: judge.name.clone(), paused };
-        let held_off = || async {
-            match pace.hold_off_left() {
-                Some(left) if route.lane == Lane::Live && left > QUEUE_HOLD_OFF => {
-                    Err(Denied::Busy(left))
-                }
-                Some(left) => {
-                    tokio::time::sleep(left).await;
-                    Ok(())
-                }
-                None => Ok(()),
-            }
-        };
 
         // Patience ends with the turn: giving up later would waste the pace that was taken.
         let turn =
             timeout(patience, turn.lock()).await.map_err(|_| Denied::Busy(Duration::ZERO))?;
-        held_off().await?;
+        route.wait_out_retry_after().await?;
         // The pace gives no refunds, so a call that would be refused must not use it up.
         if pace.is_limited() {
             breaker.admit(Instant::now()).map_err(paused)?;
@@ -100,7 +99,7 @@ impl Gate {
                 break slot;
             }
             drop(slot);
-            held_off().await?;
+            route.wait_out_retry_after().await?;
         };
         let pass = breaker.admit(Instant::now()).map_err(paused)?;
         drop(turn);

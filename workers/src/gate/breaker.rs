@@ -128,17 +128,21 @@ impl State {
         if matches!(health, Health::Good | Health::Unmetered) {
             self.last_answer = Some(Timestamp::now());
         }
-        let run = self.failures.saturating_add(1) >= RUN;
+        self.failures = match health {
+            Health::Unknown => self.failures,
+            Health::Good => 0,
+            _ => self.failures.saturating_add(1),
+        };
+        let run = self.failures >= RUN;
         let lasting = self.silent_since.is_some_and(|since| now - since >= FREE_RUN);
         let (reason, blocked, pauses) = match health {
             Health::Unknown => return,
             Health::Good => {
-                (self.failures, self.silent_since, self.pause) = (0, None, None);
+                (self.silent_since, self.pause) = (None, None);
                 return;
             }
             Health::Unmetered => {
                 self.silent_since = None;
-                self.failures = self.failures.saturating_add(1);
                 let reason = "its replies report no usage, so calls go one at a time".to_owned();
                 let pause =
                     Pause { reason, blocked: false, cooldown: Duration::ZERO, next_probe: now };
@@ -148,7 +152,6 @@ impl State {
             Health::Failing { reason, charged } => (reason, false, run && (charged || lasting)),
             Health::Blocked { reason, certain } => (reason, certain || probe, true),
         };
-        self.failures = self.failures.saturating_add(1);
         self.silent_since.get_or_insert(now);
         let cooldown = match &self.pause {
             Some(pause) if probe => (pause.cooldown * 2).clamp(FIRST_COOLDOWN, LONGEST_COOLDOWN),

@@ -146,7 +146,7 @@ fn after_fault(fault: &Fault, attempts: Attempts, age: Duration) -> Next {
             (CauseKind::JudgeUnavailable, Some(wait), true)
         }
     };
-    let failure = Failure { cause: kind.because(fault), raw_reply: None, dead };
+    let failure = Failure::new(kind.because(fault), dead);
     match retry {
         Some(wait) if attempts.made < attempts.most => Next::Wait(wait, failure.cause.message),
         Some(_) if attempts.has_history => Next::Stop(Setback::UsedUp(failure)),
@@ -165,11 +165,7 @@ fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
                 return Next::Stop(cause.into());
             }
             if age >= LONGEST_DEFERRAL {
-                return Next::Stop(Setback::UsedUp(Failure {
-                    cause,
-                    raw_reply: None,
-                    dead: false,
-                }));
+                return Next::Stop(Setback::UsedUp(Failure::new(cause, false)));
             }
             let reset =
                 resets_at.and_then(|at| at.duration_since(Timestamp::now()).try_into().ok());

@@ -36,7 +36,7 @@ impl<'a> Draft<'a> {
         let job_id = invalid.id.as_deref().unwrap_or(stand_in_id);
         let cause = CauseKind::InvalidJob.because(invalid);
         Draft::bare(job_id, invalid.rubric.as_deref(), place, source)
-            .failed(Failure { cause, raw_reply: None, dead: true }, &Progress::start())
+            .failed(Failure::new(cause, true), &Progress::start())
     }
 
     fn bare(job_id: &'a str, rubric: Option<&str>, place: &'a str, source: &Source) -> Self {

@@ -171,9 +171,8 @@ impl Pipeline {
         progress: &mut Progress,
     ) -> Result<Arc<Version>, Setback> {
         // A job that names no rubric can never be scored as it is.
-        let mut reference = crate::catalog::reference(job).map_err(|cause| {
-            Setback::Final(Failure { dead: job.rubric.is_none(), cause, raw_reply: None })
-        })?;
+        let mut reference = crate::catalog::reference(job)
+            .map_err(|cause| Setback::Final(Failure::new(cause, job.rubric.is_none())))?;
         reference.version = progress.version.or(reference.version);
         let version = self.catalog.resolve(&reference).await??;
         progress.version = Some(version.number);

@@ -27,6 +27,12 @@ pub(super) struct Failure {
     pub(super) dead: bool,
 }
 
+impl Failure {
+    pub(super) fn new(cause: Cause, dead: bool) -> Self {
+        Self { cause, raw_reply: None, dead }
+    }
+}
+
 impl Setback {
     pub(super) fn with_reply(mut self, raw_reply: Option<String>) -> Self {
         if let Self::Final(failure) | Self::UsedUp(failure) = &mut self {
@@ -52,7 +58,7 @@ impl Setback {
 
 impl From<Cause> for Setback {
     fn from(cause: Cause) -> Self {
-        Self::Final(Failure { cause, raw_reply: None, dead: false })
+        Self::Final(Failure::new(cause, false))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Writes a run's results in the file's order, and sums the run up.
 
-use std::{collections::HashSet, io};
+use std::io;
 
 use indicatif::ProgressBar;
 use juror_core::{Cause, CauseKind, Status, Usd};
@@ -35,7 +35,6 @@ pub(super) struct Summary {
     spent: Usd,
     /// The first cause of each kind.
     causes: Vec<Cause>,
-    kinds: HashSet<CauseKind>,
     stopped_by: Option<String>,
     output_error: Option<io::Error>,
 }
@@ -106,8 +105,13 @@ impl Summary {
             Status::Skipped => &mut self.skipped,
         } += 1;
         self.cache_hits += u64::from(result.cached);
-        self.causes
-            .extend(result.cause.iter().filter(|cause| self.kinds.insert(cause.kind)).cloned());
+        if let Some(cause) = result.cause.as_ref().filter(|cause| !self.has_met(cause.kind)) {
+            self.causes.push(cause.clone());
+        }
+    }
+
+    fn has_met(&self, kind: CauseKind) -> bool {
+        self.causes.iter().any(|cause| cause.kind == kind)
     }
 
     /// Writes the summary. `read_all` says whether the file was read to its end.
@@ -129,6 +133,7 @@ impl Summary {
             let message = juror_core::limits::clip(&cause.message, 400);
             terminal::note(format_args!("first {}: {message}", cause.kind.as_str()));
         }
+        let not_configured = self.has_met(CauseKind::NotConfigured);
         let unwritten =
             self.output_error.map(|error| format!("results cannot be written: {error}"));
         if !read_all? || self.unfinished > 0 || unwritten.is_some() {
@@ -139,7 +144,7 @@ impl Summary {
             ));
             return Ok(Exit::Incomplete);
         }
-        Ok(if self.kinds.contains(&CauseKind::NotConfigured) {
+        Ok(if not_configured {
             Exit::BadInput
         } else if errors + skipped > 0 {
             Exit::Incomplete
