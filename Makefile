@@ -3,10 +3,11 @@ CARGO_TEST := cargo test --workspace --locked
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINTERS := $(or $(JUROR_CACHE),.cache)/linters
 SCRIPTS := .ci/run $(wildcard deploy/local/*.sh tests/*.sh tests/images/*.sh)
-STAND_IN := juror-stand-in-rabbitmq:bookworm
+RABBITMQ_IMAGE ?= juror-stand-in-rabbitmq:bookworm
+POSTGRES_IMAGE ?= juror-stand-in-postgres:bookworm
 REFERENCE_DATA ?= ../shared/data
 
-.PHONY: help run test test-container test-model test-reference lint schemas bench
+.PHONY: help run fleet test test-chaos test-container test-model test-reference lint schemas bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s%s\n", $$1, $$2 }' Makefile
@@ -15,12 +16,21 @@ run: ## Score the example traffic with a real model
 	cargo build --workspace --locked
 	@deploy/local/run.sh "$(TARGET)/debug/juror"
 
-test: ## Run the tests, against a throwaway RabbitMQ
+fleet: ## Run RabbitMQ, PostgreSQL and two workers until Ctrl-C; CONFIG names a config
+	cargo build --workspace --locked
+	@exec deploy/local/fleet.sh "$(TARGET)/debug/juror" "$(CONFIG)"
+
+test: ## Run the tests, against a throwaway RabbitMQ and PostgreSQL
 	$(CARGO_TEST)
 
-test-container: ## Run the queue tests through testcontainers, on an image built here (needs root)
-	tests/images/rabbitmq.sh $(STAND_IN)
-	JUROR_TEST_RABBITMQ_IMAGE=$(STAND_IN) $(CARGO_TEST) --test e2e queue::
+test-chaos: ## Run the queue and fleet tests, slow ones too, on RabbitMQ 3 and on 4
+	tests/with-each-rabbitmq.sh $(CARGO_TEST) --test e2e -- --include-ignored queue:: fleet::
+
+test-container: ## Run the store, queue and fleet tests through testcontainers (needs root)
+	tests/images/stand-in.sh rabbitmq $(RABBITMQ_IMAGE)
+	tests/images/stand-in.sh postgresql $(POSTGRES_IMAGE)
+	JUROR_TEST_RABBITMQ_IMAGE=$(RABBITMQ_IMAGE) JUROR_TEST_POSTGRES_IMAGE=$(POSTGRES_IMAGE) \
+		$(CARGO_TEST) -- store:: queue:: fleet::
 
 test-model: ## Run jobs through RabbitMQ against real llama.cpp
 	tests/with-model.sh $(CARGO_TEST) --test e2e -- --ignored model::

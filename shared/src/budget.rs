@@ -1,6 +1,6 @@
 //! Budgets, their windows, and the arithmetic that decides whether a call fits.
 
-use std::{fmt, ops};
+use std::{fmt, ops, time::Duration};
 
 use jiff::{Timestamp, ToSpan, tz::Offset};
 use schemars::JsonSchema;
@@ -43,7 +43,7 @@ impl ops::Sub for Amount {
 }
 
 /// The most that one window of a budget may take. A unit that is `None` is not capped.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cap {
     pub usd: Option<Usd>,
     pub tokens: Option<u64>,
@@ -51,6 +51,15 @@ pub struct Cap {
 }
 
 impl Cap {
+    /// The lower of two caps, in each unit.
+    pub fn lowest(self, other: Self) -> Self {
+        Self {
+            usd: self.usd.into_iter().chain(other.usd).min(),
+            tokens: self.tokens.into_iter().chain(other.tokens).min(),
+            calls: self.calls.into_iter().chain(other.calls).min(),
+        }
+    }
+
     fn covers(&self, amount: Amount) -> bool {
         self.usd.is_none_or(|cap| amount.usd <= cap)
             && self.tokens.is_none_or(|cap| amount.tokens <= cap)
@@ -123,7 +132,7 @@ pub enum WhenExhausted {
 }
 
 /// The calls that a budget counts. A field that is `None` matches all.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rubric: Option<String>,
@@ -141,13 +150,34 @@ impl Scope {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
     pub name: String,
     pub cap: Cap,
     pub per: Period,
     pub when_exhausted: WhenExhausted,
+    /// The age at which a deferred job is skipped.
+    pub longest_deferral: Duration,
     pub scope: Scope,
+}
+
+impl Budget {
+    /// A budget that counts every call, and skips what it has no room for.
+    pub fn new(name: impl Into<String>, cap: Cap, per: Period) -> Self {
+        Self {
+            name: name.into(),
+            cap,
+            per,
+            when_exhausted: WhenExhausted::Skip,
+            longest_deferral: Duration::from_secs(48 * 3600),
+            scope: Scope::default(),
+        }
+    }
+
+    /// Spend is kept by name and period, whatever the cap and the scope.
+    pub fn shares_account_with(&self, other: &Self) -> bool {
+        self.name == other.name && self.per == other.per
+    }
 }
 
 /// Whether a hold fits an account, from best to worst.
@@ -170,6 +200,15 @@ pub struct Account {
     /// The part of `spent` that was charged at its worst case for want of reported usage.
     pub presumed: Usd,
     pub held: Amount,
+}
+
+impl ops::Add for Account {
+    type Output = Self;
+
+    fn add(mut self, other: Self) -> Self {
+        self.presumed += other.presumed;
+        Self { spent: self.spent + other.spent, held: self.held + other.held, ..self }
+    }
 }
 
 impl Account {

@@ -120,6 +120,8 @@ pub enum CauseKind {
     JudgeRejected,
     JudgeUnavailable,
     BudgetExhausted,
+    /// Workers kept ending while they had this job.
+    WorkerCrashed,
 }
 
 impl CauseKind {
@@ -140,6 +142,7 @@ impl CauseKind {
             Self::JudgeRejected => "judge_rejected",
             Self::JudgeUnavailable => "judge_unavailable",
             Self::BudgetExhausted => "budget_exhausted",
+            Self::WorkerCrashed => "worker_crashed",
         }
     }
 }

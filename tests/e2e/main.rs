@@ -4,6 +4,7 @@ mod budget;
 mod cache;
 mod failures;
 mod files;
+mod fleet;
 mod judges;
 mod model;
 mod queue;

@@ -1,17 +1,26 @@
-//! Fixtures for testing Juror from outside: the real binary, a real RabbitMQ, and a scripted judge.
+//! Fixtures for testing Juror from outside: the real binary, real RabbitMQ and PostgreSQL, and a scripted judge.
 
-mod broker;
+mod certificates;
+mod database;
+mod fleet;
 mod judge;
 mod project;
+mod proxy;
 mod queues;
+mod service;
 mod worker;
 
 use std::time::Duration;
 
 pub use self::{
+    certificates::Certificates,
+    database::Database,
+    fleet::{Ending, Fleet},
     judge::{Call, Reply, ScriptedJudge},
     project::{Project, RUBRIC, Run, budget, jobs, nanos},
+    proxy::{Proxy, Then},
     queues::{Message, Queues},
+    service::Service,
     worker::Worker,
 };
 
@@ -19,4 +28,15 @@ pub use self::{
 async fn signal<T>(what: &str, future: impl Future<Output = T>) -> T {
     let outcome = tokio::time::timeout(Duration::from_secs(180), future).await;
     outcome.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// Asks until the answer is yes, for a state that gives no signal of its own.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let mut ticks = tokio::time::interval(Duration::from_millis(50));
+    signal(what, async {
+        while !holds().await {
+            ticks.tick().await;
+        }
+    })
+    .await;
 }

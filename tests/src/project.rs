@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::{Queues, ScriptedJudge, Worker};
+use crate::{Queues, ScriptedJudge, Service, Worker};
 
 /// The rubric `polite`, which every project with a judge has.
 pub const RUBRIC: &str =
@@ -54,6 +54,7 @@ pub fn nanos(usd: &Value) -> u64 {
 pub struct Project {
     folder: tempfile::TempDir,
     namespace: String,
+    own_broker: Option<String>,
     environment: Vec<(String, String)>,
 }
 
@@ -67,7 +68,12 @@ pub struct Run {
 impl Project {
     pub fn empty() -> Self {
         let namespace = format!("test-{:016x}", fastrand::u64(..));
-        Self { folder: tempfile::tempdir().unwrap(), namespace, environment: Vec::new() }
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            namespace,
+            own_broker: None,
+            environment: Vec::new(),
+        }
     }
 
     /// A project with the rubric `polite`, this judge, and a budget to spare.
@@ -107,8 +113,8 @@ impl Project {
         let mut command = Command::new(&*BINARY);
         command.args(words.split_whitespace()).current_dir(self.path()).kill_on_drop(true);
         command.env_clear().env("JUROR_LISTEN", "127.0.0.1:0");
-        if words.starts_with("work") || words.starts_with("submit") {
-            command.env("JUROR_BROKER", crate::broker::url());
+        if ["work", "submit", "dead"].iter().any(|command| words.starts_with(command)) {
+            command.env("JUROR_BROKER", self.broker_url());
         }
         command.envs(self.environment.clone());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -151,12 +157,16 @@ impl Project {
     }
 
     pub async fn queues(&self) -> Queues {
-        Queues::connect(&self.namespace).await
+        Queues::connect(self.broker_url(), &self.namespace).await
     }
 
-    /// The URL of the tests' RabbitMQ.
-    pub fn broker_url(&self) -> &'static str {
-        crate::broker::url()
+    /// Takes a RabbitMQ other than the shared one.
+    pub fn use_broker(&mut self, broker: &Service) {
+        self.own_broker = Some(broker.url.clone());
+    }
+
+    pub fn broker_url(&self) -> &str {
+        self.own_broker.as_deref().unwrap_or_else(|| &Service::broker().url)
     }
 }
 

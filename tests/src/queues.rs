@@ -9,7 +9,7 @@ use lapin::{
 use serde_json::Value;
 
 pub struct Queues {
-    _connection: Connection,
+    connection: Connection,
     channel: Channel,
     namespace: String,
 }
@@ -34,12 +34,13 @@ impl Message {
 }
 
 impl Queues {
-    pub(crate) async fn connect(namespace: &str) -> Self {
-        let connection =
-            Connection::connect(crate::broker::url(), Default::default()).await.unwrap();
+    pub(crate) async fn connect(urls: &str, namespace: &str) -> Self {
+        // Tests that lose a node of a cluster leave the last one be.
+        let url = urls.rsplit(' ').next().unwrap();
+        let connection = Connection::connect(url, Default::default()).await.unwrap();
         let channel = connection.create_channel().await.unwrap();
         channel.confirm_select(Default::default()).await.unwrap();
-        Self { _connection: connection, channel, namespace: namespace.to_owned() }
+        Self { connection, channel, namespace: namespace.to_owned() }
     }
 
     pub async fn publish<B: Into<Vec<u8>>>(&self, bodies: impl IntoIterator<Item = B>) {
@@ -101,6 +102,16 @@ impl Queues {
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
         let queue = self.channel.queue_declare(self.name(suffix), passive, FieldTable::default());
         queue.await.unwrap().message_count()
+    }
+
+    /// Takes a message and goes away without an ack, as a consumer that crashes.
+    pub async fn abandon(&self, suffix: &str) {
+        let channel = self.connection.create_channel().await.unwrap();
+        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+        let consuming = channel.basic_consume(self.name(suffix), "".into(), options, arguments);
+        let mut consumer = consuming.await.unwrap();
+        crate::signal(suffix, consumer.next()).await.unwrap().unwrap();
+        channel.close(200, "gone".into()).await.unwrap();
     }
 
     /// Declares a quorum queue with no other arguments.

@@ -13,11 +13,12 @@ use tokio::{
 pub struct Worker {
     child: Child,
     log: mpsc::UnboundedReceiver<String>,
+    read: String,
     url: String,
 }
 
 impl Worker {
-    pub(crate) async fn watch(mut child: Child) -> Self {
+    pub async fn watch(mut child: Child) -> Self {
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
         let (sender, log) = mpsc::unbounded_channel();
         tokio::spawn(async move {
@@ -28,7 +29,7 @@ impl Worker {
                 let _ = sender.send(line);
             }
         });
-        let mut worker = Self { child, log, url: String::new() };
+        let mut worker = Self { child, log, read: String::new(), url: String::new() };
         worker.url = worker.logs("serving /metrics").await.rsplit(' ').next().unwrap().to_owned();
         worker
     }
@@ -39,6 +40,7 @@ impl Worker {
             let line = crate::signal(words, self.log.recv()).await;
             let line =
                 line.unwrap_or_else(|| panic!("the worker ended before it logged {words:?}"));
+            self.read.extend([&line, "\n"]);
             if line.contains(words) {
                 return line;
             }
@@ -76,6 +78,15 @@ impl Worker {
     pub async fn stop(mut self) {
         self.ask_to_stop().await;
         self.exits_cleanly().await;
+    }
+
+    /// Stops it, and returns all that it logged.
+    pub async fn stop_for_its_log(mut self) -> String {
+        self.ask_to_stop().await;
+        while let Some(line) = crate::signal("the log to end", self.log.recv()).await {
+            self.read.extend([&line, "\n"]);
+        }
+        self.read
     }
 
     /// `kill -9`.

@@ -1,6 +1,6 @@
 //! Prometheus metrics. Labels come from the config and the store, never from a job's free text.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use juror_core::{Budget, CauseKind, JobResult};
 use prometheus::{
@@ -8,7 +8,10 @@ use prometheus::{
     Registry, TextEncoder, core::Collector,
 };
 
-use crate::{judge::Fault, store::Ledger};
+use crate::{
+    judge::Fault,
+    store::{Standing, StopKind, Store},
+};
 
 const OUTCOMES: [&str; 6] =
     ["ok", "invalid_verdict", "rejected", "rate_limited", "unavailable", "blocked"];
@@ -141,11 +144,15 @@ impl Metrics {
 
 /// The ledger's series, read at each scrape so that they cover every process and are never stale.
 pub async fn render_ledger(
-    ledger: &Ledger,
+    store: &Store,
     budgets: &[Budget],
     judges: &[String],
 ) -> anyhow::Result<String> {
-    let (standings, halted) = (ledger.standings(budgets).await?, ledger.halted().await?);
+    let (standings, stops) =
+        (store.ledger.standings(budgets).await?, store.controls.stops().await?);
+    // A name labels one series, though the fleet may disagree about its period.
+    let mut names = HashSet::new();
+    let standings: Vec<_> = standings.iter().filter(|it| names.insert(&it.budget.name)).collect();
     let registry = Registry::new();
     let gauge = |name: &str, help: &str, label| {
         register(&registry, GaugeVec::new(Opts::new(name, help), &[label])?)
@@ -155,8 +162,8 @@ pub async fn render_ledger(
         let limit = series("limit", "The cap of each window.")?;
         let spent = series("spent", "Charged in the current window, presumed spend included.")?;
         let held = series("held", "Held for calls in flight.")?;
-        for (budget, standing) in budgets.iter().zip(&standings) {
-            let (cap, account) = (budget.cap, standing.account);
+        for Standing { budget, account, .. } in &standings {
+            let cap = budget.cap;
             let amounts = [account.spent, account.held];
             let (cap, [spent_now, held_now]) = match unit {
                 "usd" => (cap.usd.map(f64::from), amounts.map(|amount| amount.usd.into())),
@@ -174,13 +181,23 @@ pub async fn render_ledger(
     }
     let presumed =
         gauge("juror_budget_presumed_usd", "Spend that was charged at its worst case.", "budget")?;
-    for (budget, standing) in budgets.iter().zip(&standings) {
-        presumed.with_label_values(&[&budget.name]).set(standing.account.presumed.into());
+    for Standing { budget, account, .. } in &standings {
+        presumed.with_label_values(&[&budget.name]).set(account.presumed.into());
     }
-    let halts =
-        gauge("juror_judge_halted", "1 while a judge is halted for passing a hold.", "judge")?;
-    for judge in judges {
-        halts.with_label_values(&[judge]).set(halted.contains(judge).into());
+    for (kind, name, help) in [
+        (StopKind::Halt, "juror_judge_halted", "1 while a judge is halted for passing a hold."),
+        (StopKind::Pause, "juror_judge_paused_by_operator", "1 after `juror judge pause`."),
+        (
+            StopKind::Throttle,
+            "juror_judge_throttled",
+            "1 while a 429 keeps the fleet from a judge.",
+        ),
+    ] {
+        let series = gauge(name, help, "judge")?;
+        for judge in judges {
+            let stopped = stops.iter().any(|stop| stop.kind == kind && stop.covers(judge));
+            series.with_label_values(&[judge]).set(stopped.into());
+        }
     }
     Ok(TextEncoder::new().encode_to_string(&registry.gather())?)
 }

@@ -1,9 +1,6 @@
 //! A worker's HTTP routes: metrics and health.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -13,18 +10,30 @@ use axum::{
     routing::get,
 };
 use juror_core::Budget;
+use tokio::{sync::watch, time::timeout};
 
 use crate::{
     metrics::{self, Metrics},
-    store::Ledger,
+    store::Store,
 };
+
+/// Well within Prometheus's default time-out for a scrape.
+const LEDGER_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Readiness {
+    Ready,
+    NoStore,
+    NotConsuming,
+    BrokerBlocked,
+}
 
 pub struct Status {
     pub metrics: Metrics,
-    pub ledger: Ledger,
+    pub store: Store,
     pub budgets: Vec<Budget>,
     pub judges: Vec<String>,
-    pub consuming: Arc<AtomicBool>,
+    pub readiness: watch::Receiver<Readiness>,
 }
 
 pub fn routes(status: Status) -> Router {
@@ -36,17 +45,27 @@ pub fn routes(status: Status) -> Router {
 }
 
 async fn ready(State(status): State<Arc<Status>>) -> (StatusCode, &'static str) {
-    if status.consuming.load(Ordering::Relaxed) {
-        (StatusCode::OK, "ready\n")
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "not consuming jobs\n")
+    let why_not = match *status.readiness.borrow() {
+        Readiness::Ready => return (StatusCode::OK, "ready\n"),
+        Readiness::NoStore => "the store is out of reach\n",
+        Readiness::NotConsuming => "not consuming jobs\n",
+        Readiness::BrokerBlocked => "the broker takes no messages\n",
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, why_not)
+}
+
+/// With the store down there are none, and the process's own series matter all the more.
+async fn ledger_series(status: &Status) -> Option<String> {
+    if !*status.store.members.in_contact().borrow() {
+        return None;
     }
+    let series = metrics::render_ledger(&status.store, &status.budgets, &status.judges);
+    let series = timeout(LEDGER_TIMEOUT, series).await.unwrap_or_else(|late| Err(late.into()));
+    series.inspect_err(|error| tracing::warn!("budget metrics are missing: {error}")).ok()
 }
 
 async fn scrape(State(status): State<Arc<Status>>) -> Response {
-    // With the store down, the process's own series matter all the more.
-    let ledger = metrics::render_ledger(&status.ledger, &status.budgets, &status.judges).await;
-    let ledger = ledger.inspect_err(|error| tracing::warn!("budget metrics are missing: {error}"));
+    let ledger = ledger_series(&status).await;
     match status.metrics.render() {
         Ok(own) => {
             let text = own + &ledger.unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use juror_core::{Cause, limits::clip};
+use juror_core::{Cause, CauseKind, limits::clip};
 use lapin::{
     BasicProperties,
     types::{AMQPValue, FieldTable},
@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::pipeline::Progress;
 
 const PROGRESS: &str = "juror-progress";
+const CAUSE: &str = "juror-cause";
+const CAUSE_MESSAGE: &str = "juror-cause-message";
+const ATTEMPTS: &str = "juror-attempts";
 const PERSISTENT: u8 = 2;
 
 /// A job's history, for when it comes back from a wait.
@@ -25,10 +28,8 @@ pub struct Envelope {
 impl Envelope {
     /// A job without a readable history starts afresh.
     pub fn read(properties: &BasicProperties) -> Self {
-        let header =
-            properties.headers().as_ref().and_then(|headers| headers.inner().get(PROGRESS));
-        header
-            .and_then(|header| serde_json::from_slice(header.as_long_string()?.as_bytes()).ok())
+        text(properties, PROGRESS)
+            .and_then(|json| serde_json::from_str(&json).ok())
             .unwrap_or_else(|| Self { progress: Progress::start(), still_to_wait: Duration::ZERO })
     }
 
@@ -42,12 +43,38 @@ pub(super) fn dead(original: &BasicProperties, cause: &Cause, attempts: u32) -> 
     moved(
         original,
         [
-            ("juror-cause", cause.kind.as_str().to_owned()),
+            (CAUSE, cause.kind.as_str().to_owned()),
             // All headers must fit one frame, and a frame can be as small as 4 KiB.
-            ("juror-cause-message", clip(&cause.message, 1000)),
-            ("juror-attempts", attempts.to_string()),
+            (CAUSE_MESSAGE, clip(&cause.message, 1000)),
+            (ATTEMPTS, attempts.to_string()),
         ],
     )
+}
+
+/// A dead letter's cause, its message and its attempts. One without them was moved by the broker.
+pub(super) fn death(properties: &BasicProperties) -> (String, String, Option<u32>) {
+    let or = |name, otherwise: &str| text(properties, name).unwrap_or_else(|| otherwise.to_owned());
+    (
+        or(CAUSE, CauseKind::WorkerCrashed.as_str()),
+        or(CAUSE_MESSAGE, "it reached the broker's delivery limit"),
+        text(properties, ATTEMPTS).and_then(|attempts| attempts.parse().ok()),
+    )
+}
+
+pub(super) fn afresh(original: &BasicProperties) -> BasicProperties {
+    moved(original, [])
+}
+
+pub(super) fn unacked_deliveries(properties: &BasicProperties) -> i64 {
+    header(properties, "x-delivery-count").and_then(AMQPValue::as_long_long_int).unwrap_or(0)
+}
+
+fn header<'a>(properties: &'a BasicProperties, name: &str) -> Option<&'a AMQPValue> {
+    properties.headers().as_ref()?.inner().get(name)
+}
+
+fn text(properties: &BasicProperties, name: &str) -> Option<String> {
+    Some(header(properties, name)?.as_long_string()?.to_string())
 }
 
 pub(super) fn json() -> BasicProperties {

@@ -19,6 +19,7 @@ use crate::{config::BrokerConfig, pipeline::Progress};
 
 const MOVING_CHANNELS: usize = 8;
 const UNCONFIRMED_JOBS: usize = 512;
+const CONFIRM_WHEN_STOPPING: Duration = Duration::from_secs(10);
 const LONGEST_REFUSAL_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +35,7 @@ pub struct Publisher {
     /// each channel, that is always the right one.
     moving: Vec<Mutex<Channel>>,
     stop: CancellationToken,
+    given_up: CancellationToken,
 }
 
 impl Publisher {
@@ -46,7 +48,14 @@ impl Publisher {
         for _ in 0..MOVING_CHANNELS {
             moving.push(Mutex::new(confirming(&connection).await?));
         }
-        Ok(Self { connection, names: Names::new(config), results, moving, stop })
+        Ok(Self {
+            connection,
+            names: Names::new(config),
+            results,
+            moving,
+            stop,
+            given_up: CancellationToken::new(),
+        })
     }
 
     /// A result that no queue is bound to is no loss, since the store has it.
@@ -85,6 +94,20 @@ impl Publisher {
         self.move_job(job, &self.names.dead, envelope::dead(&job.properties, cause, attempts)).await
     }
 
+    pub async fn suspect(&self, job: &Delivery) -> anyhow::Result<()> {
+        let properties = Envelope::read(&job.properties).waiting(&job.properties);
+        self.move_job(job, &self.names.suspects, properties).await
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connection.status().connected()
+    }
+
+    /// Whether the broker has stopped reading, as it does under a memory or disk alarm.
+    pub fn is_blocked(&self) -> bool {
+        self.connection.status().blocked()
+    }
+
     pub async fn close(&self) {
         close(&self.connection).await;
     }
@@ -110,7 +133,11 @@ impl Publisher {
     {
         let mut wait = Duration::from_secs(1);
         loop {
-            match publish().await {
+            let published = tokio::select! {
+                published = publish() => published,
+                () = self.out_of_time() => bail!("the broker did not confirm it in time to stop"),
+            };
+            match published {
                 Err(error) if error.is::<Refused>() && !self.stop.is_cancelled() => {
                     tracing::warn!("{error} Trying again in {wait:?}");
                     self.stop.run_until_cancelled(tokio::time::sleep(wait)).await;
@@ -119,6 +146,13 @@ impl Publisher {
                 done => return done,
             }
         }
+    }
+
+    /// A blocked broker must not keep a worker from stopping, nor make each job wait its own while.
+    async fn out_of_time(&self) {
+        self.stop.cancelled().await;
+        self.given_up.run_until_cancelled(tokio::time::sleep(CONFIRM_WHEN_STOPPING)).await;
+        self.given_up.cancel();
     }
 }
 
@@ -168,14 +202,14 @@ impl JobSender {
     }
 }
 
-async fn confirming(connection: &Connection) -> lapin::Result<Channel> {
+pub(super) async fn confirming(connection: &Connection) -> lapin::Result<Channel> {
     let channel = connection.create_channel().await?;
     channel.confirm_select(Default::default()).await?;
     Ok(channel)
 }
 
 /// Mandatory, because the broker confirms even a message that reached no queue.
-async fn to_queue(
+pub(super) async fn to_queue(
     channel: &Channel,
     queue: &str,
     body: &[u8],
@@ -185,7 +219,7 @@ async fn to_queue(
     channel.basic_publish("".into(), queue.into(), mandatory, body, properties).await
 }
 
-async fn confirmed(sent: PublisherConfirm) -> anyhow::Result<()> {
+pub(super) async fn confirmed(sent: PublisherConfirm) -> anyhow::Result<()> {
     match sent.await? {
         Confirmation::Ack(None) => Ok(()),
         Confirmation::Ack(Some(returned)) => {

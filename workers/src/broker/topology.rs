@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lapin::{
-    Connection, ErrorKind, ExchangeKind,
+    Channel, Connection, ErrorKind, ExchangeKind,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
     protocol::{AMQPErrorKind, AMQPSoftError},
     types::{AMQPValue, FieldTable},
@@ -20,6 +20,7 @@ const RESULTS_QUEUE_BYTES: i32 = 1 << 30;
 pub(super) struct Names {
     namespace: String,
     pub(super) jobs: String,
+    pub(super) suspects: String,
     pub(super) results: String,
     pub(super) dead: String,
 }
@@ -28,7 +29,13 @@ impl Names {
     pub(super) fn new(config: &BrokerConfig) -> Self {
         let name = |suffix| format!("{}.{suffix}", config.namespace);
         let namespace = config.namespace.clone();
-        Self { namespace, jobs: name("jobs"), results: name("results"), dead: name("dead") }
+        Self {
+            namespace,
+            jobs: name("jobs"),
+            suspects: name("suspects"),
+            results: name("results"),
+            dead: name("dead"),
+        }
     }
 
     /// The queue to wait in, and how much of `wait` it covers.
@@ -47,9 +54,13 @@ impl Names {
 /// Declares what a sender of jobs needs.
 pub(super) async fn declare_jobs(connection: &Connection, names: &Names) -> lapin::Result<()> {
     declare_queue(connection, &names.dead, [never_dropped()]).await?;
-    let limit = ("x-delivery-limit", DELIVERY_LIMIT.into());
-    declare_queue(connection, &names.jobs, dead_letters_to(&names.dead).into_iter().chain([limit]))
-        .await
+    declare_queue(connection, &names.jobs, limited(names)).await
+}
+
+/// How many of a queue's messages are ready.
+pub(super) async fn depth(channel: &Channel, queue: &str) -> lapin::Result<u32> {
+    let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+    Ok(channel.queue_declare(queue.into(), passive, FieldTable::default()).await?.message_count())
 }
 
 /// Declares all that a worker needs.
@@ -59,6 +70,7 @@ pub(super) async fn declare_all(
 ) -> lapin::Result<()> {
     let names = Names::new(config);
     declare_jobs(connection, &names).await?;
+    declare_queue(connection, &names.suspects, limited(&names)).await?;
     for seconds in WAIT_SECONDS {
         let ttl = ("x-message-ttl", AMQPValue::LongLongInt(i64::from(seconds) * 1000));
         let arguments = dead_letters_to(&names.jobs).into_iter().chain([ttl]);
@@ -87,6 +99,10 @@ pub(super) async fn declare_all(
 }
 
 type Argument = (&'static str, AMQPValue);
+
+fn limited(names: &Names) -> impl Iterator<Item = Argument> {
+    dead_letters_to(&names.dead).into_iter().chain([("x-delivery-limit", DELIVERY_LIMIT.into())])
+}
 
 /// RabbitMQ 4 drops a message after 20 deliveries unless it is told otherwise.
 fn never_dropped() -> Argument {

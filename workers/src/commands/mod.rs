@@ -1,6 +1,8 @@
 //! The command line.
 
+mod audit;
 mod budget;
+mod dead;
 mod init;
 mod judge;
 mod listing;
@@ -47,14 +49,19 @@ enum Command {
     Submit(submit::Args),
     /// List stored results
     Results(results::Args),
-    /// Show what each budget has spent
-    Budget,
+    /// Show what each budget has spent, or override a cap
+    Budget(budget::Args),
     /// Check, publish and inspect rubrics
     #[command(subcommand)]
     Rubric(rubric::Command),
-    /// Control a judge
+    /// Stop and start the fleet's judge calls
     #[command(subcommand)]
     Judge(judge::Command),
+    /// List and replay the jobs in the dead queue
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// List who changed what the fleet does
+    Audit,
 }
 
 impl Cli {
@@ -67,9 +74,11 @@ impl Cli {
             Command::Work => work::run(config()?).await,
             Command::Submit(args) => submit::run(args, config()?, format).await,
             Command::Results(args) => results::run(args, config()?, format).await,
-            Command::Budget => budget::run(config()?, format).await,
+            Command::Budget(args) => budget::run(args, config()?, format).await,
             Command::Rubric(command) => rubric::run(command, config()?, format).await,
             Command::Judge(command) => judge::run(command, config()?, format).await,
+            Command::Dead(command) => dead::run(command, config()?, format).await,
+            Command::Audit => audit::run(config()?, format).await,
         }
     }
 }

@@ -33,10 +33,7 @@ fn status(text: &str) -> serde_json::Result<Status> {
 
 pub(super) async fn run(args: Args, config: Config, format: Format) -> anyhow::Result<Exit> {
     let Some(store) = Store::open_existing(&config.store).await? else {
-        terminal::note(format_args!(
-            "No results: there is no store at {} yet.",
-            config.store.display()
-        ));
+        terminal::note(format_args!("No results: there is no store at {} yet.", config.store));
         return Ok(Exit::Done);
     };
     let mut results = std::pin::pin!(store.records.list(Filter {

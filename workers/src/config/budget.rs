@@ -1,6 +1,6 @@
 //! The `[[budgets]]` of the config.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use juror_core::{
     Budget, Cap, Lane, Period, Scope, Usd, WhenExhausted,
@@ -22,6 +22,8 @@ pub(super) struct BudgetConfig {
     per: Period,
     #[serde(default)]
     when_exhausted: WhenExhausted,
+    /// The age at which a deferred job is skipped. Defaults to 48.
+    defer_hours: Option<f64>,
     /// Count only this rubric's calls.
     rubric: Option<String>,
     /// Count only this judge's calls.
@@ -35,10 +37,9 @@ pub(super) fn check(
     judges: &BTreeMap<String, JudgeConfig>,
 ) -> Result<Vec<Budget>, String> {
     let mut budgets: Vec<Budget> = Vec::new();
-    for BudgetConfig { name, usd, tokens, calls, per, when_exhausted, rubric, judge, lane } in
-        entries
-    {
-        let cap = Cap { usd, tokens, calls };
+    for entry in entries {
+        let BudgetConfig { name, when_exhausted, rubric, judge, lane, .. } = entry;
+        let cap = Cap { usd: entry.usd, tokens: entry.tokens, calls: entry.calls };
         if !is_name(&name) {
             return Err(format!("`{name}` is not a name: {NAME_RULE}"));
         }
@@ -54,13 +55,16 @@ pub(super) fn check(
         if let Some(rubric) = rubric.as_ref().filter(|rubric| !is_name(rubric)) {
             return Err(format!("`{name}` is for `{rubric}`; name a rubric, without a version"));
         }
-        budgets.push(Budget {
-            name,
-            cap,
-            per,
-            when_exhausted,
-            scope: Scope { rubric, judge, lane },
-        });
+        let scope = Scope { rubric, judge, lane };
+        let mut budget = Budget { when_exhausted, scope, ..Budget::new(&name, cap, entry.per) };
+        if let Some(hours) = entry.defer_hours {
+            if when_exhausted != WhenExhausted::Defer {
+                return Err(format!("`{name}`: `defer_hours` needs `when_exhausted = \"defer\"`"));
+            }
+            budget.longest_deferral = Duration::try_from_secs_f64(hours * 3600.0)
+                .map_err(|_| format!("`{name}`: `defer_hours` must be a number from 0 up"))?;
+        }
+        budgets.push(budget);
     }
     Ok(budgets)
 }

@@ -21,19 +21,22 @@ use serde::Deserialize;
 
 use self::budget::BudgetConfig;
 pub use self::judge::{Api, JudgeConfig, OutputCapField, StructuredOutput};
-use crate::{exit::bad_input, files};
+use crate::{exit::bad_input, files, store::Location};
 
 /// A quorum queue lets one consumer hold this many deliveries.
 pub const MAX_CONCURRENCY: u16 = 2000;
+
+/// A broker that has gone silent is given up after about two of these.
+const HEARTBEAT_SECONDS: u16 = 10;
 
 /// Juror's settings. Relative paths start from the folder of this file.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Config")]
 pub struct ConfigFile {
-    /// `sqlite://PATH`. Defaults to `.juror/juror.db`, except for `juror work`.
+    /// `sqlite://PATH` or a `postgres://` URL. Defaults to `.juror/juror.db`, except for `juror work`.
     store: Option<String>,
-    /// An `amqp://` or `amqps://` URL.
+    /// An `amqp://` or `amqps://` URL, or one for each node of a cluster, with spaces between them.
     broker: String,
     /// The prefix of every exchange and queue.
     namespace: String,
@@ -67,7 +70,7 @@ impl Default for ConfigFile {
 }
 
 pub struct Config {
-    pub store: PathBuf,
+    pub store: Location,
     /// Whether the user chose `store`, as a worker demands.
     pub store_is_named: bool,
     pub broker: BrokerConfig,
@@ -81,7 +84,7 @@ pub struct Config {
 /// It holds a password, so it has no `Debug`.
 #[derive(Clone)]
 pub struct BrokerConfig {
-    pub uri: AMQPUri,
+    pub nodes: Vec<AMQPUri>,
     pub namespace: String,
     pub results_queue_limit: u32,
 }
@@ -109,13 +112,13 @@ impl Config {
         let folder = path.parent().unwrap_or(Path::new(""));
         let at = |key: &str, message: &str| format!("{}: `{key}`: {message}", path.display());
 
-        let store = overridden(&environment, "JUROR_STORE", sqlite_path)?.map_or_else(
-            || file.store.as_deref().map(|url| Ok(folder.join(sqlite_path(url)?))).transpose(),
-            |path| Ok(Some(path)),
-        );
-        let store = store.map_err(|message: String| at("store", &message))?;
-        let uri = overridden(&environment, "JUROR_BROKER", broker_uri)?
-            .map_or_else(|| broker_uri(&file.broker).map_err(|why| at("broker", &why)), Ok)?;
+        let store =
+            overridden(&environment, "JUROR_STORE", |url| Location::parse(url, Path::new("")))?
+                .map(Ok)
+                .or_else(|| Some(Location::parse(file.store.as_deref()?, folder)));
+        let store = store.transpose().map_err(|why| at("store", &why))?;
+        let nodes = overridden(&environment, "JUROR_BROKER", broker_nodes)?
+            .map_or_else(|| broker_nodes(&file.broker).map_err(|why| at("broker", &why)), Ok)?;
         let listen = overridden(&environment, "JUROR_LISTEN", address)?
             .map_or_else(|| address(&file.listen).map_err(|why| at("listen", &why)), Ok)?;
 
@@ -134,9 +137,9 @@ impl Config {
 
         Ok(Self {
             store_is_named: store.is_some(),
-            store: store.unwrap_or_else(|| folder.join(".juror/juror.db")),
+            store: store.unwrap_or_else(|| Location::Sqlite(folder.join(".juror/juror.db"))),
             broker: BrokerConfig {
-                uri,
+                nodes,
                 namespace: file.namespace,
                 results_queue_limit: file.results_queue_limit,
             },
@@ -154,26 +157,28 @@ fn overridden<T>(
     name: &str,
     parse: fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>, String> {
-    environment(name).map(|value| parse(&value)).transpose().map_err(|why| format!("{name}: {why}"))
+    environment(name)
+        .map(|value| parse(value.trim()))
+        .transpose()
+        .map_err(|why| format!("{name}: {why}"))
 }
 
-fn sqlite_path(url: &str) -> Result<PathBuf, String> {
-    match url.strip_prefix("sqlite://") {
-        Some(path) if !path.is_empty() && !path.contains(":memory:") && !path.contains('?') => {
-            Ok(path.into())
+fn broker_nodes(urls: &str) -> Result<Vec<AMQPUri>, String> {
+    let node = |url: &str| {
+        // A bare `/`, `?` or `#` in a password would pass its two halves off as other parts.
+        let parts = url::Url::parse(url).ok()?;
+        let mut uri: AMQPUri = url.parse().ok()?;
+        if uri.vhost.is_empty() {
+            uri.vhost = "/".to_owned();
         }
-        _ => Err("write `sqlite://PATH`, with the path of a file and no options".to_owned()),
-    }
-}
-
-fn broker_uri(url: &str) -> Result<AMQPUri, String> {
-    let mut uri: AMQPUri = url.parse().map_err(
-        |_| "write `amqp://USER:PASSWORD@HOST:PORT/VHOST`, with special characters percent-encoded",
-    )?;
-    if uri.vhost.is_empty() {
-        uri.vhost = "/".to_owned();
-    }
-    Ok(uri)
+        uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+        (!parts[url::Position::BeforePath..].contains('@')).then_some(uri)
+    };
+    let nodes: Option<Vec<_>> = urls.split_whitespace().map(node).collect();
+    nodes.filter(|nodes| !nodes.is_empty()).ok_or_else(|| {
+        "write `amqp://USER:PASSWORD@HOST:PORT/VHOST`, with special characters percent-encoded"
+            .to_owned()
+    })
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

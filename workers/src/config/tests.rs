@@ -15,6 +15,14 @@ fn mistakes_name_their_place_and_never_a_secret() {
         ("broker = amqp://me:s3cret@host".to_owned(), "line 1"),
         ("broker = 'http://me:s3cret@host'".to_owned(), "`broker`: write `amqp://"),
         ("store = 'mysql://me:s3cret@host'".to_owned(), "`store`: write `sqlite://PATH`"),
+        ("store = 'postgres://me:12/s3cret@host/db'".to_owned(), "percent-encoded"),
+        ("store = 'postgres://me:12#s3cret@host/db'".to_owned(), "percent-encoded"),
+        ("store = 'postgres://me:12?s3cret@host/db'".to_owned(), "a parameter other than"),
+        ("store = 'postgres://host/db?pasword=s3cret'".to_owned(), "a parameter other than"),
+        ("store = 'postgres://me:s3cret@host/db?sslmode=on'".to_owned(), "verify-full"),
+        ("broker = 'amqp://me:12/s3cret@host'".to_owned(), "percent-encoded"),
+        ("broker = 'amqp://a amqp:/me:s3cret@b'".to_owned(), "percent-encoded"),
+        ("broker = ' '".to_owned(), "`broker`: write `amqp://"),
         ("store = 'sqlite://:memory:'".to_owned(), "the path of a file"),
         ("namespace = 'a b'".to_owned(), "`namespace`"),
         (format!("{JUDGE}api_key_env = 'sk-s3cret'"), "not the key itself"),
@@ -36,10 +44,13 @@ fn mistakes_name_their_place_and_never_a_secret() {
 #[test]
 fn paths_start_from_the_config_so_that_the_working_folder_cannot_reset_a_cap() {
     let default = parse("").unwrap();
-    assert_eq!((default.store, default.store_is_named), ("etc/.juror/juror.db".into(), false));
+    assert_eq!(
+        (default.store.to_string(), default.store_is_named),
+        ("etc/.juror/juror.db".into(), false)
+    );
     assert_eq!(default.rubrics, Path::new("etc/rubrics"));
-    assert_eq!(parse("store = 'sqlite://a.db'").unwrap().store, Path::new("etc/a.db"));
-    assert_eq!(parse("store = 'sqlite:///a.db'").unwrap().store, Path::new("/a.db"));
+    assert_eq!(parse("store = 'sqlite://a.db'").unwrap().store.to_string(), "etc/a.db");
+    assert_eq!(parse("store = 'sqlite:///a.db'").unwrap().store.to_string(), "/a.db");
 }
 
 #[test]
@@ -50,7 +61,10 @@ fn the_environment_overrides_the_file() {
         _ => Some("0.0.0.0:1".to_owned()),
     };
     let config = Config::parse("store = 'sqlite://a.db'", Path::new("etc/x"), environment).unwrap();
-    assert_eq!(config.store, Path::new("b.db"));
-    assert_eq!((&*config.broker.uri.authority.host, &*config.broker.uri.vhost), ("mq", "/"));
+    assert_eq!(config.store.to_string(), "b.db");
+    assert_eq!(
+        (&*config.broker.nodes[0].authority.host, &*config.broker.nodes[0].vhost),
+        ("mq", "/")
+    );
     assert_eq!(config.listen.to_string(), "0.0.0.0:1");
 }

@@ -2,11 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use juror_core::{Amount, Budget, Fit};
 
 use super::Paused;
-use crate::store::{Claim, NoRoom, StoreError};
+use crate::store::{Claim, NoRoom, Stop, StopKind, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denied {
@@ -14,9 +13,11 @@ pub enum Denied {
     #[error("{0}")]
     NotConfigured(String),
     #[error("{}", no_room(.budget, *.fit, .worst_case))]
-    NoBudget { budget: Box<Budget>, fit: Fit, worst_case: Amount, resets_at: Option<Timestamp> },
-    #[error("the judge `{judge}` is halted: {reason}; then run `juror judge resume {judge}`")]
-    Halted { judge: Arc<str>, reason: String },
+    NoBudget { budget: Box<Budget>, fit: Fit, worst_case: Amount, resets_in: Option<Duration> },
+    #[error("{}", stopped(.judge, .stop))]
+    Stopped { judge: Arc<str>, stop: Stop },
+    #[error("the judge `{judge}` answered 429, and takes no calls for {left:.0?}")]
+    Throttled { judge: Arc<str>, left: Duration },
     #[error("the judge `{judge}` is paused: {}", .paused.reason)]
     Paused { judge: Arc<str>, paused: Paused },
     /// The call's turn is too far off, and at least this far.
@@ -31,14 +32,21 @@ pub enum Denied {
 impl Denied {
     pub(super) fn by_ledger(no_room: NoRoom, claim: &Claim) -> Self {
         match no_room {
-            NoRoom::Halted(reason) => Self::Halted { judge: claim.judge.clone(), reason },
-            NoRoom::Budget { budget, fit, resets_at } => Self::NoBudget {
-                budget: budget.into(),
-                fit,
-                worst_case: claim.worst_case,
-                resets_at,
-            },
+            NoRoom::Stopped(stop) => Self::Stopped { judge: claim.judge.clone(), stop },
+            NoRoom::Throttled(left) => Self::Throttled { judge: claim.judge.clone(), left },
+            NoRoom::Budget { budget, fit, resets_in } => {
+                Self::NoBudget { budget, fit, worst_case: claim.worst_case, resets_in }
+            }
         }
+    }
+}
+
+fn stopped(judge: &str, stop: &Stop) -> String {
+    let (reason, name) = (&stop.reason, stop.judge().map(|name| format!(" {name}")));
+    let resume = format!("`juror judge resume{}`", name.unwrap_or_default());
+    match stop.kind {
+        StopKind::Halt => format!("the judge `{judge}` is halted: {reason}; then run {resume}"),
+        _ => format!("the judge `{judge}` is {reason}; {resume} ends that"),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one gate that every judge call passes: pace, hold the worst case, call, settle.
 
 mod admission;
+mod backlog;
 mod breaker;
 mod denied;
 mod pace;
@@ -8,7 +9,7 @@ mod pace;
 use std::{
     collections::BTreeMap,
     sync::{Arc, atomic::AtomicBool},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -18,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     admission::Admitted,
+    backlog::Backlog,
     breaker::{Breaker, Health},
     pace::Pace,
 };
@@ -26,13 +28,17 @@ use crate::{
     config::Config,
     judge::{self, Billed, Fault, Judge, Reply, Request},
     metrics::Metrics,
-    store::{Charge, Ledger},
+    store::{Brake, Charge, Hold, Ledger, Line, Members, Rate, Store, StoreError},
 };
+
+/// How long a 429 without a `Retry-After` keeps the fleet from the judge.
+const THROTTLE: Duration = Duration::from_secs(1);
 
 pub struct Gate {
     stations: BTreeMap<String, Station>,
     budgets: Vec<Budget>,
     ledger: Ledger,
+    members: Members,
     /// One for each call in flight.
     slots: Semaphore,
     metrics: Metrics,
@@ -43,18 +49,18 @@ pub struct Gate {
 struct Station {
     judge: Judge,
     breaker: Breaker,
-    pace: Pace,
+    backlog: Backlog,
     /// Calls go through the breaker and the pace one at a time, in order of arrival.
-    turn: Mutex<()>,
+    pace: Mutex<Pace>,
     /// Whether the ledger refused the last claim.
-    short_of_budget: AtomicBool,
+    refused: AtomicBool,
 }
 
 /// A rubric's judge, with the budgets that its calls count against.
 pub struct Route<'a> {
     pub judge: &'a Judge,
     pub verdict: &'a VerdictSchema,
-    rubric: &'a str,
+    line: Arc<Line>,
     lane: Lane,
     station: &'a Station,
     budgets: Arc<[Budget]>,
@@ -77,7 +83,7 @@ impl Route<'_> {
             return Err(format!(
                 "no budget covers the rubric `{}`; add `[[budgets]]` to juror.toml, with `name`, \
                  `usd` and `per`{flag}",
-                self.rubric
+                self.line.rubric
             ));
         }
         Ok(())
@@ -94,16 +100,16 @@ impl Gate {
     pub fn new(
         config: &Config,
         judges: BTreeMap<String, Judge>,
-        ledger: Ledger,
+        store: &Store,
         metrics: Metrics,
         stop: CancellationToken,
     ) -> Self {
         let stations = judges.into_iter().map(|(name, judge)| {
             let station = Station {
                 breaker: Breaker::new(&name, metrics.judge(&name)),
-                pace: Pace::new(judge.config.requests_per_minute, judge.config.tokens_per_minute),
-                turn: Mutex::new(()),
-                short_of_budget: AtomicBool::new(true),
+                backlog: Backlog::default(),
+                pace: Mutex::default(),
+                refused: AtomicBool::new(true),
                 judge,
             };
             (name, station)
@@ -111,27 +117,42 @@ impl Gate {
         Self {
             stations: stations.collect(),
             budgets: config.budgets.clone(),
-            ledger,
+            ledger: store.ledger.clone(),
+            members: store.members.clone(),
             slots: Semaphore::new(config.concurrency.into()),
             metrics,
             stop,
         }
     }
 
+    /// Takes a share of the fleet's rates, which must come before any call. A worker's budgets
+    /// bind the whole fleet. Those of a passing command bind only itself.
+    pub async fn join_fleet(&self, lane: Lane) -> Result<(), StoreError> {
+        let rates = self.stations.iter().map(|(name, Station { judge, .. })| {
+            let (requests, tokens) =
+                (judge.config.requests_per_minute, judge.config.tokens_per_minute);
+            (name.as_str(), Rate { requests, tokens })
+        });
+        let budgets = if lane == Lane::Live { &self.budgets[..] } else { &[] };
+        self.members.join(budgets, &rates.collect()).await
+    }
+
     /// `None` for a rubric that needs no model.
     pub fn route<'a>(
         &'a self,
         rubric: &'a Rubric,
+        version: u32,
         lane: Lane,
     ) -> Result<Option<Route<'a>>, String> {
         let Some((name, verdict)) = rubric.judge() else { return Ok(None) };
         let station = self.stations.get(name).ok_or_else(|| judge::missing(rubric.name(), name))?;
         let applies = |budget: &&Budget| budget.scope.covers(rubric.name(), name, lane);
         let budgets = self.budgets.iter().filter(applies).cloned().collect();
+        let model = station.judge.config.model.clone();
         Ok(Some(Route {
             judge: &station.judge,
             verdict,
-            rubric: rubric.name(),
+            line: Line { rubric: rubric.name().to_owned(), version, model }.into(),
             lane,
             station,
             budgets,
@@ -140,7 +161,7 @@ impl Gate {
 
     /// Whether the config has all that the rubric's calls need.
     pub fn check(&self, rubric: &Rubric, lane: Lane) -> Result<(), String> {
-        self.route(rubric, lane)?.as_ref().map_or(Ok(()), Route::check)
+        self.route(rubric, 0, lane)?.as_ref().map_or(Ok(()), Route::check)
     }
 
     /// Makes one call, or says why not.
@@ -154,9 +175,10 @@ impl Gate {
         let (judge, started) = (route.judge, Instant::now());
         let reply = judge.call(request, &mut hold).await;
         pass.report(health(&reply), Instant::now());
-        if let Err(Fault::RateLimited { retry_after: Some(wait), .. }) = reply.text {
-            route.station.pace.hold_off(wait);
-        }
+        let throttle = match reply.text {
+            Err(Fault::RateLimited { retry_after, .. }) => Some(retry_after.unwrap_or(THROTTLE)),
+            _ => None,
+        };
 
         let (charge, usage) = match reply.billed {
             Billed::Reported(usage) => (Charge::Known(judge.cost(&usage, priced_at)), usage),
@@ -167,11 +189,12 @@ impl Gate {
         let verdict = reply.text.and_then(|text| self.validate(route, &text));
         self.metrics.judge_call(&judge.name, verdict.as_ref().err(), started.elapsed());
 
-        // A halt must be in the ledger before another call takes this one's slot.
-        let halt = self.overrun(route, charged, worst_case);
-        let _slot = halt.is_some().then_some(slot);
-        if let Err(error) = hold.settle(charge, halt).await {
-            tracing::warn!("a call is not settled, and will count at its worst case: {error}");
+        // A brake must be in the ledger before another call takes this one's slot.
+        let halt = self.overrun(route, &hold, charged, worst_case);
+        let brake = halt.map(Brake::Halt).or(throttle.map(Brake::Throttle));
+        let _slot = brake.is_some().then_some(slot);
+        if let Err(error) = hold.settle(charge, brake).await {
+            tracing::warn!("a call counts at its worst case until it can be settled: {error}");
         }
         Ok(Called { verdict, raw_reply: reply.raw, cost: charged.usd, usage })
     }
@@ -186,9 +209,14 @@ impl Gate {
     }
 
     /// Why the judge must halt, if a call took more than its hold in a unit that is capped.
-    fn overrun(&self, route: &Route<'_>, charged: Amount, held: Amount) -> Option<String> {
-        let tokens_are_capped = route.budgets.iter().any(|budget| budget.cap.tokens.is_some());
-        if charged.usd <= held.usd && (charged.tokens <= held.tokens || !tokens_are_capped) {
+    fn overrun(
+        &self,
+        route: &Route<'_>,
+        hold: &Hold,
+        charged: Amount,
+        held: Amount,
+    ) -> Option<String> {
+        if charged.usd <= held.usd && (charged.tokens <= held.tokens || !hold.caps_tokens()) {
             return None;
         }
         let reason = format!(

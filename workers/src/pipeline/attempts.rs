@@ -14,8 +14,6 @@ use crate::{
     judge::Fault,
 };
 
-/// How long a queued job waits for a budget that defers, before it is skipped.
-const LONGEST_DEFERRAL: Duration = Duration::from_secs(48 * 3600);
 /// How long a file waits for a judge that answers nothing, before its jobs end as errors.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 /// Longer than a paused judge's first cooldown, so that another job probes it first.
@@ -158,18 +156,17 @@ fn after_fault(fault: &Fault, attempts: Attempts, age: Duration) -> Next {
 fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
     let why = denied.to_string();
     match denied {
-        Denied::NoBudget { budget, fit, resets_at, .. } => {
+        Denied::NoBudget { fit: Fit::AfterSettling, .. } => later(recheck(age), why),
+        Denied::NoBudget { budget, fit, resets_in, .. } => {
             let defers = budget.when_exhausted == WhenExhausted::Defer && fit != Fit::Never;
             let cause = CauseKind::BudgetExhausted.because(&why);
             if !(queued && defers) {
                 return Next::Stop(cause.into());
             }
-            if age >= LONGEST_DEFERRAL {
+            if age >= budget.longest_deferral {
                 return Next::Stop(Setback::UsedUp(Failure::new(cause, false)));
             }
-            let reset =
-                resets_at.and_then(|at| at.duration_since(Timestamp::now()).try_into().ok());
-            later(recheck(age).min(reset.unwrap_or(Duration::MAX)), why)
+            later(recheck(age).min(resets_in.unwrap_or(Duration::MAX)), why)
         }
         Denied::Paused { paused, .. } if !queued && !paused.blocked => {
             if paused.silent_for >= LONGEST_SILENCE {
@@ -178,8 +175,14 @@ fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
             let poll = Duration::from_millis(fastrand::u64(50..250));
             Next::Wait(paused.next_probe_in.min(Duration::from_secs(1)) + poll, why)
         }
-        Denied::Paused { .. } | Denied::Halted { .. } => later(recheck(age), why),
-        Denied::Busy(at_least) => later(recheck(age).max(at_least), why),
+        Denied::Paused { .. } | Denied::Stopped { .. } => later(recheck(age), why),
+        // With jitter, so that the jobs that waited do not all return together.
+        Denied::Throttled { left, .. } if queued => {
+            later(left + recheck(age).mul_f64(fastrand::f64()), why)
+        }
+        Denied::Throttled { left, .. } => Next::Wait(left, why),
+        Denied::Busy(Duration::ZERO) => later(recheck(age), why),
+        Denied::Busy(turn) => later(turn, why),
         Denied::NotConfigured(_) => Next::Stop(CauseKind::NotConfigured.because(why).into()),
         Denied::Stopping => later(Duration::ZERO, why),
         Denied::Store(error) => Next::Stop(error.into()),
@@ -207,7 +210,7 @@ fn backoff(attempts: u32, retry_after: Option<Duration>, chance: f64) -> Duratio
 
 #[cfg(test)]
 mod tests {
-    use juror_core::{Amount, Budget, Cap, Period, Scope};
+    use juror_core::{Amount, Budget, Cap, Period};
 
     use super::*;
     use crate::gate::Paused;
@@ -246,19 +249,16 @@ mod tests {
     fn only_a_queued_job_that_could_fit_is_deferred_and_not_for_ever() {
         let denial = |fit, queued, age| {
             let budget = Box::new(Budget {
-                name: "daily".to_owned(),
-                cap: Cap::default(),
-                per: Period::Day,
                 when_exhausted: WhenExhausted::Defer,
-                scope: Scope::default(),
+                ..Budget::new("daily", Cap::default(), Period::Day)
             });
             let denied =
-                Denied::NoBudget { budget, fit, worst_case: Amount::default(), resets_at: None };
+                Denied::NoBudget { budget, fit, worst_case: Amount::default(), resets_in: None };
             ends(after_denial(denied, queued, age))
         };
         let skipped = Some(CauseKind::BudgetExhausted);
         assert_eq!(denial(Fit::NextWindow, true, Duration::ZERO), None);
-        assert_eq!(denial(Fit::NextWindow, true, LONGEST_DEFERRAL), skipped);
+        assert_eq!(denial(Fit::NextWindow, true, Duration::from_secs(48 * 3600)), skipped);
         assert_eq!(denial(Fit::NextWindow, false, Duration::ZERO), skipped);
         assert_eq!(denial(Fit::Never, true, Duration::ZERO), skipped);
     }

@@ -8,7 +8,7 @@ mod turns;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use juror_core::{CauseKind, InvalidJob, Job, JobResult, Lane, Usage, Usd};
+use juror_core::{Cause, CauseKind, InvalidJob, Job, JobResult, Lane, Usage, Usd};
 use serde::{Deserialize, Serialize};
 
 use self::{
@@ -117,6 +117,12 @@ impl Pipeline {
         }
     }
 
+    /// Ends a job as dead without touching its sample.
+    pub async fn give_up(&self, job: &Job, cause: Cause, progress: &Progress) -> Outcome {
+        let result = Draft::new(job, "", &self.source).failed(Failure::new(cause, true), progress);
+        self.save(result, None, true).await
+    }
+
     /// Records that some bytes are not a job.
     pub async fn reject(&self, invalid: &InvalidJob, place: &str, stand_in_id: &str) -> Outcome {
         self.save(Draft::unreadable(invalid, place, stand_in_id, &self.source), None, true).await
@@ -133,7 +139,7 @@ impl Pipeline {
         let rubric = &version.rubric;
         draft.uses(&version);
         let evaluation = rubric.evaluate(job).map_err(Setback::of(CauseKind::InvalidJob))?;
-        let route = self.gate.route(rubric, self.source.lane());
+        let route = self.gate.route(rubric, version.number, self.source.lane());
         let route = route.map_err(Setback::of(CauseKind::NotConfigured))?;
         let asking = route.zip(evaluation.prompt.as_ref());
         let asking = asking.map(|(route, prompt)| Asking::new(rubric, route, prompt));

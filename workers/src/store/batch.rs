@@ -1,16 +1,24 @@
 //! Group commit: requests that arrive while one batch runs all share the next.
 
-use sqlx::{Encode, QueryBuilder, Sqlite, Type};
+use std::time::Duration;
+
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Result, StoreError};
 
 const MOST_REQUESTS: usize = 512;
-const MOST_ROWS: usize = 64;
+const RETRY: Duration = Duration::from_millis(500);
+
+struct Queued<Q, A> {
+    request: Q,
+    asker: Option<oneshot::Sender<Result<A>>>,
+    /// Whether it is tried again after a failure, and so must be harmless to repeat.
+    owed: bool,
+}
 
 /// The queue is unbounded because each job in progress, and those are bounded, adds one request
 /// and waits for it.
-pub(super) struct Batcher<Q, A>(mpsc::UnboundedSender<(Q, oneshot::Sender<Result<A>>)>);
+pub(super) struct Batcher<Q, A>(mpsc::UnboundedSender<Queued<Q, A>>);
 
 impl<Q, A> Clone for Batcher<Q, A> {
     fn clone(&self) -> Self {
@@ -18,24 +26,35 @@ impl<Q, A> Clone for Batcher<Q, A> {
     }
 }
 
-impl<Q: Send + 'static, A: Send + 'static> Batcher<Q, A> {
+impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
     /// `run` answers each request of a batch, in order.
     pub(super) fn spawn<F>(run: impl Fn(Vec<Q>) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<Vec<A>>> + Send,
     {
-        let (sender, mut receiver) = mpsc::unbounded_channel::<(Q, oneshot::Sender<_>)>();
+        let (sender, mut receiver) = mpsc::unbounded_channel::<Queued<Q, A>>();
         tokio::spawn(async move {
             let mut batch = Vec::new();
-            while receiver.recv_many(&mut batch, MOST_REQUESTS).await > 0 {
-                let (requests, askers): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
-                match run(requests).await {
-                    Ok(answers) => askers.into_iter().zip(answers).for_each(|(asker, answer)| {
-                        let _ = asker.send(Ok(answer));
-                    }),
-                    Err(error) => askers.into_iter().for_each(|asker| {
-                        let _ = asker.send(Err(error.clone()));
-                    }),
+            loop {
+                let patience = if batch.is_empty() { Duration::MAX } else { RETRY };
+                let more = receiver.recv_many(&mut batch, MOST_REQUESTS);
+                if tokio::time::timeout(patience, more).await == Ok(0) {
+                    break;
+                }
+                let owed = batch.iter().filter(|queued| queued.owed);
+                let owed: Vec<_> = owed.map(|queued| queued.request.clone()).collect();
+                let (requests, askers): (Vec<_>, Vec<_>) =
+                    batch.drain(..).map(|queued| (queued.request, queued.asker)).unzip();
+                let answers: Vec<_> = match run(requests).await {
+                    Ok(answers) => answers.into_iter().map(Ok).collect(),
+                    Err(error) => {
+                        let again = |request| Queued { request, asker: None, owed: true };
+                        batch.extend(owed.into_iter().map(again));
+                        askers.iter().map(|_| Err(error.clone())).collect()
+                    }
+                };
+                for (asker, answer) in askers.into_iter().zip(answers) {
+                    let _ = asker.map(|asker| asker.send(answer));
                 }
             }
         });
@@ -43,37 +62,23 @@ impl<Q: Send + 'static, A: Send + 'static> Batcher<Q, A> {
     }
 
     pub(super) async fn ask(&self, request: Q) -> Result<A> {
+        self.send_and_wait(request, false).await
+    }
+
+    /// Queues a request without waiting. It is tried until it succeeds, which is no later than any
+    /// that is asked after it.
+    pub(super) fn tell(&self, request: Q) {
+        let _ = self.0.send(Queued { request, asker: None, owed: true });
+    }
+
+    /// Like [`Batcher::tell`], and waits for the first try.
+    pub(super) async fn insist(&self, request: Q) -> Result<A> {
+        self.send_and_wait(request, true).await
+    }
+
+    async fn send_and_wait(&self, request: Q, owed: bool) -> Result<A> {
         let (asker, answer) = oneshot::channel();
-        let _ = self.0.send((request, asker));
+        let _ = self.0.send(Queued { request, asker: Some(asker), owed });
         answer.await.map_err(|_| StoreError::new("it is closed"))?
     }
-
-    /// Queues a request without waiting. It runs no later than any that is asked after it.
-    pub(super) fn tell(&self, request: Q) {
-        let _ = self.0.send((request, oneshot::channel().0));
-    }
-}
-
-/// Splits rows into runs whose lengths are powers of two. A statement's text depends on its
-/// number of rows, and few distinct texts keep them all prepared.
-pub(super) fn runs<T>(mut rows: &[T]) -> Vec<&[T]> {
-    let mut runs = Vec::new();
-    while let Some(power) = rows.len().checked_ilog2() {
-        runs.extend(rows.split_off(..MOST_ROWS.min(1 << power)));
-    }
-    runs
-}
-
-/// `start`, and then `(?, ?, ...)` with `values` bound.
-pub(super) fn with_list<'a, T: Encode<'a, Sqlite> + Type<Sqlite>>(
-    start: &'static str,
-    values: impl IntoIterator<Item = T>,
-) -> QueryBuilder<Sqlite> {
-    let mut query = QueryBuilder::new(start);
-    let mut list = query.push(" (").separated(", ");
-    for value in values {
-        list.push_bind(value);
-    }
-    query.push(")");
-    query
 }

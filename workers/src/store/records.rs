@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use juror_core::{Digest, Job, JobResult, Status, Verdict};
-use sqlx::{QueryBuilder, SqliteConnection};
 
 use super::{
-    Database, Result,
-    batch::{Batcher, runs, with_list},
+    Database, Result, StoreError,
+    batch::Batcher,
+    session::Session,
+    sql::{Sql, runs},
 };
 
 #[derive(Clone)]
@@ -20,11 +21,14 @@ pub struct Records {
     writes: Batcher<Write, Option<String>>,
 }
 
+#[derive(Clone)]
 enum Write {
     Verdict { content_hash: Digest, verdict: String },
     Result(ResultRow),
+    Nothing,
 }
 
+#[derive(Clone)]
 struct ResultRow {
     id: String,
     job_id: String,
@@ -90,23 +94,43 @@ impl Records {
         &self,
         filter: Filter,
     ) -> impl Stream<Item = Result<(JobResult, Option<serde_json::Value>)>> {
-        let rows = sqlx::query_as(
-            "SELECT result, CASE WHEN $5 THEN (SELECT job FROM samples WHERE result_seq = seq) END
+        let pages = stream::try_unfold((filter, 0), async |(filter, after)| {
+            let rows = self.page(&filter, after).await?;
+            Ok::<_, StoreError>(rows.last().map(|row| row.0).map(|last| (rows, (filter, last))))
+        });
+        let rows = pages.map_ok(|rows| stream::iter(rows).map(Result::Ok)).try_flatten();
+        Box::pin(rows.map(|row: Result<_>| {
+            let (_, result, job) = row?;
+            Ok((serde_json::from_str(&result)?, parse(job)?))
+        }))
+    }
+
+    /// In pages, so that a slow reader keeps no statement open.
+    async fn page(
+        &self,
+        filter: &Filter,
+        after: i64,
+    ) -> Result<Vec<(i64, String, Option<String>)>> {
+        let sql = Sql::new(
+            "SELECT seq, result,
+                    CASE WHEN $5 THEN (SELECT job FROM samples WHERE result_seq = seq) END
              FROM results
-             WHERE ($1 IS NULL OR rubric = $1) AND ($2 IS NULL OR version = $2)
+             WHERE seq > $6 AND ($1 IS NULL OR rubric = $1) AND ($2 IS NULL OR version = $2)
                AND ($3 IS NULL OR status = $3) AND ($4 IS NULL OR job_id = $4)
-             ORDER BY seq",
+             ORDER BY seq LIMIT $7",
         )
-        .bind(filter.rubric)
+        .bind(filter.rubric.as_deref())
         .bind(filter.version)
         .bind(filter.status.map(Status::as_str))
-        .bind(filter.job_id.map(String::into_bytes))
+        .bind(filter.job_id.as_deref().map(str::as_bytes))
         .bind(filter.with_samples)
-        .fetch(&self.database.readers);
-        rows.map(|row: sqlx::Result<(String, Option<String>)>| {
-            let (result, job) = row?;
-            Ok((serde_json::from_str(&result)?, parse(job)?))
-        })
+        .bind(after)
+        .bind(if filter.with_samples { 64_i64 } else { 1024 });
+        self.database.reader().await?.patient().rows(sql).await
+    }
+
+    pub(super) async fn flush(&self) {
+        let _ = self.writes.ask(Write::Nothing).await;
     }
 }
 
@@ -115,30 +139,26 @@ fn parse<T: serde::de::DeserializeOwned>(json: Option<String>) -> Result<Option<
 }
 
 async fn find_verdicts(database: Database, hashes: Vec<Digest>) -> Result<Vec<Option<String>>> {
-    let mut connection = database.readers.acquire().await?;
-    let mut found: HashMap<Vec<u8>, String> = HashMap::new();
+    let mut session = database.reader().await?;
+    let mut found = HashMap::new();
     for run in runs(&hashes) {
-        let start = "SELECT content_hash, verdict FROM verdicts WHERE content_hash IN";
-        let mut query = with_list(start, run.iter().map(Digest::as_bytes));
-        found.extend(query.build_query_as::<(_, _)>().fetch_all(&mut *connection).await?);
+        let sql = Sql::new("SELECT content_hash, verdict FROM verdicts WHERE content_hash IN");
+        let sql = sql.list(run.iter().map(Digest::as_bytes));
+        found.extend(session.rows::<(Vec<u8>, String)>(sql).await?);
     }
     Ok(hashes.iter().map(|hash| found.get(hash.as_bytes()).cloned()).collect())
 }
 
 async fn find_scored(database: Database, ids: Vec<String>) -> Result<Vec<Option<String>>> {
-    let found = scored_by_id(&mut *database.readers.acquire().await?, &ids).await?;
+    let found = scored_by_id(&mut database.reader().await?, &ids).await?;
     Ok(ids.iter().map(|id| found.get(id).cloned()).collect())
 }
 
-async fn scored_by_id(
-    connection: &mut SqliteConnection,
-    ids: &[String],
-) -> Result<HashMap<String, String>> {
+async fn scored_by_id(session: &mut Session, ids: &[String]) -> Result<HashMap<String, String>> {
     let mut found = HashMap::new();
     for run in runs(ids) {
-        let start = "SELECT id, result FROM results WHERE status = 'scored' AND id IN";
-        let mut query = with_list(start, run);
-        found.extend(query.build_query_as::<(_, _)>().fetch_all(&mut *connection).await?);
+        let sql = Sql::new("SELECT id, result FROM results WHERE status = 'scored' AND id IN");
+        found.extend(session.rows::<(String, String)>(sql.list(run)).await?);
     }
     Ok(found)
 }
@@ -149,6 +169,7 @@ async fn write(database: Database, writes: Vec<Write>) -> Result<Vec<Option<Stri
         match write {
             Write::Verdict { content_hash, verdict } => verdicts.push((content_hash, verdict)),
             Write::Result(row) => results.push(row),
+            Write::Nothing => {}
         }
     }
     // One row per id, and a scored one if there is any. Its twins are told what stands.
@@ -160,7 +181,11 @@ async fn write(database: Database, writes: Vec<Write>) -> Result<Vec<Option<Stri
         (row.status == Status::Scored || !scored.contains(&row.id)) && seen.insert(&row.id)
     });
 
-    let mut transaction = database.write().await?;
+    // Processes that lock rows in one order cannot deadlock.
+    chosen.sort_unstable_by_key(|row| &row.id);
+    verdicts.sort_by_key(|(content_hash, _)| content_hash.as_bytes());
+
+    let mut transaction = database.transaction().await?;
     insert_verdicts(&mut transaction, &verdicts).await?;
     let written = insert_results(&mut transaction, &chosen).await?;
     let mut outranked = Vec::new();
@@ -172,55 +197,52 @@ async fn write(database: Database, writes: Vec<Write>) -> Result<Vec<Option<Stri
 
     let answer = |write: &Write| match write {
         Write::Result(row) => standing.get(&row.id).filter(|other| **other != row.result).cloned(),
-        Write::Verdict { .. } => None,
+        Write::Verdict { .. } | Write::Nothing => None,
     };
     Ok(writes.iter().map(answer).collect())
 }
 
-async fn insert_verdicts(
-    connection: &mut SqliteConnection,
-    verdicts: &[(&Digest, &String)],
-) -> Result<()> {
+async fn insert_verdicts(session: &mut Session, verdicts: &[(&Digest, &String)]) -> Result<()> {
     for run in runs(verdicts) {
-        let mut query = QueryBuilder::new("INSERT INTO verdicts (content_hash, verdict) ");
-        query.push_values(run, |mut row, (content_hash, verdict)| {
-            row.push_bind(content_hash.as_bytes()).push_bind(*verdict);
-        });
-        query.push(" ON CONFLICT DO NOTHING").build().execute(&mut *connection).await?;
+        let rows = run.iter().map(|&(hash, verdict)| [hash.as_bytes().into(), verdict.into()]);
+        let sql = Sql::new("INSERT INTO verdicts (content_hash, verdict)").values(rows);
+        session.run(sql.then(" ON CONFLICT DO NOTHING")).await?;
     }
     Ok(())
 }
 
 /// Returns how many were written.
-async fn insert_results(
-    connection: &mut SqliteConnection,
-    results: &[&ResultRow],
-) -> Result<usize> {
-    let mut written: HashMap<String, i64> = HashMap::new();
+async fn insert_results(session: &mut Session, results: &[&ResultRow]) -> Result<usize> {
+    let mut written = HashMap::new();
     for run in runs(results) {
-        let mut query =
-            QueryBuilder::new("INSERT INTO results (id, job_id, rubric, version, status, result) ");
-        query.push_values(run, |mut values, row| {
-            values.push_bind(&row.id).push_bind(row.job_id.as_bytes()).push_bind(&row.rubric);
-            values.push_bind(row.version).push_bind(row.status.as_str()).push_bind(&row.result);
-        });
-        query.push(
+        let rows =
+            run.iter().map(|ResultRow { id, job_id, rubric, version, status, result, .. }| {
+                let (job_id, rubric) = (job_id.as_bytes().into(), rubric.as_deref().into());
+                [
+                    id.into(),
+                    job_id,
+                    rubric,
+                    (*version).into(),
+                    status.as_str().into(),
+                    result.into(),
+                ]
+            });
+        let sql = Sql::new("INSERT INTO results (id, job_id, rubric, version, status, result)");
+        let sql = sql.values(rows).then(
             " ON CONFLICT (id) DO UPDATE SET status = excluded.status, result = excluded.result
               WHERE results.status <> 'scored' RETURNING id, seq",
         );
-        written.extend(query.build_query_as::<(_, _)>().fetch_all(&mut *connection).await?);
+        written.extend(session.rows::<(String, i64)>(sql).await?);
     }
     let samples: Vec<_> = results
         .iter()
         .filter_map(|row| Some((*written.get(&row.id)?, row.job.as_ref()?)))
         .collect();
     for run in runs(&samples) {
-        let mut query = QueryBuilder::new("INSERT INTO samples (result_seq, job) ");
-        query.push_values(run, |mut row, (seq, job)| {
-            row.push_bind(*seq).push_bind(*job);
-        });
-        query.push(" ON CONFLICT (result_seq) DO UPDATE SET job = excluded.job");
-        query.build().execute(&mut *connection).await?;
+        let rows = run.iter().map(|&(seq, job)| [seq.into(), job.into()]);
+        let sql = Sql::new("INSERT INTO samples (result_seq, job)").values(rows);
+        let sql = sql.then(" ON CONFLICT (result_seq) DO UPDATE SET job = excluded.job");
+        session.run(sql).await?;
     }
     Ok(written.len())
 }
@@ -230,7 +252,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::store::tests::scratch;
+    use crate::store::tests::{Scratch, on_both_stores};
 
     fn result(status: &str, reason: &str) -> JobResult {
         let result = json!({
@@ -242,9 +264,14 @@ mod tests {
         serde_json::from_value(result).unwrap()
     }
 
-    #[tokio::test]
-    async fn a_success_replaces_a_failure_and_then_stands() {
-        let (_folder, store) = scratch().await;
+    on_both_stores!(
+        a_success_replaces_a_failure_and_then_stands,
+        twins_in_one_batch_agree_on_the_scored_result,
+        processes_that_save_the_same_ids_at_once_agree,
+    );
+
+    async fn a_success_replaces_a_failure_and_then_stands(scratch: Scratch) {
+        let store = scratch.open().await;
         let (records, first) = (&store.records, result("scored", "first \0 😀"));
         assert_eq!(records.save(&result("error", ""), None).await.unwrap(), None);
         assert_eq!(records.scored("r").await.unwrap(), None);
@@ -255,9 +282,31 @@ mod tests {
         assert_eq!(records.scored("r").await.unwrap(), Some(first));
     }
 
-    #[tokio::test]
-    async fn twins_in_one_batch_agree_on_the_scored_result() {
-        let (_folder, store) = scratch().await;
+    async fn processes_that_save_the_same_ids_at_once_agree(scratch: Scratch) {
+        let process = async |seed: u64| {
+            let (store, own) = (scratch.open().await, result("scored", &seed.to_string()));
+            let mut twins: Vec<_> =
+                (0..1100).map(|id| JobResult { id: id.to_string(), ..own.clone() }).collect();
+            fastrand::Rng::with_seed(seed).shuffle(&mut twins);
+            let saves = twins.iter().map(async |twin| {
+                let standing = store.records.save(twin, None).await.unwrap();
+                (twin.id.clone(), standing.unwrap_or(twin.clone()))
+            });
+            futures_util::future::join_all(saves).await.into_iter().collect::<HashMap<_, _>>()
+        };
+        let (first, second) = tokio::join!(process(1), process(2));
+        assert!(first == second);
+
+        let job_id = Some("j\0".to_owned());
+        let all = Filter { rubric: None, version: None, status: None, job_id, with_samples: false };
+        let store = scratch.open().await;
+        let listed: Vec<_> = store.records.list(all).try_collect().await.unwrap();
+        assert_eq!(listed.len(), 1100);
+        assert!(listed.iter().all(|(result, _)| *result == first[&result.id]));
+    }
+
+    async fn twins_in_one_batch_agree_on_the_scored_result(scratch: Scratch) {
+        let store = scratch.open().await;
         let twins = [result("error", ""), result("scored", "first"), result("scored", "second")];
         let saves = twins.iter().map(|twin| store.records.save(twin, None));
         let standing = futures_util::future::try_join_all(saves).await.unwrap();

@@ -2,9 +2,12 @@
 
 use jiff::Timestamp;
 use juror_core::{Rubric, RubricRef};
-use sqlx::{Sqlite, query::QueryScalar, sqlite::SqliteArguments};
 
-use super::{Database, Result, StoreError, now};
+use super::{
+    Database, Result, StoreError,
+    session::{Session, time},
+    sql::Sql,
+};
 
 #[derive(Clone)]
 pub struct Rubrics(Database);
@@ -27,17 +30,10 @@ pub struct Published {
     pub live_version: u32,
 }
 
-type VersionRow = (u32, u32, i64, String, String, String);
+type VersionRow = (i64, i64, i64, String, String, String);
 
-macro_rules! select_versions {
-    ($rest:literal) => {
-        concat!(
-            "SELECT version, live_version, published_at, definition, source, role
-             FROM rubric_versions JOIN rubrics USING (name) ",
-            $rest
-        )
-    };
-}
+const SELECT_VERSIONS: &str = "SELECT version, live_version, published_at, definition, source, role
+                               FROM rubric_versions JOIN rubrics USING (name)";
 
 impl Rubrics {
     pub(super) fn new(database: Database) -> Self {
@@ -46,67 +42,71 @@ impl Rubrics {
 
     /// Mints the next version unless the content is known. Only a first version goes live.
     pub async fn publish(&self, rubric: &Rubric, source: &str) -> Result<Published> {
-        let mut transaction = self.0.write().await?;
-        let published_at = now(&mut transaction).await?.as_millisecond();
-        let inserted = sqlx::query(
-            "INSERT INTO rubric_versions (name, version, digest, definition, source, published_at)
-             SELECT $1, COALESCE(MAX(version), 0) + 1, $2, $3, $4, $5
-             FROM rubric_versions WHERE name = $1
-             ON CONFLICT (name, digest) DO NOTHING",
-        )
-        .bind(rubric.name())
-        .bind(rubric.digest())
-        .bind(rubric.to_json())
-        .bind(source)
-        .bind(published_at)
-        .execute(&mut *transaction)
-        .await?;
-        let live_version = sqlx::query_scalar(
+        let mut transaction = self.0.locked().await?;
+        let known = version_of(&mut transaction, rubric).await?;
+        let version = match known {
+            Some(version) => version,
+            None => {
+                let sql = Sql::new(
+                    "INSERT INTO rubric_versions
+                         (name, version, digest, definition, source, published_at)
+                     SELECT $1, COALESCE(MAX(version), 0) + 1, $2, $3, $4, $5
+                     FROM rubric_versions WHERE name = $1 RETURNING version",
+                );
+                let sql = sql.bind(rubric.name()).bind(rubric.digest()).bind(rubric.to_json());
+                let sql = sql.bind(source).bind(transaction.now().await?);
+                number(&mut transaction, sql).await?.expect("the statement returns one row")
+            }
+        };
+        let sql = Sql::new(
             "INSERT INTO rubrics (name, live_version, role) VALUES ($1, 1, $2)
              ON CONFLICT (name) DO UPDATE SET role = excluded.role RETURNING live_version",
-        )
-        .bind(rubric.name())
-        .bind(rubric.role().to_string())
-        .fetch_one(&mut *transaction)
-        .await?;
-        let version = version_of(rubric).fetch_one(&mut *transaction).await?;
+        );
+        let sql = sql.bind(rubric.name()).bind(rubric.role().to_string());
+        let live_version =
+            number(&mut transaction, sql).await?.expect("the statement returns one row");
         transaction.commit().await?;
-        Ok(Published { version, minted: inserted.rows_affected() > 0, live_version })
+        Ok(Published { version, minted: known.is_none(), live_version })
     }
 
     /// The version that `reference` pins, or else the live one.
     pub async fn find(&self, reference: &RubricRef) -> Result<Option<StoredVersion>> {
-        let query = sqlx::query_as(select_versions!(
-            "WHERE name = $1 AND version = COALESCE($2, live_version)"
-        ));
-        let query = query.bind(&reference.name).bind(reference.version);
-        query.fetch_optional(&self.0.readers).await?.map(read).transpose()
+        let sql = Sql::new(SELECT_VERSIONS)
+            .then(" WHERE name = $1 AND version = COALESCE($2, live_version)");
+        let sql = sql.bind(&reference.name).bind(reference.version);
+        self.0.reader().await?.row(sql).await?.map(read).transpose()
     }
 
     /// The number of the version with this content.
     pub async fn version_of(&self, rubric: &Rubric) -> Result<Option<u32>> {
-        Ok(version_of(rubric).fetch_optional(&self.0.readers).await?)
+        version_of(&mut self.0.reader().await?, rubric).await
     }
 
     /// Every version, by name and number.
     pub async fn all(&self) -> Result<Vec<StoredVersion>> {
-        let query = sqlx::query_as(select_versions!("ORDER BY name, version"));
-        query.fetch_all(&self.0.readers).await?.into_iter().map(read).collect()
+        let rows = self.0.reader().await?.rows(Sql::new(SELECT_VERSIONS)).await?;
+        let mut all = rows.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+        // PostgreSQL's order would depend on its locale.
+        all.sort_by(|a, b| (a.rubric.name(), a.version).cmp(&(b.rubric.name(), b.version)));
+        Ok(all)
     }
 }
 
-fn version_of(rubric: &Rubric) -> QueryScalar<'_, Sqlite, u32, SqliteArguments> {
-    sqlx::query_scalar("SELECT version FROM rubric_versions WHERE name = $1 AND digest = $2")
-        .bind(rubric.name())
-        .bind(rubric.digest())
+async fn version_of(session: &mut Session, rubric: &Rubric) -> Result<Option<u32>> {
+    let sql = Sql::new("SELECT version FROM rubric_versions WHERE name = $1 AND digest = $2");
+    number(session, sql.bind(rubric.name()).bind(rubric.digest())).await
+}
+
+async fn number(session: &mut Session, sql: Sql<'_>) -> Result<Option<u32>> {
+    Ok(session.row::<(i64,)>(sql).await?.map(|(version,)| version as u32))
 }
 
 fn read(row: VersionRow) -> Result<StoredVersion> {
     let (version, live_version, published_at, definition, source, role) = row;
     Ok(StoredVersion {
-        version,
+        version: version as u32,
         live: version == live_version,
-        published_at: Timestamp::from_millisecond(published_at).map_err(StoreError::new)?,
+        published_at: time(published_at)?,
         rubric: Rubric::from_json(&definition).map_err(StoreError::new)?,
         source,
         role,

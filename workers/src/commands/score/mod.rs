@@ -5,7 +5,7 @@ mod report;
 
 use std::{path::PathBuf, sync::Arc};
 
-use juror_core::{Budget, Cap, Lane, Period, Scope, Usd, WhenExhausted};
+use juror_core::{Budget, Cap, Lane, Period, Usd};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -58,11 +58,12 @@ pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyho
     let catalog = catalog.with_store(Some(&store));
     catalog::warn_of_idle_budgets(&config, &store).await?;
     let (metrics, stop) = (Metrics::new()?, exit::stop_on_signal()?.child_token());
-    let gate = Gate::new(&config, judges, store.ledger.clone(), metrics.clone(), stop.clone());
+    let gate = Gate::new(&config, judges, &store, metrics.clone(), stop.clone());
     if let Some(chosen) = &chosen {
         let found = catalog.find(chosen).await?.map_err(bad_input)?;
         gate.check(found.rubric(), Lane::Offline).map_err(bad_input)?;
     }
+    gate.join_fleet(Lane::Offline).await?;
     let source =
         Source::File { afresh: args.no_cache.then(|| fastrand::u64(..)), stop: stop.clone() };
     let pipeline = Pipeline::new(source, catalog, gate, store.records.clone(), metrics.clone());
@@ -79,13 +80,8 @@ pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyho
 
 /// Its name is new, so that it starts from nothing.
 fn run_budget(usd: Usd) -> Budget {
-    Budget {
-        name: format!("max-usd-{:016x}", fastrand::u64(..)),
-        cap: Cap { usd: Some(usd), ..Cap::default() },
-        per: Period::Total,
-        when_exhausted: WhenExhausted::Skip,
-        scope: Scope::default(),
-    }
+    let cap = Cap { usd: Some(usd), ..Cap::default() };
+    Budget::new(format!("max-usd-{:016x}", fastrand::u64(..)), cap, Period::Total)
 }
 
 /// Starts a task for each line, and says whether it reached the end of the file.

@@ -1,143 +1,189 @@
 //! The ledger's rules, applied to a batch of entries inside one transaction.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use juror_core::{Account, Budget, Fit, WhenExhausted};
-use sqlx::SqliteConnection;
 
 use super::{
-    Charge, Claim, GRACE, NoRoom,
+    Brake, Charge, Claim, GRACE, Granted, NoRoom, Standing,
+    caps::Caps,
     rows::{self, AccountKey, HoldRow},
+    stops::{self, Stop, StopKind},
 };
-use crate::store::Result;
+use crate::store::{Result, members::LEASE, session::Session};
 
+#[derive(Clone)]
 pub(super) enum Entry {
     Hold {
         id: i64,
         claim: Claim,
     },
     Enquire(Claim),
-    /// `halt` names a judge, and why it must stop.
+    /// `brake` comes with the name of the call's judge.
     Settle {
         id: i64,
         charge: Charge,
-        halt: Option<(Arc<str>, String)>,
+        brake: Option<(Arc<str>, Brake)>,
     },
     Nothing,
 }
 
+pub(super) type Answer = Result<Granted, NoRoom>;
+
 /// Applies `entries` in order, and answers each.
 pub(super) async fn apply(
-    connection: &mut SqliteConnection,
+    session: &mut Session,
     now: Timestamp,
     entries: &[Entry],
-) -> Result<Vec<Result<(), NoRoom>>> {
-    let mut books = Books::open(connection, now).await?;
+) -> Result<Vec<Answer>> {
+    // A member binds until another evicts it, which none does straight after an outage.
+    let caps = Caps::load(session, Timestamp::MIN).await?;
+    let mut books = Books::open(session, now).await?;
+    books.stops = stops::in_force(books.session, now).await?;
     let settling = entries.iter().filter_map(|entry| match entry {
         Entry::Settle { id, .. } => Some(*id),
         _ => None,
     });
-    books.holds = rows::take_holds(books.connection, &settling.collect::<Vec<_>>()).await?;
+    books.holds = rows::take_holds(books.session, &settling.collect::<Vec<_>>()).await?;
 
+    let binding = |Claim { budgets, line, judge, lane, .. }: &Claim| {
+        caps.binding(budgets, |budget| budget.scope.covers(&line.rubric, judge, *lane))
+    };
     let mut answers = Vec::with_capacity(entries.len());
     for entry in entries {
         answers.push(match entry {
-            Entry::Hold { id, claim } => books.hold(*id, claim).await?,
-            Entry::Enquire(claim) => books.room_for(claim).await?,
-            Entry::Settle { id, charge, halt } => {
-                if let Some((judge, reason)) = halt {
-                    books.halt(judge, reason).await?;
+            Entry::Hold { id, claim } => books.hold(*id, claim, &binding(claim)).await?,
+            Entry::Enquire(claim) => books.room_for(claim, &binding(claim)).await?,
+            Entry::Settle { id, charge, brake } => {
+                if books.settle(*id, *charge).await?
+                    && let Some((judge, brake)) = brake
+                {
+                    books.brake(judge, brake).await?;
                 }
-                Ok(books.settle(*id, *charge).await?)
+                Ok(Granted::default())
             }
-            Entry::Nothing => Ok(()),
+            Entry::Nothing => Ok(Granted::default()),
         });
     }
     books.close().await?;
     Ok(answers)
 }
 
-/// The rows that one transaction works on. Each is read once and written once.
-pub(super) struct Books<'a> {
-    connection: &'a mut SqliteConnection,
+/// The standing of `own` budgets and of the members' others.
+pub(super) async fn standings(
+    session: &mut Session,
     now: Timestamp,
-    /// As read, and as they are now.
-    accounts: HashMap<AccountKey, (Account, Account)>,
+    own: &[Budget],
+) -> Result<Vec<Standing>> {
+    let caps = Caps::load(session, now - LEASE).await?;
+    let mut books = Books::open(session, now).await?;
+    let mut standings = Vec::new();
+    for budget in caps.binding(own, |_| true) {
+        let mut standing = Standing::unused(budget, now);
+        standing.overridden = caps.override_of(&standing.budget).is_some();
+        for (line, (_, account)) in books.lines(&AccountKey::at(&standing.budget, now)).await? {
+            standing.account = standing.account + *account;
+            standing.lines.push((serde_json::from_str(line)?, *account));
+        }
+        standings.push(standing);
+    }
+    books.close().await?;
+    Ok(standings)
+}
+
+/// Each line of an account, as it was read and as it is now.
+type Lines = BTreeMap<String, (Account, Account)>;
+
+/// The rows that one transaction works on. Each is read once and written once.
+struct Books<'a> {
+    session: &'a mut Session,
+    now: Timestamp,
+    accounts: HashMap<AccountKey, Lines>,
     /// Holds that the table does not have: new ones, and those taken out to be settled.
     holds: HashMap<i64, HoldRow>,
-    halts: HashMap<String, String>,
+    stops: Vec<Stop>,
 }
 
 impl<'a> Books<'a> {
     /// Starts by turning expired holds into presumed spend, whichever process opened them.
-    pub(super) async fn open(connection: &'a mut SqliteConnection, now: Timestamp) -> Result<Self> {
-        let expired = rows::expire_holds(connection, now).await?;
-        let halts = rows::halts(connection).await?;
-        let mut books =
-            Self { connection, now, accounts: HashMap::new(), holds: HashMap::new(), halts };
+    async fn open(session: &'a mut Session, now: Timestamp) -> Result<Self> {
+        let expired = rows::expire_holds(session, now).await?;
+        let (accounts, holds, stops) = Default::default();
+        let mut books = Self { session, now, accounts, holds, stops };
         for hold in expired {
-            for key in &hold.accounts {
-                books.account(key).await?.presume(hold.amount);
-            }
+            books.post(&hold, |account| account.presume(hold.amount)).await?;
         }
         Ok(books)
     }
 
-    pub(super) async fn close(self) -> Result<()> {
-        for (key, (read, account)) in &self.accounts {
-            if read != account {
-                rows::save_account(self.connection, key, account).await?;
-            }
+    async fn close(self) -> Result<()> {
+        let mut changed = Vec::new();
+        for (key, lines) in &self.accounts {
+            let lines = lines.iter().filter(|(_, (read, account))| read != account);
+            changed.extend(lines.map(|(line, (_, account))| (key, line, *account)));
         }
-        rows::insert_holds(self.connection, &self.holds.iter().collect::<Vec<_>>()).await
+        rows::save_lines(self.session, &changed).await?;
+        rows::insert_holds(self.session, &self.holds.iter().collect::<Vec<_>>()).await
     }
 
-    pub(super) async fn current(&mut self, budget: &Budget) -> Result<Account> {
-        Ok(*self.account(&AccountKey::at(budget, self.now)).await?)
-    }
-
-    async fn room_for(&mut self, claim: &Claim) -> Result<Result<(), NoRoom>> {
-        if let Some(reason) = self.halts.get(&*claim.judge) {
-            return Ok(Err(NoRoom::Halted(reason.clone())));
+    async fn room_for(&mut self, claim: &Claim, budgets: &[Budget]) -> Result<Answer> {
+        let until = |time: Timestamp| time.duration_since(self.now).unsigned_abs();
+        let stops = self.stops.iter().filter(|stop| stop.covers(&claim.judge));
+        if let Some(stop) = stops.min_by_key(|stop| stop.kind) {
+            return Ok(Err(match stop.ends_at {
+                Some(end) => NoRoom::Throttled(until(end)),
+                None => NoRoom::Stopped(stop.clone()),
+            }));
         }
-        let mut fits = Vec::with_capacity(claim.budgets.len());
-        for budget in claim.budgets.iter() {
-            fits.push((self.current(budget).await?.fit(claim.worst_case, &budget.cap), budget));
+        let mut fits = Vec::with_capacity(budgets.len());
+        for budget in budgets {
+            let lines = self.lines(&AccountKey::at(budget, self.now)).await?;
+            let account = lines.values().fold(Account::default(), |sum, (_, line)| sum + *line);
+            // A cap that is lower than this process's own may well be raised again.
+            let mut own = claim.budgets.iter().filter(|own| own.shares_account_with(budget));
+            let could_fit = own.any(|own| account.fit(claim.worst_case, &own.cap) != Fit::Never);
+            let worst = if could_fit { Fit::NextWindow } else { Fit::Never };
+            fits.push((account.fit(claim.worst_case, &budget.cap).min(worst), budget));
         }
         // Of two exhausted budgets, one that skips decides: waiting out the other would not help.
         let worst = fits
             .into_iter()
-            .max_by_key(|(fit, budget)| (*fit, budget.when_exhausted == WhenExhausted::Skip));
+            .max_by_key(|&(fit, budget)| (fit, budget.when_exhausted == WhenExhausted::Skip));
         Ok(match worst {
             Some((fit, budget)) if fit != Fit::Now => {
-                let resets_at = budget.per.window(self.now).end;
-                Err(NoRoom::Budget { budget: budget.clone(), fit, resets_at })
+                let end = budget.per.window(self.now).end;
+                let resets_in = end.map(|end| end.duration_since(self.now).unsigned_abs());
+                Err(NoRoom::Budget { budget: budget.clone().into(), fit, resets_in })
             }
-            _ => Ok(()),
+            _ => Ok(Granted { caps_tokens: budgets.iter().any(|b| b.cap.tokens.is_some()) }),
         })
     }
 
-    async fn hold(&mut self, id: i64, claim: &Claim) -> Result<Result<(), NoRoom>> {
-        if let Err(no_room) = self.room_for(claim).await? {
-            return Ok(Err(no_room));
+    async fn hold(&mut self, id: i64, claim: &Claim, budgets: &[Budget]) -> Result<Answer> {
+        let answer = self.room_for(claim, budgets).await?;
+        if answer.is_ok() {
+            let hold = HoldRow {
+                accounts: budgets.iter().map(|budget| AccountKey::at(budget, self.now)).collect(),
+                line: serde_json::to_string(&*claim.line)?,
+                amount: claim.worst_case,
+                expires_at: self.now + claim.timeout + GRACE,
+                expired: false,
+            };
+            self.post(&hold, |account| account.hold(hold.amount)).await?;
+            self.holds.insert(id, hold);
         }
-        let accounts: Vec<_> =
-            claim.budgets.iter().map(|budget| AccountKey::at(budget, self.now)).collect();
-        for key in &accounts {
-            self.account(key).await?.hold(claim.worst_case);
-        }
-        let expires_at = self.now + claim.timeout + GRACE;
-        self.holds
-            .insert(id, HoldRow { accounts, amount: claim.worst_case, expires_at, expired: false });
-        Ok(Ok(()))
+        Ok(answer)
     }
 
-    /// Charges the windows in which the hold opened. Settling a hold again changes nothing.
-    async fn settle(&mut self, id: i64, charge: Charge) -> Result<()> {
-        let Some(hold) = self.holds.remove(&id) else { return Ok(()) };
-        for key in &hold.accounts {
-            let account = self.account(key).await?;
+    /// Charges the windows in which the hold opened. Says false, and changes nothing, if it is
+    /// settled already.
+    async fn settle(&mut self, id: i64, charge: Charge) -> Result<bool> {
+        let Some(hold) = self.holds.remove(&id) else { return Ok(false) };
+        let settle = |account: &mut Account| {
             if hold.expired {
                 account.reopen(hold.amount);
             }
@@ -145,27 +191,46 @@ impl<'a> Books<'a> {
                 Charge::Known(amount) => account.settle(hold.amount, amount),
                 Charge::Presumed => account.presume(hold.amount),
             }
+        };
+        self.post(&hold, settle).await.map(|()| true)
+    }
+
+    async fn brake(&mut self, judge: &str, brake: &Brake) -> Result<()> {
+        let (kind, reason, ends_at) = match brake {
+            Brake::Halt(reason) => (StopKind::Halt, reason.clone(), None),
+            Brake::Throttle(wait) => (StopKind::Throttle, String::new(), Some(self.now + *wait)),
+        };
+        let is_alike = |stop: &Stop| stop.judge == judge && stop.kind == kind;
+        if self.stops.iter().any(|stop| is_alike(stop) && stop.ends_at >= ends_at) {
+            return Ok(());
+        }
+        if kind == StopKind::Halt {
+            tracing::error!(
+                judge,
+                "halting the judge: {reason}; then run `juror judge resume {judge}`"
+            );
+        }
+        let stop = Stop { judge: judge.to_owned(), kind, reason, ends_at };
+        stop.save(self.session).await?;
+        self.stops.retain(|stop| !is_alike(stop));
+        self.stops.push(stop);
+        Ok(())
+    }
+
+    /// Changes the hold's line in each of its accounts.
+    async fn post(&mut self, hold: &HoldRow, change: impl Fn(&mut Account)) -> Result<()> {
+        for key in &hold.accounts {
+            change(&mut self.lines(key).await?.entry(hold.line.clone()).or_default().1);
         }
         Ok(())
     }
 
-    async fn halt(&mut self, judge: &str, reason: &str) -> Result<()> {
-        if self.halts.contains_key(judge) {
-            return Ok(());
-        }
-        tracing::error!(
-            judge,
-            "halting the judge: {reason}; then run `juror judge resume {judge}`"
-        );
-        self.halts.insert(judge.to_owned(), reason.to_owned());
-        rows::insert_halt(self.connection, judge, reason).await
-    }
-
-    async fn account(&mut self, key: &AccountKey) -> Result<&mut Account> {
+    async fn lines(&mut self, key: &AccountKey) -> Result<&mut Lines> {
         if !self.accounts.contains_key(key) {
-            let account = rows::load_account(self.connection, key).await?;
-            self.accounts.insert(key.clone(), (account, account));
+            let lines = rows::load_lines(self.session, key).await?.into_iter();
+            let lines = lines.map(|(line, account)| (line, (account, account)));
+            self.accounts.insert(key.clone(), lines.collect());
         }
-        Ok(&mut self.accounts.get_mut(key).expect("it was just inserted").1)
+        Ok(self.accounts.get_mut(key).expect("it was just inserted"))
     }
 }

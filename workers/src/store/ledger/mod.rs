@@ -1,18 +1,26 @@
 //! The ledger: a call's worst case is held before it starts, and settled once when it ends.
 
 mod books;
+mod caps;
+mod controls;
 mod rows;
+mod stops;
 #[cfg(test)]
 mod tests;
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use juror_core::{Account, Amount, Budget, Fit, Window};
+use juror_core::{Account, Amount, Budget, Fit, Lane, Window};
+use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
 
-use self::books::{Books, Entry};
-use super::{Database, Result, batch::Batcher, now};
+use self::books::{Answer, Entry};
+pub use self::{
+    controls::Controls,
+    stops::{Stop, StopKind},
+};
+use super::{Database, Result, batch::Batcher};
 
 /// How long a hold outlives its call's time-out: time to be granted, and time to be settled.
 const GRACE: Duration = Duration::from_secs(10);
@@ -20,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Ledger {
     database: Database,
-    entries: Batcher<Entry, Result<(), NoRoom>>,
+    entries: Batcher<Entry, Answer>,
     settlements: watch::Receiver<()>,
 }
 
@@ -28,19 +36,43 @@ pub struct Ledger {
 #[derive(Clone)]
 pub struct Claim {
     pub judge: Arc<str>,
-    /// The claim is held in all of these, or in none.
+    pub lane: Lane,
+    pub line: Arc<Line>,
+    /// The claim is held in all of these and in the members' others that cover it, or in none.
     pub budgets: Arc<[Budget]>,
     pub worst_case: Amount,
     pub timeout: Duration,
+}
+
+/// What a call is for, by which a budget's spend is broken down.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Line {
+    pub rubric: String,
+    pub version: u32,
+    pub model: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Granted {
+    caps_tokens: bool,
 }
 
 /// Why a claim was not granted.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NoRoom {
     /// The budget that fits it worst.
-    Budget { budget: Budget, fit: Fit, resets_at: Option<Timestamp> },
-    /// The judge passed a hold, and takes no calls until someone resumes it.
-    Halted(String),
+    Budget { budget: Box<Budget>, fit: Fit, resets_in: Option<Duration> },
+    /// The judge takes no calls until someone resumes it.
+    Stopped(Stop),
+    /// The judge answered some process with 429, and takes no calls for this long.
+    Throttled(Duration),
+}
+
+/// What a call's outcome means for every later call to its judge.
+#[derive(Clone)]
+pub enum Brake {
+    Halt(String),
+    Throttle(Duration),
 }
 
 /// How a call is charged.
@@ -54,8 +86,21 @@ pub enum Charge {
 
 /// A budget in its current window.
 pub struct Standing {
+    /// With the cap that is in force.
+    pub budget: Budget,
+    pub overridden: bool,
     pub window: Window,
+    pub now: Timestamp,
     pub account: Account,
+    /// Spend from before the store kept lines has none.
+    pub lines: Vec<(Option<Line>, Account)>,
+}
+
+impl Standing {
+    pub fn unused(budget: Budget, now: Timestamp) -> Self {
+        let (window, account) = (budget.per.window(now), Account::default());
+        Self { budget, overridden: false, window, now, account, lines: Vec::new() }
+    }
 }
 
 /// Proof that the ledger holds a call's worst case. Only [`Ledger::hold`] makes one, and a judge
@@ -63,10 +108,11 @@ pub struct Standing {
 pub struct Hold {
     id: i64,
     judge: Arc<str>,
-    entries: Batcher<Entry, Result<(), NoRoom>>,
+    entries: Batcher<Entry, Answer>,
     /// Dropped before its call begins, a hold is released. After that it stays, and expires.
     release_on_drop: bool,
     start_by: Instant,
+    granted: Granted,
 }
 
 impl Ledger {
@@ -76,8 +122,8 @@ impl Ledger {
         let entries = Batcher::spawn(move |entries: Vec<Entry>| {
             let (database, settled) = (for_entries.clone(), settled.clone());
             async move {
-                let mut transaction = database.write().await?;
-                let now = now(&mut transaction).await?;
+                let mut transaction = database.locked().await?;
+                let now = transaction.now().await?;
                 let answers = books::apply(&mut transaction, now, &entries).await?;
                 transaction.commit().await?;
                 if entries.iter().any(|entry| matches!(entry, Entry::Settle { .. })) {
@@ -99,11 +145,15 @@ impl Ledger {
                 entries: self.entries.clone(),
                 release_on_drop: true,
                 start_by: Instant::now() + GRACE / 2,
+                granted: Granted::default(),
             };
             let entry = Entry::Hold { id: hold.id, claim: claim.clone() };
-            if let Err(no_room) = self.entries.ask(entry).await? {
-                hold.release_on_drop = false;
-                return Ok(Err(no_room));
+            match self.entries.ask(entry).await? {
+                Ok(granted) => hold.granted = granted,
+                Err(no_room) => {
+                    hold.release_on_drop = false;
+                    return Ok(Err(no_room));
+                }
             }
             // A call that began later could outlive its hold.
             if Instant::now() < hold.start_by {
@@ -114,7 +164,7 @@ impl Ledger {
 
     /// Answers as [`Ledger::hold`] would, and holds nothing.
     pub async fn would_hold(&self, claim: &Claim) -> Result<Result<(), NoRoom>> {
-        self.entries.ask(Entry::Enquire(claim.clone())).await
+        Ok(self.entries.ask(Entry::Enquire(claim.clone())).await?.map(drop))
     }
 
     /// Changes each time that this process settles a hold from now on.
@@ -124,35 +174,14 @@ impl Ledger {
         settlements
     }
 
-    /// Each budget's standing, once expired holds have become presumed spend.
+    /// The standing of these budgets and then of the members' others, once expired holds have
+    /// become presumed spend.
     pub async fn standings(&self, budgets: &[Budget]) -> Result<Vec<Standing>> {
-        let mut transaction = self.database.write().await?;
-        let now = now(&mut transaction).await?;
-        let mut books = Books::open(&mut transaction, now).await?;
-        let mut standings = Vec::new();
-        for budget in budgets {
-            let account = books.current(budget).await?;
-            standings.push(Standing { window: budget.per.window(now), account });
-        }
-        books.close().await?;
+        let mut transaction = self.database.locked().await?;
+        let now = transaction.now().await?;
+        let standings = books::standings(&mut transaction, now, budgets).await?;
         transaction.commit().await?;
         Ok(standings)
-    }
-
-    /// The names of halted judges.
-    pub async fn halted(&self) -> Result<Vec<String>> {
-        let halts = rows::halts(&mut *self.database.readers.acquire().await?).await?;
-        Ok(halts.into_keys().collect())
-    }
-
-    /// Lifts a halt, and returns its reason if there was one.
-    pub async fn resume(&self, judge: &str) -> Result<Option<String>> {
-        let query =
-            sqlx::query_scalar("DELETE FROM halted_judges WHERE judge = $1 RETURNING reason");
-        let mut transaction = self.database.write().await?;
-        let reason = query.bind(judge).fetch_optional(&mut *transaction).await?;
-        transaction.commit().await?;
-        Ok(reason)
     }
 
     pub(super) async fn flush(&self) {
@@ -166,19 +195,17 @@ impl Hold {
         self.release_on_drop = false;
     }
 
-    /// Closes the hold. With `halt`, the judge stops in the same transaction. If the store stays
-    /// out of reach, the hold expires into presumed spend.
-    pub async fn settle(mut self, charge: Charge, halt: Option<String>) -> Result<()> {
+    /// Whether one of its budgets caps tokens.
+    pub fn caps_tokens(&self) -> bool {
+        self.granted.caps_tokens
+    }
+
+    /// Closes the hold, and applies `brake` in the same transaction. After an error it is tried
+    /// again for as long as the process lives, ahead of any new hold.
+    pub async fn settle(mut self, charge: Charge, brake: Option<Brake>) -> Result<()> {
         self.release_on_drop = false;
-        let mut delays = [100, 1000].map(Duration::from_millis).into_iter();
-        loop {
-            let halt = halt.clone().map(|reason| (self.judge.clone(), reason));
-            let settled = self.entries.ask(Entry::Settle { id: self.id, charge, halt }).await;
-            match delays.next() {
-                Some(delay) if settled.is_err() => tokio::time::sleep(delay).await,
-                _ => return settled.map(drop),
-            }
-        }
+        let brake = brake.map(|brake| (self.judge.clone(), brake));
+        self.entries.insist(Entry::Settle { id: self.id, charge, brake }).await.map(drop)
     }
 }
 
@@ -186,7 +213,7 @@ impl Drop for Hold {
     fn drop(&mut self) {
         if self.release_on_drop {
             let charge = Charge::Known(Amount::default());
-            self.entries.tell(Entry::Settle { id: self.id, charge, halt: None });
+            self.entries.tell(Entry::Settle { id: self.id, charge, brake: None });
         }
     }
 }

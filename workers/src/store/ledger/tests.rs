@@ -1,15 +1,35 @@
+use std::collections::BTreeMap;
+
 use jiff::SignedDuration;
-use juror_core::{Cap, Period, Scope, Usd, WhenExhausted};
+use juror_core::{Cap, Period, Scope, Usd};
 
 use super::*;
-use crate::store::{Store, tests::scratch};
+use crate::store::{
+    Author, Store,
+    tests::{Scratch, on_both_stores},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
+on_both_stores!(
+    a_hold_settles_once,
+    a_claim_is_held_in_every_budget_or_in_none,
+    an_expired_hold_is_presumed_spent_until_a_late_settlement_corrects_it,
+    a_hold_is_charged_to_the_window_in_which_it_opened,
+    a_hold_that_is_dropped_is_released_unless_its_call_began,
+    processes_that_first_use_a_budget_at_once_share_its_cap,
+    the_lowest_cap_binds_until_an_operator_overrides_it,
+    a_members_budget_binds_a_process_that_lacks_it,
+    a_429_stops_its_judge_for_the_longest_wait_and_once,
+    whatever_happens_the_bill_stays_within_the_ledger_and_that_within_the_cap,
+);
+
 fn budget(name: &str, nanos: u64, per: Period) -> Budget {
-    let cap = Cap { usd: Some(Usd::from_nanos(nanos)), ..Cap::default() };
-    let (when_exhausted, scope) = (WhenExhausted::Skip, Scope::default());
-    Budget { name: name.to_owned(), cap, per, when_exhausted, scope }
+    Budget::new(name, Cap { usd: Some(Usd::from_nanos(nanos)), ..Cap::default() }, per)
+}
+
+fn operator() -> Author {
+    Author { actor: "operator".to_owned(), reason: None }
 }
 
 fn nanos(nanos: u64) -> Amount {
@@ -17,29 +37,34 @@ fn nanos(nanos: u64) -> Amount {
 }
 
 fn claim(budgets: &[Budget], worst_case: u64) -> Claim {
-    let worst_case = nanos(worst_case);
-    Claim { judge: "j".into(), budgets: budgets.into(), worst_case, timeout: TIMEOUT }
+    let version = 1 + worst_case as u32 % 3;
+    Claim {
+        judge: "j".into(),
+        lane: Lane::Live,
+        line: Line { rubric: "r".to_owned(), version, model: "m".to_owned() }.into(),
+        budgets: budgets.into(),
+        worst_case: nanos(worst_case),
+        timeout: TIMEOUT,
+    }
 }
 
 fn settle(id: i64, charge: u64) -> Entry {
-    Entry::Settle { id, charge: Charge::Known(nanos(charge)), halt: None }
+    Entry::Settle { id, charge: Charge::Known(nanos(charge)), brake: None }
 }
 
 /// The real ledger, on a clock that the test moves.
 struct Clocked {
-    _folder: tempfile::TempDir,
     store: Store,
     now: Timestamp,
 }
 
 impl Clocked {
-    async fn at(now: &str) -> Self {
-        let (_folder, store) = scratch().await;
-        Self { _folder, store, now: now.parse().unwrap() }
+    async fn at(scratch: &Scratch, now: &str) -> Self {
+        Self { store: scratch.open().await, now: now.parse().unwrap() }
     }
 
-    async fn apply(&self, entries: &[Entry]) -> Vec<Result<(), NoRoom>> {
-        let mut transaction = self.store.database.write().await.unwrap();
+    async fn apply(&self, entries: &[Entry]) -> Vec<Answer> {
+        let mut transaction = self.store.database.locked().await.unwrap();
         let answers = books::apply(&mut transaction, self.now, entries).await.unwrap();
         transaction.commit().await.unwrap();
         answers
@@ -47,25 +72,25 @@ impl Clocked {
 
     async fn hold(&self, id: i64, budgets: &[Budget], worst_case: u64) -> Fit {
         match self.apply(&[Entry::Hold { id, claim: claim(budgets, worst_case) }]).await.remove(0) {
-            Ok(()) => Fit::Now,
+            Ok(_) => Fit::Now,
             Err(NoRoom::Budget { fit, .. }) => fit,
-            Err(halted) => panic!("{halted:?}"),
+            Err(stopped) => panic!("{stopped:?}"),
         }
     }
 
     /// Spent, presumed and held nano-dollars.
     async fn standing(&self, budget: &Budget) -> [u64; 3] {
-        let mut transaction = self.store.database.write().await.unwrap();
-        let mut books = Books::open(&mut transaction, self.now).await.unwrap();
-        let Account { spent, presumed, held } = books.current(budget).await.unwrap();
+        let mut transaction = self.store.database.locked().await.unwrap();
+        let standings = books::standings(&mut transaction, self.now, std::slice::from_ref(budget));
+        let Account { spent, presumed, held } = standings.await.unwrap()[0].account;
+        transaction.commit().await.unwrap();
         [spent.usd, presumed, held.usd].map(Usd::nanos)
     }
 }
 
-#[tokio::test]
-async fn a_hold_settles_once() {
+async fn a_hold_settles_once(scratch: Scratch) {
     let (ledger, daily) =
-        (Clocked::at("2026-12-01T10:00:00Z").await, [budget("d", 100, Period::Day)]);
+        (Clocked::at(&scratch, "2026-12-01T10:00:00Z").await, [budget("d", 100, Period::Day)]);
     assert_eq!(ledger.hold(1, &daily, 60).await, Fit::Now);
     assert_eq!(ledger.hold(2, &daily, 60).await, Fit::AfterSettling);
     ledger.apply(&[settle(1, 45), settle(1, 45)]).await;
@@ -76,9 +101,8 @@ async fn a_hold_settles_once() {
     assert_eq!(ledger.hold(5, &[budget("d", 105, Period::Day)], 60).await, Fit::Now);
 }
 
-#[tokio::test]
-async fn a_claim_is_held_in_every_budget_or_in_none() {
-    let ledger = Clocked::at("2026-12-01T10:00:00Z").await;
+async fn a_claim_is_held_in_every_budget_or_in_none(scratch: Scratch) {
+    let ledger = Clocked::at(&scratch, "2026-12-01T10:00:00Z").await;
     let both = [budget("wide", 100, Period::Day), budget("narrow", 10, Period::Total)];
     assert_eq!(ledger.hold(1, &both, 10).await, Fit::Now);
     assert_eq!(ledger.hold(2, &both, 10).await, Fit::AfterSettling);
@@ -87,10 +111,9 @@ async fn a_claim_is_held_in_every_budget_or_in_none() {
     }
 }
 
-#[tokio::test]
-async fn an_expired_hold_is_presumed_spent_until_a_late_settlement_corrects_it() {
+async fn an_expired_hold_is_presumed_spent_until_a_late_settlement_corrects_it(scratch: Scratch) {
     let (mut ledger, daily) =
-        (Clocked::at("2026-12-01T10:00:00Z").await, [budget("d", 100, Period::Day)]);
+        (Clocked::at(&scratch, "2026-12-01T10:00:00Z").await, [budget("d", 100, Period::Day)]);
     ledger.hold(1, &daily, 60).await;
     ledger.now += TIMEOUT;
     assert_eq!(ledger.standing(&daily[0]).await, [0, 0, 60]);
@@ -101,10 +124,9 @@ async fn an_expired_hold_is_presumed_spent_until_a_late_settlement_corrects_it()
     assert_eq!(ledger.standing(&daily[0]).await, [7, 0, 0]);
 }
 
-#[tokio::test]
-async fn a_hold_is_charged_to_the_window_in_which_it_opened() {
+async fn a_hold_is_charged_to_the_window_in_which_it_opened(scratch: Scratch) {
     let (mut ledger, daily) =
-        (Clocked::at("2026-12-01T23:59:59Z").await, [budget("d", 100, Period::Day)]);
+        (Clocked::at(&scratch, "2026-12-01T23:59:59Z").await, [budget("d", 100, Period::Day)]);
     ledger.hold(1, &daily, 100).await;
     ledger.now += SignedDuration::from_secs(2);
     assert_eq!(ledger.hold(2, &daily, 100).await, Fit::Now);
@@ -114,9 +136,8 @@ async fn a_hold_is_charged_to_the_window_in_which_it_opened() {
     assert_eq!(ledger.standing(&daily[0]).await, [90, 0, 0]);
 }
 
-#[tokio::test]
-async fn a_hold_that_is_dropped_is_released_unless_its_call_began() {
-    let (_folder, store) = scratch().await;
+async fn a_hold_that_is_dropped_is_released_unless_its_call_began(scratch: Scratch) {
+    let store = scratch.open().await;
     let total = [budget("t", 100, Period::Total)];
     drop(store.ledger.hold(&claim(&total, 60)).await.unwrap().ok().unwrap());
     let mut begun = store.ledger.hold(&claim(&total, 70)).await.unwrap().ok().unwrap();
@@ -127,36 +148,134 @@ async fn a_hold_that_is_dropped_is_released_unless_its_call_began() {
     assert_eq!((account.spent, account.held), (Amount::default(), nanos(70)));
 }
 
-#[tokio::test]
-async fn whatever_happens_the_bill_stays_within_the_ledger_and_that_within_the_cap() {
-    const CAP: u64 = 2000;
-    for seed in 0..8 {
+async fn processes_that_first_use_a_budget_at_once_share_its_cap(scratch: Scratch) {
+    let total = [budget("t", 100, Period::Total)];
+    let stores = futures_util::future::join_all((0..6).map(|_| scratch.open())).await;
+    let claim = claim(&total, 7);
+    let holds = stores.iter().cycle().take(60).map(|store| store.ledger.hold(&claim));
+    let holds = futures_util::future::try_join_all(holds).await.unwrap();
+    assert_eq!(holds.iter().flatten().count(), 14);
+}
+
+async fn the_lowest_cap_binds_until_an_operator_overrides_it(scratch: Scratch) {
+    let (ledger, other) =
+        (Clocked::at(&scratch, "2026-12-01T10:00:00Z").await, scratch.open().await);
+    let (own, controls) = ([budget("d", 100, Period::Day)], &ledger.store.controls);
+    other.members.join(&[budget("d", 30, Period::Day)], &BTreeMap::new()).await.unwrap();
+    assert_eq!(ledger.hold(1, &own, 30).await, Fit::Now);
+    assert_eq!(ledger.hold(2, &own, 1).await, Fit::AfterSettling);
+    assert_eq!(ledger.hold(3, &own, 31).await, Fit::NextWindow, "the other may leave");
+
+    controls.set_budget("d", Usd::from_nanos(200), &operator()).await.unwrap();
+    assert_eq!(ledger.hold(4, &own, 170).await, Fit::Now);
+    ledger.apply(&[settle(4, 0)]).await;
+    controls.set_budget("d", Usd::ZERO, &operator()).await.unwrap();
+    assert_eq!(ledger.hold(5, &own, 1).await, Fit::NextWindow);
+
+    assert!(controls.unset_budget("d", &operator()).await.unwrap());
+    assert_eq!(ledger.hold(6, &own, 1).await, Fit::AfterSettling);
+    other.close().await;
+    assert_eq!(ledger.hold(7, &own, 70).await, Fit::Now);
+}
+
+async fn a_members_budget_binds_a_process_that_lacks_it(scratch: Scratch) {
+    let (ledger, other) =
+        (Clocked::at(&scratch, "2026-12-01T10:00:00Z").await, scratch.open().await);
+    let scoped = |name, nanos, rubric: &str, judge: &str, lane| {
+        let scope =
+            Scope { rubric: Some(rubric.into()), judge: Some(judge.into()), lane: Some(lane) };
+        Budget { scope, ..budget(name, nanos, Period::Hour) }
+    };
+    let theirs = [
+        scoped("covers", 10, "r", "j", Lane::Live),
+        scoped("rubric", 0, "other", "j", Lane::Live),
+        scoped("judge", 0, "r", "other", Lane::Live),
+        scoped("lane", 0, "r", "j", Lane::Offline),
+    ];
+    other.members.join(&theirs, &BTreeMap::new()).await.unwrap();
+    let own = [budget("d", 100, Period::Day)];
+    assert_eq!(ledger.hold(1, &own, 10).await, Fit::Now);
+    assert_eq!(ledger.hold(2, &own, 1).await, Fit::AfterSettling);
+    assert_eq!(ledger.standing(&theirs[0]).await, [0, 0, 10]);
+}
+
+async fn a_429_stops_its_judge_for_the_longest_wait_and_once(scratch: Scratch) {
+    let mut ledger = Clocked::at(&scratch, "2026-12-01T10:00:00Z").await;
+    let daily = [budget("d", 100, Period::Day)];
+    let throttle = |id, seconds| {
+        let brake = Some(("j".into(), Brake::Throttle(Duration::from_secs(seconds))));
+        Entry::Settle { id, charge: Charge::Known(Amount::default()), brake }
+    };
+    for id in [1, 2] {
+        ledger.hold(id, &daily, 1).await;
+    }
+    let asks = ["j", "other"]
+        .map(|judge| Entry::Enquire(Claim { judge: judge.into(), ..claim(&daily, 1) }));
+    ledger.apply(&[throttle(1, 30), throttle(2, 5)]).await;
+    ledger.now += SignedDuration::from_secs(10);
+    let throttled = Err(NoRoom::Throttled(Duration::from_secs(20)));
+    assert_eq!(ledger.apply(&asks).await, [throttled, Ok(Granted::default())]);
+    ledger.now += SignedDuration::from_secs(20);
+    ledger.apply(&[throttle(1, 30)]).await;
+    assert_eq!(ledger.hold(3, &daily, 1).await, Fit::Now);
+}
+
+/// Calls of two kinds draw on an hourly budget and a total one, while hours turn, processes die,
+/// and settlements come late or twice.
+async fn whatever_happens_the_bill_stays_within_the_ledger_and_that_within_the_cap(
+    scratch: Scratch,
+) {
+    let mut ledger = Clocked::at(&scratch, "2026-12-01T10:00:00Z").await;
+    for seed in 0..6 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut ledger = Clocked::at("2026-12-01T10:00:00Z").await;
-        let total = [budget("t", CAP, Period::Total)];
-        let (mut bill, mut in_flight) = (0, Vec::new());
-        for id in 0..150 {
-            let worst_case = random.u64(1..100);
-            if ledger.hold(id, &total, worst_case).await == Fit::Now {
+        let budgets = [
+            budget(&format!("total-{seed}"), 3000, Period::Total),
+            budget(&format!("hourly-{seed}"), 300, Period::Hour),
+        ];
+        let (mut bills, mut in_flight) = (BTreeMap::new(), Vec::new());
+        for id in (0..120).map(|step| seed as i64 * 1000 + step) {
+            let (binding, worst_case) = (&budgets[..random.usize(1..=2)], random.u64(1..100));
+            if ledger.hold(id, binding, worst_case).await == Fit::Now {
                 let cost = random.u64(..=worst_case);
-                bill += cost;
+                for (index, budget) in binding.iter().enumerate() {
+                    *bills.entry((index, budget.per.window(ledger.now).start)).or_insert(0) += cost;
+                }
                 in_flight.push((id, cost));
             }
-            if !in_flight.is_empty() && random.bool() {
+            let mut entries = Vec::new();
+            while !in_flight.is_empty() && random.u8(..3) == 0 {
                 let (id, cost) = in_flight.swap_remove(random.usize(..in_flight.len()));
-                let entries = match random.u8(..4) {
-                    0 => vec![], // The process died.
-                    1 => vec![Entry::Settle { id, charge: Charge::Presumed, halt: None }],
-                    _ => vec![settle(id, cost), settle(id, cost)],
-                };
-                ledger.apply(&entries).await;
+                match random.u8(..4) {
+                    0 => {} // The process died.
+                    1 => entries.push(Entry::Settle { id, charge: Charge::Presumed, brake: None }),
+                    2 => entries.extend([settle(id, cost), settle(id, cost)]),
+                    _ => {
+                        entries.push(settle(id, cost));
+                        in_flight.push((id, cost));
+                    }
+                }
             }
-            ledger.now += SignedDuration::from_secs(random.i64(0..10));
-            let [spent, _, held] = ledger.standing(&total[0]).await;
-            assert!(bill <= spent + held && spent + held <= CAP, "seed {seed}, step {id}");
+            ledger.apply(&entries).await;
+            let longest = if random.u8(..12) == 0 { 3000 } else { 10 };
+            ledger.now += SignedDuration::from_secs(random.i64(0..longest));
+            for (index, budget) in budgets.iter().enumerate() {
+                let [spent, _, held] = ledger.standing(budget).await;
+                let bill = bills.get(&(index, budget.per.window(ledger.now).start)).unwrap_or(&0);
+                let cap = budget.cap.usd.unwrap().nanos();
+                assert!(*bill <= spent + held && spent + held <= cap, "seed {seed}, hold {id}");
+            }
         }
-        ledger.now += TIMEOUT + GRACE;
-        let [spent, _, held] = ledger.standing(&total[0]).await;
-        assert!(held == 0 && spent > CAP - 200, "seed {seed}: {spent} spent, {held} held");
+
+        let end = ledger.now + TIMEOUT + GRACE;
+        ledger.now = end;
+        let [spent, _, held] = ledger.standing(&budgets[0]).await;
+        assert!(held == 0 && spent > 2800, "seed {seed}: {spent} spent, {held} held");
+        for ((index, start), bill) in bills {
+            ledger.now = start;
+            let [spent, _, held] = ledger.standing(&budgets[index]).await;
+            let cap = budgets[index].cap.usd.unwrap().nanos();
+            assert!(held == 0 && (bill..=cap).contains(&spent), "seed {seed}, from {start}");
+        }
+        ledger.now = end;
     }
 }

@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Runs RabbitMQ, PostgreSQL and two workers on loopback, until Ctrl-C or SIGTERM.
+# Usage: fleet.sh JUROR_BINARY [CONFIG]. The queues and the store are thrown away at the end.
+set -euo pipefail
+# shellcheck source=deploy/local/common.sh
+. "$(dirname "$0")/common.sh"
+# Each child gets a process group of its own, so that Ctrl-C comes here and they stop in order.
+set -m
+
+juror=$1 config=${2:-}
+folder=$CACHE/fleet
+mkdir -p "$folder"
+if [[ -z $config ]]; then
+  config=$folder/juror.toml
+  rm -f "$config"
+  if [[ -n ${OPENAI_API_KEY:-}${ANTHROPIC_API_KEY:-}${GEMINI_API_KEY:-} ]]; then
+    "$juror" init "$folder" >/dev/null
+  else
+    rm -rf "$folder/rubrics"
+    : >"$config"
+    say "There is no API key, so only exact rubrics can be scored. CONFIG=PATH names a config."
+  fi
+fi
+config=$(cd "$(dirname "$config")" && pwd)/$(basename "$config")
+
+is_ready() {
+  listening "$1" && {
+    printf 'GET /readyz HTTP/1.0\r\n\r\n' >&0
+    grep -q ' 200 '
+  } <>"/dev/tcp/127.0.0.1/$1"
+}
+
+pipes=$(mktemp -d)
+mkfifo "$pipes"/{life,postgres,rabbitmq}
+workers=()
+stop() {
+  trap '' INT TERM HUP
+  set +m
+  if ((${#workers[@]})); then
+    say "Stopping the workers, once their calls finish."
+    kill "${workers[@]}" 2>/dev/null || true
+    wait "${workers[@]}" || true
+  fi
+  exec 3>&- 4<&- 5<&-
+  wait
+  rm -rf "$pipes" "$folder/env"
+  say "The fleet has stopped."
+}
+trap stop EXIT
+trap 'exit 0' INT TERM HUP
+
+# The servers live for as long as this script keeps their input open.
+say "Starting RabbitMQ and PostgreSQL."
+exec 3<>"$pipes/life"
+for server in postgres rabbitmq; do
+  "$ROOT/deploy/local/$server.sh" <"$pipes/life" >"$pipes/$server" 3>&- &
+done
+exec 4<"$pipes/postgres" 5<"$pipes/rabbitmq"
+read -r JUROR_STORE <&4
+read -r JUROR_BROKER <&5
+export JUROR_STORE JUROR_BROKER
+
+for worker in 1 2; do
+  log=$folder/worker-$worker.log address=127.0.0.1:$(free_port)
+  JUROR_LISTEN=$address "$juror" --config "$config" work </dev/null >"$log" 2>&1 3>&- &
+  workers+=($!)
+  if ! wait_until $! 60 is_ready "${address#*:}"; then
+    cat "$log" >&2
+    exit 1
+  fi
+  say "Worker $worker: http://$address/metrics, logging to $log"
+done
+
+(
+  umask 077
+  printf 'export JUROR_STORE=%q JUROR_BROKER=%q\n' "$JUROR_STORE" "$JUROR_BROKER" >"$folder/env"
+  printf 'juror() { %q --config %q "$@"; }\n' "$juror" "$config" >>"$folder/env"
+)
+cat <<TEXT
+The fleet is ready, and Ctrl-C stops it. In another terminal:
+
+  . $(printf %q "$folder/env")
+  juror submit examples/structured.jsonl
+  juror results
+TEXT
+wait "${workers[@]}"

@@ -1,0 +1,29 @@
+//! Many workers on one RabbitMQ and one PostgreSQL. `Fleet::finish` checks that bill <= ledger <=
+//! cap, that every job has a result, that no scored result changes, and that no hold is open.
+
+mod broker;
+mod budgets;
+mod crashes;
+mod judge;
+mod store;
+mod tls;
+
+use juror_tests::{Ending, Fleet, ScriptedJudge, budget};
+
+use crate::count;
+
+/// The judge as it is, and a budget to spare.
+async fn fleet(judge: ScriptedJudge) -> Fleet {
+    Fleet::new(judge, &roomy()).await
+}
+
+fn roomy() -> String {
+    format!("JUDGE{}", budget(100.0))
+}
+
+/// For a fleet in which no call went unaccounted.
+#[track_caller]
+fn all_scored_and_charged_exactly(ending: &Ending) {
+    assert_eq!(count(&ending.results, "/status", "scored"), ending.results.len());
+    assert_eq!((ending.excess_nanos, ending.presumed_nanos), (0, 0));
+}

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Starts PostgreSQL from the official image's variables. Arguments go to the server.
+set -euo pipefail
+
+bin=$(echo /usr/lib/postgresql/*/bin)
+export PGDATA=/var/lib/postgresql/data
+if [[ ! -s $PGDATA/PG_VERSION ]]; then
+  "$bin/initdb" --username "${POSTGRES_USER:-postgres}" --pwfile <(echo "$POSTGRES_PASSWORD")
+  echo "host all all all scram-sha-256" >>"$PGDATA/pg_hba.conf"
+fi
+exec "$bin/postgres" -h '*' "$@"

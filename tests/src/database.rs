@@ -1,0 +1,60 @@
+//! An empty PostgreSQL database, with a clock that the test can move.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+
+use crate::{Service, eventually};
+
+/// Juror reads the time from `clock_timestamp()`, and the search path finds this one first.
+const CLOCK: &str = "
+    CREATE TABLE clock (ahead INTERVAL NOT NULL);
+    INSERT INTO clock VALUES ('0');
+    CREATE FUNCTION public.clock_timestamp() RETURNS TIMESTAMPTZ LANGUAGE sql
+    AS 'SELECT pg_catalog.clock_timestamp() + ahead FROM clock'";
+
+pub struct Database {
+    pub url: String,
+}
+
+impl Database {
+    pub async fn create(server: &Service) -> Self {
+        static CREATED: AtomicUsize = AtomicUsize::new(0);
+        let name = format!("test_{}", CREATED.fetch_add(1, Ordering::Relaxed));
+        let admin = Self { url: server.url.clone() };
+        eventually("PostgreSQL", async || PgConnection::connect(&admin.url).await.is_ok()).await;
+        admin.execute(&format!("CREATE DATABASE {name}")).await;
+        admin.execute(&format!("ALTER DATABASE {name} SET search_path = public, pg_catalog")).await;
+        let (address, _) = server.url.rsplit_once('/').unwrap();
+        let database = Self { url: format!("{address}/{name}") };
+        database.execute(CLOCK).await;
+        database
+    }
+
+    pub async fn advance(&self, by: Duration) {
+        let seconds = by.as_secs_f64();
+        self.execute(&format!("UPDATE clock SET ahead = ahead + '{seconds} seconds'")).await;
+    }
+
+    /// Sets the clock to an RFC 3339 time, from which it runs on.
+    pub async fn set_clock(&self, time: &str) {
+        let ahead = format!("TIMESTAMPTZ '{time}' - pg_catalog.clock_timestamp()");
+        self.execute(&format!("UPDATE clock SET ahead = {ahead}")).await;
+    }
+
+    pub async fn number(&self, query: &'static str) -> i64 {
+        sqlx::query_scalar(query).fetch_one(&mut self.connect().await).await.unwrap()
+    }
+
+    pub async fn execute(&self, statements: &str) {
+        let statements = sqlx::raw_sql(AssertSqlSafe(statements.to_owned()));
+        statements.execute(&mut self.connect().await).await.unwrap();
+    }
+
+    async fn connect(&self) -> PgConnection {
+        PgConnection::connect(&self.url).await.unwrap()
+    }
+}

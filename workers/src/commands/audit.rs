@@ -1,0 +1,51 @@
+//! `juror audit`, and what the audited commands share.
+
+use crate::{
+    config::Config,
+    exit::{Exit, bad_input},
+    store::{Author, Store},
+    terminal::{Format, table},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Why {
+    /// Why, for `juror audit`
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+impl Why {
+    pub(super) fn author(self) -> Author {
+        let [user, host] = [whoami::username(), whoami::hostname()]
+            .map(|name| name.unwrap_or_else(|_| "unknown".to_owned()));
+        Author { actor: format!("{user}@{host}"), reason: self.reason }
+    }
+}
+
+/// In an incident, a change to a store that was made up on the spot must not pass for done.
+pub(super) async fn store_to_change(config: &Config) -> anyhow::Result<Store> {
+    if config.store_is_named {
+        return Store::open(&config.store).await;
+    }
+    Store::open_existing(&config.store).await?.ok_or_else(|| {
+        bad_input("there is no store here; set JUROR_STORE, or --config, as the workers have it")
+    })
+}
+
+pub(super) async fn run(config: Config, format: Format) -> anyhow::Result<Exit> {
+    let entries = match Store::open_existing(&config.store).await? {
+        Some(store) => store.audit.entries().await?,
+        None => Vec::new(),
+    };
+    format.print(&entries, |entries| {
+        if entries.is_empty() {
+            return "Nothing has been changed.".to_owned();
+        }
+        let rows = entries.iter().map(|entry| {
+            let (actor, reason) = (entry.by.actor.clone(), entry.by.reason.clone());
+            [format!("{:.0}", entry.at), actor, entry.change.clone(), reason.unwrap_or_default()]
+        });
+        table(["WHEN", "WHO", "WHAT", "WHY"], rows)
+    })?;
+    Ok(Exit::Done)
+}

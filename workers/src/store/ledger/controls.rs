@@ -1,0 +1,74 @@
+//! What an operator changes for the whole fleet. Every hold that follows a change obeys it.
+
+use juror_core::Usd;
+
+use super::stops::{self, ALL_JUDGES, Stop, StopKind};
+use crate::store::{Author, Database, Result, audit, sql::Sql};
+
+#[derive(Clone)]
+pub struct Controls(Database);
+
+impl Controls {
+    pub(in crate::store) fn new(database: Database) -> Self {
+        Self(database)
+    }
+
+    /// Overrides the dollar cap of every budget with this name.
+    pub async fn set_budget(&self, name: &str, usd: Usd, by: &Author) -> Result<()> {
+        let mut transaction = self.0.locked().await?;
+        let sql = Sql::new(
+            "INSERT INTO budget_overrides (budget, nanos) VALUES ($1, $2)
+             ON CONFLICT (budget) DO UPDATE SET nanos = $2",
+        );
+        transaction.run(sql.bind(name).bind(usd.nanos())).await?;
+        audit::commit(transaction, format!("budget set {name} {}", f64::from(usd)), by).await
+    }
+
+    /// Says whether there was an override.
+    pub async fn unset_budget(&self, name: &str, by: &Author) -> Result<bool> {
+        let mut transaction = self.0.locked().await?;
+        let sql = Sql::new("DELETE FROM budget_overrides WHERE budget = $1 RETURNING nanos");
+        if transaction.row::<(i64,)>(sql.bind(name)).await?.is_none() {
+            return transaction.commit().await.map(|()| false);
+        }
+        audit::commit(transaction, format!("budget unset {name}"), by).await.map(|()| true)
+    }
+
+    /// Pauses one judge, or all.
+    pub async fn pause(&self, judge: Option<&str>, by: &Author) -> Result<()> {
+        let why = by.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        let stop = Stop {
+            judge: judge.unwrap_or(ALL_JUDGES).to_owned(),
+            kind: StopKind::Pause,
+            reason: format!("paused by {}{why}", by.actor),
+            ends_at: None,
+        };
+        let mut transaction = self.0.locked().await?;
+        stop.save(&mut transaction).await?;
+        audit::commit(transaction, change("judge pause", judge), by).await
+    }
+
+    /// Lifts the stops of one judge, or all stops, and returns them.
+    pub async fn resume(&self, judge: Option<&str>, by: &Author) -> Result<Vec<Stop>> {
+        let mut transaction = self.0.locked().await?;
+        let now = transaction.now().await?;
+        let mut lifted = stops::in_force(&mut transaction, now).await?;
+        lifted.retain(|stop| judge.is_none_or(|judge| stop.judge == judge));
+        if lifted.is_empty() {
+            return transaction.commit().await.map(|()| lifted);
+        }
+        let sql = Sql::new("DELETE FROM judge_stops WHERE $1 IS NULL OR judge = $1");
+        transaction.run(sql.bind(judge)).await?;
+        audit::commit(transaction, change("judge resume", judge), by).await.map(|()| lifted)
+    }
+
+    pub async fn stops(&self) -> Result<Vec<Stop>> {
+        let mut session = self.0.reader().await?;
+        let now = session.now().await?;
+        stops::in_force(&mut session, now).await
+    }
+}
+
+fn change(command: &str, judge: Option<&str>) -> String {
+    judge.map_or(command.to_owned(), |judge| format!("{command} {judge}"))
+}

@@ -1,0 +1,144 @@
+//! The processes that share a store, each known by its heartbeat.
+
+use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
+
+use juror_core::Budget;
+use serde::{Deserialize, Serialize};
+use tokio::{sync::watch, time::Instant};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{Database, Result, StoreError, session::Session, sql::Sql};
+
+const BEAT: Duration = Duration::from_secs(1);
+const BEAT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A member that is silent for this long has gone.
+pub(super) const LEASE: Duration = Duration::from_secs(15);
+
+/// A judge's limits for each minute, for the whole fleet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub requests: Option<NonZeroU32>,
+    pub tokens: Option<NonZeroU32>,
+}
+
+/// The lowest limits that any member has for a judge, and how many members share them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Share {
+    pub rate: Rate,
+    pub members: u32,
+}
+
+#[derive(Clone)]
+pub struct Members {
+    database: Database,
+    id: i64,
+    shares: watch::Sender<BTreeMap<String, Share>>,
+    in_contact: watch::Sender<bool>,
+    leaving: CancellationToken,
+    heartbeat: TaskTracker,
+}
+
+/// What a member tells the others, as JSON.
+struct Terms {
+    budgets: String,
+    rates: String,
+}
+
+impl Members {
+    pub(super) fn new(database: Database) -> Self {
+        Self {
+            database,
+            id: fastrand::i64(..),
+            shares: watch::Sender::default(),
+            in_contact: watch::Sender::default(),
+            leaving: CancellationToken::new(),
+            heartbeat: TaskTracker::new(),
+        }
+    }
+
+    /// Until this process leaves, `budgets` bind every member, and it has a share of each rate.
+    pub async fn join(&self, budgets: &[Budget], rates: &BTreeMap<&str, Rate>) -> Result<()> {
+        let terms = Terms {
+            budgets: serde_json::to_string(budgets)?,
+            rates: serde_json::to_string(rates)?,
+        };
+        self.beat(&terms, true).await?;
+        self.in_contact.send_replace(true);
+        self.heartbeat.spawn(self.clone().keep_beating(terms));
+        Ok(())
+    }
+
+    /// For a process that is no member.
+    pub async fn shares(&self) -> Result<BTreeMap<String, Share>> {
+        shares(&mut self.database.reader().await?).await
+    }
+
+    /// As of the last heartbeat.
+    pub fn share(&self, judge: &str) -> Share {
+        self.shares.borrow().get(judge).copied().unwrap_or_default()
+    }
+
+    /// Whether the store took the last heartbeat.
+    pub fn in_contact(&self) -> watch::Receiver<bool> {
+        self.in_contact.subscribe()
+    }
+
+    pub(super) async fn leave(&self) {
+        self.leaving.cancel();
+        self.heartbeat.close();
+        self.heartbeat.wait().await;
+    }
+
+    async fn keep_beating(self, terms: Terms) {
+        let mut since = Instant::now();
+        while self.leaving.run_until_cancelled(tokio::time::sleep(BEAT)).await.is_some() {
+            // After an outage everyone looks gone. The others get a whole lease to come back in.
+            let beat = self.beat(&terms, since.elapsed() >= LEASE);
+            let beat = tokio::time::timeout(BEAT_TIMEOUT, beat).await;
+            let beat = beat.unwrap_or_else(|_| Err(StoreError::silent()));
+            if beat.is_err() {
+                since = Instant::now();
+            }
+            if *self.in_contact.borrow() != beat.is_ok() {
+                self.in_contact.send_replace(beat.is_ok());
+                match beat {
+                    Ok(()) => tracing::info!("the store is back"),
+                    Err(error) => tracing::warn!("no call starts until the store is back: {error}"),
+                }
+            }
+        }
+        if let Ok(mut session) = self.database.writer().await {
+            let _ = session.run(Sql::new("DELETE FROM members WHERE id = $1").bind(self.id)).await;
+        }
+    }
+
+    async fn beat(&self, terms: &Terms, evict: bool) -> Result<()> {
+        let mut session = self.database.writer().await?;
+        let now = session.now().await?;
+        let sql = Sql::new(
+            "INSERT INTO members (id, seen_at, budgets, rates) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at",
+        );
+        session.run(sql.bind(self.id).bind(now).bind(&terms.budgets).bind(&terms.rates)).await?;
+        if evict {
+            let sql = Sql::new("DELETE FROM members WHERE seen_at < $1");
+            session.run(sql.bind(now - LEASE)).await?;
+        }
+        self.shares.send_replace(shares(&mut session).await?);
+        Ok(())
+    }
+}
+
+async fn shares(session: &mut Session) -> Result<BTreeMap<String, Share>> {
+    let mut shares = BTreeMap::<String, Share>::new();
+    let sql = Sql::new("SELECT rates, COUNT(*) FROM members GROUP BY rates");
+    for (rates, members) in session.rows::<(String, i64)>(sql).await? {
+        for (judge, Rate { requests, tokens }) in serde_json::from_str::<BTreeMap<_, _>>(&rates)? {
+            let share = shares.entry(judge).or_default();
+            share.members += members as u32;
+            share.rate.requests = share.rate.requests.into_iter().chain(requests).min();
+            share.rate.tokens = share.rate.tokens.into_iter().chain(tokens).min();
+        }
+    }
+    Ok(shares)
+}

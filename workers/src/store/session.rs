@@ -1,0 +1,132 @@
+//! One connection to either database, and the transaction that it may be in.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sqlx::{FromRow, Postgres, Sqlite, pool::PoolConnection, postgres::PgRow, sqlite::SqliteRow};
+
+use super::{
+    Result, StoreError,
+    sql::{Param, Sql},
+};
+
+/// A network that drops packets gives no error of its own.
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) enum Connection {
+    Sqlite(PoolConnection<Sqlite>),
+    Postgres(PoolConnection<Postgres>),
+}
+
+pub(super) struct Session {
+    connection: Connection,
+    timeout: Duration,
+    in_transaction: bool,
+    unanswered: bool,
+}
+
+/// A tuple of `i64`, `String`, `Vec<u8>` and `bool`, or options of them.
+pub(super) trait Row:
+    for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin
+{
+}
+
+impl<T> Row for T where T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin
+{}
+
+macro_rules! bound {
+    ($sql:expr) => {{
+        let (text, params) = $sql.into_parts();
+        params.into_iter().fold(sqlx::query_as(text), |query, param| match param {
+            Param::Int(value) => query.bind(value),
+            Param::Text(value) => query.bind(value),
+            Param::Bytes(value) => query.bind(value),
+            Param::Bool(value) => query.bind(value),
+        })
+    }};
+}
+
+impl Session {
+    pub(super) fn new(connection: Connection) -> Self {
+        // SQLite has its own time-out, for the file's lock.
+        let local = matches!(connection, Connection::Sqlite(_));
+        let timeout = if local { Duration::MAX } else { ANSWER_TIMEOUT };
+        Self { connection, timeout, in_transaction: false, unanswered: false }
+    }
+
+    /// For a search that may rightly take long.
+    pub(super) fn patient(mut self) -> Self {
+        self.timeout = Duration::MAX;
+        self
+    }
+
+    /// With `alone`, no other such transaction runs until this one ends. On SQLite none ever does.
+    pub(super) async fn begin(mut self, alone: bool) -> Result<Self> {
+        self.in_transaction = true;
+        if let Connection::Sqlite(_) = self.connection {
+            self.run(Sql::new("BEGIN IMMEDIATE")).await?;
+            return Ok(self);
+        }
+        // Each statement must see what was committed while this one waited for a lock.
+        self.run(Sql::new("BEGIN ISOLATION LEVEL READ COMMITTED")).await?;
+        if alone {
+            // The key is "juror" in ASCII.
+            self.run(Sql::new("SELECT pg_advisory_xact_lock(457236508530)")).await?;
+        }
+        Ok(self)
+    }
+
+    /// After an error, the transaction may have been committed or not.
+    pub(super) async fn commit(mut self) -> Result<()> {
+        self.run(Sql::new("COMMIT")).await?;
+        self.in_transaction = false;
+        Ok(())
+    }
+
+    pub(super) async fn rows<T: Row>(&mut self, sql: Sql<'_>) -> Result<Vec<T>> {
+        self.unanswered = true;
+        let rows = tokio::time::timeout(self.timeout, async {
+            match &mut self.connection {
+                Connection::Sqlite(connection) => bound!(sql).fetch_all(&mut **connection).await,
+                Connection::Postgres(connection) => bound!(sql).fetch_all(&mut **connection).await,
+            }
+        });
+        let rows = rows.await.map_err(|_| StoreError::silent())??;
+        self.unanswered = false;
+        Ok(rows)
+    }
+
+    pub(super) async fn row<T: Row>(&mut self, sql: Sql<'_>) -> Result<Option<T>> {
+        Ok(self.rows(sql).await?.pop())
+    }
+
+    pub(super) async fn run(&mut self, sql: Sql<'_>) -> Result<()> {
+        self.rows::<()>(sql).await.map(drop)
+    }
+
+    /// The store's clock, which all processes that share it agree on.
+    pub(super) async fn now(&mut self) -> Result<Timestamp> {
+        let sql = Sql::new(match self.connection {
+            Connection::Sqlite(_) => "SELECT CAST(unixepoch('subsec') * 1000 AS BIGINT)",
+            Connection::Postgres(_) => {
+                "SELECT CAST(FLOOR(EXTRACT(EPOCH FROM clock_timestamp()) * 1000) AS BIGINT)"
+            }
+        });
+        time(self.row::<(i64,)>(sql).await?.expect("the statement selects one row").0)
+    }
+}
+
+/// Closing rolls back, and keeps a connection in an unknown state out of the pool.
+impl Drop for Session {
+    fn drop(&mut self) {
+        match &mut self.connection {
+            _ if !(self.in_transaction || self.unanswered) => {}
+            Connection::Sqlite(connection) => connection.close_on_drop(),
+            Connection::Postgres(connection) => connection.close_on_drop(),
+        }
+    }
+}
+
+pub(super) fn time(milliseconds: i64) -> Result<Timestamp> {
+    Timestamp::from_millisecond(milliseconds).map_err(StoreError::new)
+}

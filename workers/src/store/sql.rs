@@ -1,0 +1,96 @@
+//! A statement with its parameters, in the SQL that both databases share.
+
+use std::{borrow::Cow, fmt::Write};
+
+const MOST_ROWS: usize = 64;
+
+/// A null has a type too, since PostgreSQL prepares a statement for the types that it first sees.
+pub(super) enum Param<'a> {
+    Int(Option<i64>),
+    Text(Option<Cow<'a, str>>),
+    Bytes(Option<&'a [u8]>),
+    Bool(bool),
+}
+
+macro_rules! params {
+    ($($type:ty => |$value:ident| $param:expr;)*) => {$(
+        impl<'a> From<$type> for Param<'a> {
+            fn from($value: $type) -> Self {
+                $param
+            }
+        }
+    )*};
+}
+
+params! {
+    i64 => |value| Self::Int(Some(value));
+    Option<i64> => |value| Self::Int(value);
+    Option<u32> => |value| Self::Int(value.map(i64::from));
+    // Counts saturate, so that absurd usage from a judge exhausts a budget and cannot wrap round.
+    u64 => |value| Self::Int(Some(i64::try_from(value).unwrap_or(i64::MAX)));
+    jiff::Timestamp => |value| Self::Int(Some(value.as_millisecond()));
+    &'a str => |value| Self::Text(Some(value.into()));
+    &'a String => |value| Self::Text(Some(value.into()));
+    String => |value| Self::Text(Some(value.into()));
+    Option<&'a str> => |value| Self::Text(value.map(Cow::from));
+    &'a [u8] => |value| Self::Bytes(Some(value));
+    Option<&'a [u8]> => |value| Self::Bytes(value);
+    bool => |value| Self::Bool(value);
+}
+
+/// Its text is made of literals and placeholders alone, so no value can become SQL.
+pub(super) struct Sql<'a> {
+    text: String,
+    params: Vec<Param<'a>>,
+}
+
+impl<'a> Sql<'a> {
+    pub(super) fn new(text: &'static str) -> Self {
+        Self { text: text.to_owned(), params: Vec::new() }
+    }
+
+    /// Fills the next of `$1`, `$2` and so on.
+    pub(super) fn bind(mut self, value: impl Into<Param<'a>>) -> Self {
+        self.params.push(value.into());
+        self
+    }
+
+    pub(super) fn then(mut self, text: &'static str) -> Self {
+        self.text += text;
+        self
+    }
+
+    /// Appends `($1, $2, ...)`.
+    pub(super) fn list(mut self, values: impl IntoIterator<Item = impl Into<Param<'a>>>) -> Self {
+        let mut before = " (";
+        for value in values {
+            self.params.push(value.into());
+            let _ = write!(self.text, "{before}${}", self.params.len());
+            before = ", ";
+        }
+        self.then(")")
+    }
+
+    /// Appends `VALUES` and a list for each row.
+    pub(super) fn values<const N: usize>(
+        self,
+        rows: impl IntoIterator<Item = [Param<'a>; N]>,
+    ) -> Self {
+        let before = std::iter::once(" VALUES").chain(std::iter::repeat(","));
+        rows.into_iter().zip(before).fold(self, |sql, (row, before)| sql.then(before).list(row))
+    }
+
+    pub(super) fn into_parts(self) -> (sqlx::AssertSqlSafe<String>, Vec<Param<'a>>) {
+        (sqlx::AssertSqlSafe(self.text), self.params)
+    }
+}
+
+/// Splits rows into runs whose lengths are powers of two. A statement's text depends on its
+/// number of rows, and few distinct texts keep them all prepared.
+pub(super) fn runs<T>(mut rows: &[T]) -> Vec<&[T]> {
+    let mut runs = Vec::new();
+    while let Some(power) = rows.len().checked_ilog2() {
+        runs.extend(rows.split_off(..MOST_ROWS.min(1 << power)));
+    }
+    runs
+}

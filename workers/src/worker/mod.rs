@@ -1,0 +1,161 @@
+//! Takes jobs from the broker for as long as both it and the store can be reached.
+
+mod delivery;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, bail, ensure};
+use tokio::{sync::watch, time::timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::delivery::Handler;
+use crate::{
+    broker::{Publisher, Subscription, Taken},
+    config::{BrokerConfig, MAX_CONCURRENCY},
+    exit::is_bad_input,
+    metrics::Metrics,
+    pipeline::Pipeline,
+    server::Readiness,
+};
+
+const LONGEST_RECONNECT_WAIT: Duration = Duration::from_secs(5);
+/// A queue without a majority of its nodes answers nothing.
+const SET_UP_TIMEOUT: Duration = Duration::from_secs(60);
+const PUBLISHER_CHECK: Duration = Duration::from_millis(250);
+
+pub struct Worker {
+    handler: Arc<Handler>,
+    readiness: watch::Sender<Readiness>,
+    store_in_contact: watch::Receiver<bool>,
+    jobs: TaskTracker,
+}
+
+impl Worker {
+    pub fn new(
+        pipeline: Pipeline,
+        metrics: Metrics,
+        readiness: watch::Sender<Readiness>,
+        store_in_contact: watch::Receiver<bool>,
+    ) -> Self {
+        let (handler, jobs) = (Handler::new(pipeline, metrics).into(), TaskTracker::new());
+        jobs.close();
+        readiness.send_replace(Readiness::NotConsuming);
+        Self { handler, readiness, store_in_contact, jobs }
+    }
+
+    /// Works until `stop`, connecting again whenever the broker is lost.
+    pub async fn run(
+        &self,
+        broker: &BrokerConfig,
+        concurrency: u16,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        // More jobs than calls, so that the next ones are ready and cache hits need not wait.
+        let prefetch = (concurrency * 2).clamp(128, MAX_CONCURRENCY);
+        let (mut has_connected, mut wait) = (false, Duration::ZERO);
+        let set_up = || async {
+            let publisher = Publisher::open(broker, stop.clone()).await?;
+            anyhow::Ok((publisher, Subscription::open(broker, prefetch).await?))
+        };
+        let connect = || async {
+            timeout(SET_UP_TIMEOUT, set_up()).await.context("the broker does not answer")?
+        };
+        while let Some(connected) = stop.run_until_cancelled(connect()).await {
+            let ended = match connected {
+                Ok((publisher, mut subscription)) => {
+                    has_connected = true;
+                    let (publisher, since) = (Arc::new(publisher), Instant::now());
+                    let ended = self.consume(&publisher, &mut subscription, stop).await;
+                    self.readiness.send_replace(Readiness::NotConsuming);
+                    tokio::join!(subscription.close(), publisher.close());
+                    // A connection that breaks at once is no recovery.
+                    if since.elapsed() > LONGEST_RECONNECT_WAIT {
+                        wait = Duration::ZERO;
+                    }
+                    ended
+                }
+                Err(error) if !has_connected && is_bad_input(&error) => return Err(error),
+                Err(error) => Err(error),
+            };
+            if let Err(error) = ended {
+                wait = (wait * 2).clamp(Duration::from_millis(250), LONGEST_RECONNECT_WAIT);
+                tracing::warn!("{error:#}; connecting again in {wait:?}");
+                stop.run_until_cancelled(tokio::time::sleep(wait)).await;
+            }
+        }
+        // Calls that outlived their connection are paid for, and the store keeps their verdicts.
+        self.jobs.wait().await;
+        Ok(())
+    }
+
+    async fn consume(
+        &self,
+        publisher: &Arc<Publisher>,
+        subscription: &mut Subscription,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let (broken, mut store) = (CancellationToken::new(), self.store_in_contact.clone());
+        let mut check = tokio::time::interval(PUBLISHER_CHECK);
+        loop {
+            let (stopping, has_store) = (stop.is_cancelled(), *store.borrow_and_update());
+            // Without a store it could only hand jobs back, and other workers may have one.
+            if stopping || !has_store {
+                let state = if stopping { Readiness::NotConsuming } else { Readiness::NoStore };
+                self.readiness.send_replace(state);
+                subscription.cancel().await?;
+            } else if !subscription.is_started() {
+                let started = timeout(SET_UP_TIMEOUT, subscription.start()).await;
+                started.context("the broker does not answer")??;
+                self.readiness.send_replace(Readiness::Ready);
+                tracing::info!("consuming jobs");
+            }
+            if stopping && subscription.is_drained() {
+                self.jobs.wait().await;
+                return Ok(());
+            }
+            tokio::select! {
+                () = broken.cancelled() => bail!("a job could not be handed back to the broker"),
+                () = stop.cancelled(), if !stopping => {}
+                _ = store.changed() => {}
+                _ = check.tick() => self.check(publisher)?,
+                taken = subscription.next(), if !subscription.is_drained() => {
+                    if let Some(taken) = taken? {
+                        self.spawn(taken, publisher, &broken);
+                    }
+                }
+            }
+        }
+    }
+
+    fn check(&self, publisher: &Publisher) -> anyhow::Result<()> {
+        ensure!(publisher.is_connected(), "the broker was lost");
+        let state = *self.readiness.borrow();
+        match (state, publisher.is_blocked()) {
+            (Readiness::Ready, true) => {
+                self.readiness.send_replace(Readiness::BrokerBlocked);
+                tracing::warn!("the broker takes no messages; it is short of memory or disk");
+            }
+            (Readiness::BrokerBlocked, false) => {
+                self.readiness.send_replace(Readiness::Ready);
+                tracing::info!("the broker takes messages again");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn spawn(&self, taken: Taken, publisher: &Arc<Publisher>, broken: &CancellationToken) {
+        let (handler, publisher) = (self.handler.clone(), publisher.clone());
+        // However the job ends short of an ack, the connection is reset and it is delivered again.
+        let unacked = broken.clone().drop_guard();
+        self.jobs.spawn(async move {
+            match handler.handle(taken, &publisher).await {
+                Ok(()) => drop(unacked.disarm()),
+                Err(error) => tracing::warn!("a job will be delivered again: {error:#}"),
+            }
+        });
+    }
+}
