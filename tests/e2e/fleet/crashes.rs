@@ -22,7 +22,7 @@ async fn four_workers_that_are_killed_at_random_lose_none_of_ten_thousand_jobs()
         call.says(&verdict.to_string()).after(Duration::from_millis(call.number as u64 % 40))
     });
     // The jobs would cost $1.55.
-    let config = format!("concurrency = 16\nJUDGE timeout_seconds = 20\n{}", budget(1.5));
+    let config = format!("concurrency = 16\nJUDGE timeout_seconds = 10\n{}", budget(1.5));
     let mut fleet = Fleet::new(judge.await, &config).await;
     fleet.add_workers(4).await;
     fleet.send(jobs(0..10_000)).await;
@@ -148,7 +148,7 @@ async fn the_brokers_delivery_limit_drops_no_job_and_nor_does_listing() {
 #[tokio::test]
 async fn dead_jobs_are_listed_in_place_and_replayed_by_choice() {
     let judge = ScriptedJudge::start(|call| match call.number {
-        0..3 => Reply::error(500, json!({"message": "Down."})),
+        0..3 => Reply::error(503, json!({"message": "Down."})),
         _ => call.verdict(1),
     });
     let config = format!("JUDGE max_attempts = 1\n{}", budget(1.0));

@@ -34,7 +34,9 @@ async fn storms_of_429_and_500_end_in_scores() {
     let mut fleet = Fleet::new(judge.await, &config).await;
     fleet.add_workers(3).await;
     fleet.send(jobs(0..500)).await;
-    all_scored_and_charged_exactly(&fleet.finish().await);
+    let ending = fleet.finish().await;
+    assert_eq!(count(&ending.results, "/score", 1), 500);
+    assert_eq!(ending.excess_nanos, ending.presumed_nanos, "a 500 may have been billed");
 }
 
 #[tokio::test]

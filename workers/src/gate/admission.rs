@@ -38,16 +38,19 @@ impl Gate {
         route: &Route<'a>,
         request: &Request,
     ) -> Result<Admitted<'a>, Denied> {
-        let mut first_refusal = None;
+        let mut waiting = None;
         loop {
             let mut settlements = self.ledger.settlements();
             let denied = match self.try_admit(route, request).await {
                 Err(denied @ Denied::NoBudget { fit: Fit::AfterSettling, .. }) => denied,
                 decided => return decided,
             };
-            let waited = first_refusal.get_or_insert_with(Instant::now).elapsed();
-            if route.is_queued() && waited >= SETTLING_PATIENCE {
-                return Err(denied);
+            if route.is_queued() {
+                let (since, seat) =
+                    waiting.get_or_insert_with(|| (Instant::now(), self.seats.try_acquire()));
+                if seat.is_err() || since.elapsed() >= SETTLING_PATIENCE {
+                    return Err(denied);
+                }
             }
             let _ = timeout(LEDGER_POLL, settlements.changed()).await;
         }

@@ -33,6 +33,8 @@ use crate::{
 
 /// How long a 429 without a `Retry-After` keeps the fleet from the judge.
 const THROTTLE: Duration = Duration::from_secs(1);
+/// Well below the prefetch, so that one tight budget leaves room for other rubrics' jobs.
+const SEATS: usize = 32;
 
 pub struct Gate {
     stations: BTreeMap<String, Station>,
@@ -41,6 +43,8 @@ pub struct Gate {
     members: Members,
     /// One for each call in flight.
     slots: Semaphore,
+    /// One for each delivery that waits here for holds to settle.
+    seats: Semaphore,
     metrics: Metrics,
     stop: CancellationToken,
 }
@@ -120,6 +124,7 @@ impl Gate {
             ledger: store.ledger.clone(),
             members: store.members.clone(),
             slots: Semaphore::new(config.concurrency.into()),
+            seats: Semaphore::new(SEATS),
             metrics,
             stop,
         }
