@@ -10,6 +10,10 @@ set -m
 juror=$1 config=${2:-}
 folder=$CACHE/fleet
 mkdir -p "$folder"
+if [[ -f $folder/pid ]] && kill -0 "$(cat "$folder/pid")" 2>/dev/null; then
+  say "A fleet is running already, as process $(cat "$folder/pid")."
+  exit 2
+fi
 if [[ -z $config ]]; then
   config=$folder/juror.toml
   rm -f "$config"
@@ -22,6 +26,8 @@ if [[ -z $config ]]; then
   fi
 fi
 config=$(cd "$(dirname "$config")" && pwd)/$(basename "$config")
+# A mistake in the config shows now, and not after the servers have started.
+JUROR_STORE=sqlite://$folder/none.db "$juror" --config "$config" results 2>&1 | { ! grep -A9 '^error' >&2; }
 
 is_ready() {
   listening "$1" && {
@@ -43,9 +49,10 @@ stop() {
   fi
   exec 3>&- 4<&- 5<&-
   wait
-  rm -rf "$pipes" "$folder/env"
+  rm -rf "$pipes" "$folder"/{env,pid}
   say "The fleet has stopped."
 }
+echo $$ >"$folder/pid"
 trap stop EXIT
 trap 'exit 0' INT TERM HUP
 
@@ -80,7 +87,7 @@ cat <<TEXT
 The fleet is ready, and Ctrl-C stops it. In another terminal:
 
   . $(printf %q "$folder/env")
-  juror submit examples/structured.jsonl
+  juror submit $(printf %q "$ROOT/examples/structured.jsonl")
   juror results
 TEXT
 wait "${workers[@]}"

@@ -8,4 +8,4 @@ if [[ ! -s $PGDATA/PG_VERSION ]]; then
   "$bin/initdb" --username "${POSTGRES_USER:-postgres}" --pwfile <(echo "$POSTGRES_PASSWORD")
   echo "host all all all scram-sha-256" >>"$PGDATA/pg_hba.conf"
 fi
-exec "$bin/postgres" -h '*' "$@"
+exec "$bin/postgres" -h '*' -k /tmp "$@"

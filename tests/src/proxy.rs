@@ -26,10 +26,12 @@ pub enum Then {
     Cut,
 }
 
+type Signs = &'static [&'static [u8]];
+
 #[derive(Default)]
 struct Shared {
     cut: watch::Sender<bool>,
-    trap: Mutex<Option<(&'static [&'static [u8]], Then)>>,
+    trap: Mutex<Option<(Signs, Then)>>,
     sprung: watch::Sender<bool>,
 }
 
@@ -52,7 +54,7 @@ impl Proxy {
     }
 
     /// Springs once, when one direction of one connection has carried these, in order.
-    pub fn trap(&self, signs: &'static [&'static [u8]], then: Then) {
+    pub fn trap(&self, signs: Signs, then: Then) {
         self.shared.sprung.send_replace(false);
         *self.shared.trap.lock().unwrap() = Some((signs, then));
     }

@@ -23,9 +23,9 @@ static BROKER: LazyLock<Service> = LazyLock::new(|| {
 
 static POSTGRES: LazyLock<Service> = LazyLock::new(|| {
     shared("JUROR_TEST_POSTGRES_IMAGE", "postgres:17", "postgres.sh", |image| {
-        // The official image first runs a server that takes no TCP connections.
+        // The official image first runs a server for its set-up, which logs to standard output.
         let image = image
-            .with_wait_for(WaitFor::message_on_stderr("listening on IPv4 address"))
+            .with_wait_for(WaitFor::message_on_stderr("ready to accept connections"))
             .with_env_var("POSTGRES_PASSWORD", "throwaway")
             .with_cmd(["-N", "300"]);
         Service::in_container(image, 5432, "postgres://postgres:throwaway@ADDRESS/postgres")

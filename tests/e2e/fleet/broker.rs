@@ -27,14 +27,17 @@ async fn a_broker_that_restarts_loses_no_job() {
         fleet.send(jobs(round * 300..(round + 1) * 300)).await;
         fleet.judge.received(calls + 16).await;
         broker.command(ending).await;
-        fleet.judge.release();
         for worker in &fleet.workers {
             readiness_becomes(worker, "not consuming jobs").await;
         }
+        fleet.judge.release();
+        eventually("settlements", async || fleet.project.budget().await["held_usd"] == 0.0).await;
+        assert_eq!(fleet.judge.calls(), calls + 16, "jobs that the broker took back start no call");
         broker.command("start 0").await;
         for worker in &fleet.workers {
             readiness_becomes(worker, "ready").await;
         }
+        fleet.answered((round + 1) * 300).await;
     }
     all_scored_and_charged_exactly(&fleet.finish().await);
 }

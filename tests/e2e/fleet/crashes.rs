@@ -167,6 +167,9 @@ async fn dead_jobs_are_listed_in_place_and_replayed_by_choice() {
     assert_eq!(dead("replay --job job-1").await.json(), json!({"replayed": 1, "kept": 3}));
     assert_eq!(dead("replay").await.json(), json!({"replayed": 3, "kept": 0}));
     eventually("new results", async || queues.depth("results").await == 6).await;
-    assert_eq!(queues.take("dead", 1).await[0].body, b"\xff not a job");
+    eventually("its second death", async || queues.depth("dead").await == 1).await;
+    assert_eq!(dead("list").await.json()[0]["body"], "\u{fffd} not a job");
+    dead("drop").await.exits(2);
+    assert_eq!(dead("drop --cause invalid_job").await.json(), json!({"dropped": 1, "kept": 0}));
     all_scored_and_charged_exactly(&fleet.finish().await);
 }

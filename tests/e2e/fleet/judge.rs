@@ -1,6 +1,12 @@
 //! A judge that hangs, fails in storms, or limits its rate.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use juror_tests::{Fleet, Reply, ScriptedJudge, budget, jobs};
 use serde_json::json;
@@ -24,18 +30,29 @@ async fn calls_that_hang_are_charged_in_full_and_tried_again() {
 
 #[tokio::test]
 async fn storms_of_429_and_500_end_in_scores() {
-    let judge = ScriptedJudge::start(|call| match call.number {
-        50..150 => Reply::error(429, json!({})).header("retry-after", "1"),
-        200..300 => Reply::error(500, json!({})),
-        350..400 => Reply::error(429, json!({})),
+    let storm = Arc::new(AtomicUsize::new(0));
+    let weather = storm.clone();
+    let judge = ScriptedJudge::start(move |call| match weather.load(SeqCst) {
+        1 => Reply::error(429, json!({})).header("retry-after", "1"),
+        2 => Reply::error(500, json!({})),
+        3 => Reply::error(429, json!({})),
         _ => call.verdict(1),
     });
     let config = format!("JUDGE max_attempts = 20\n{}", budget(1.0));
     let mut fleet = Fleet::new(judge.await, &config).await;
     fleet.add_workers(3).await;
-    fleet.send(jobs(0..500)).await;
+    for kind in 1..=3 {
+        let calls = fleet.judge.calls();
+        storm.store(kind, SeqCst);
+        fleet.judge.withhold();
+        fleet.send(jobs((kind - 1) * 150..kind * 150)).await;
+        fleet.judge.received(calls + 50).await;
+        storm.store(0, SeqCst);
+        fleet.judge.release();
+        fleet.answered(kind * 150).await;
+    }
     let ending = fleet.finish().await;
-    assert_eq!(count(&ending.results, "/score", 1), 500);
+    assert_eq!(count(&ending.results, "/score", 1), 450);
     assert_eq!(ending.excess_nanos, ending.presumed_nanos, "a 500 may have been billed");
 }
 

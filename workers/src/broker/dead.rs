@@ -1,5 +1,6 @@
 //! Reads the dead queue, and sends its jobs back.
 
+use jiff::Timestamp;
 use lapin::{
     Channel, Connection,
     message::Delivery,
@@ -27,6 +28,7 @@ pub struct DeadLetter {
     pub cause: String,
     pub message: String,
     pub attempts: Option<u32>,
+    pub died_at: Option<Timestamp>,
     delivery: Delivery,
 }
 
@@ -41,11 +43,11 @@ impl DeadQueue {
         let (connection, names) = (connect(config, "dead").await?, Names::new(config));
         topology::declare_jobs(&connection, &names).await?;
         let channel = confirming(&connection).await?;
-        let unread = topology::depth(&channel, &names.dead).await?;
+        let unread = topology::inspect(&channel, &names.dead).await?.message_count();
         Ok(Self { connection, channel, names, unread, last_kept: None })
     }
 
-    /// Pass each letter to [`DeadQueue::keep`] or [`DeadQueue::replay`].
+    /// Pass each letter to [`DeadQueue::keep`], [`DeadQueue::replay`] or [`DeadQueue::discard`].
     pub async fn next(&mut self) -> anyhow::Result<Option<DeadLetter>> {
         let Some(unread) = self.unread.checked_sub(1) else { return Ok(None) };
         let queue = self.names.dead.as_str().into();
@@ -53,7 +55,8 @@ impl DeadQueue {
         self.unread = if got.is_some() { unread } else { 0 };
         Ok(got.map(|got| {
             let (cause, message, attempts) = envelope::death(&got.delivery.properties);
-            DeadLetter { cause, message, attempts, delivery: got.delivery }
+            let died_at = envelope::died_at(&got.delivery.properties);
+            DeadLetter { cause, message, attempts, died_at, delivery: got.delivery }
         }))
     }
 
@@ -62,11 +65,16 @@ impl DeadQueue {
     }
 
     /// The job starts afresh, and leaves the dead queue once the jobs queue has it.
-    pub async fn replay(&self, DeadLetter { delivery, .. }: DeadLetter) -> anyhow::Result<()> {
+    pub async fn replay(&self, letter: DeadLetter) -> anyhow::Result<()> {
+        let delivery = &letter.delivery;
         let properties = envelope::afresh(&delivery.properties);
         confirmed(to_queue(&self.channel, &self.names.jobs, &delivery.data, properties).await?)
             .await?;
-        delivery.acker.ack(Default::default()).await?;
+        self.discard(letter).await
+    }
+
+    pub async fn discard(&self, letter: DeadLetter) -> anyhow::Result<()> {
+        letter.delivery.acker.ack(Default::default()).await?;
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use juror_core::{Cause, CauseKind, limits::clip};
 use lapin::{
     BasicProperties,
@@ -15,6 +16,7 @@ const PROGRESS: &str = "juror-progress";
 const CAUSE: &str = "juror-cause";
 const CAUSE_MESSAGE: &str = "juror-cause-message";
 const ATTEMPTS: &str = "juror-attempts";
+const DIED_AT: &str = "juror-died-at";
 const PERSISTENT: u8 = 2;
 
 /// A job's history, for when it comes back from a wait.
@@ -47,6 +49,7 @@ pub(super) fn dead(original: &BasicProperties, cause: &Cause, attempts: u32) -> 
             // All headers must fit one frame, and a frame can be as small as 4 KiB.
             (CAUSE_MESSAGE, clip(&cause.message, 1000)),
             (ATTEMPTS, attempts.to_string()),
+            (DIED_AT, Timestamp::now().to_string()),
         ],
     )
 }
@@ -59,6 +62,10 @@ pub(super) fn death(properties: &BasicProperties) -> (String, String, Option<u32
         or(CAUSE_MESSAGE, "it reached the broker's delivery limit"),
         text(properties, ATTEMPTS).and_then(|attempts| attempts.parse().ok()),
     )
+}
+
+pub(super) fn died_at(properties: &BasicProperties) -> Option<Timestamp> {
+    text(properties, DIED_AT)?.parse().ok()
 }
 
 pub(super) fn afresh(original: &BasicProperties) -> BasicProperties {

@@ -24,7 +24,8 @@ use crate::{
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// What no retry can mend. A broker that is shutting down also answers with an error.
-const REFUSALS: [&str; 3] = ["ACCESS_REFUSED", "NOT_ALLOWED", "invalid peer certificate"];
+const REFUSALS: [&str; 4] =
+    ["ACCESS_REFUSED", "NOT_ALLOWED", "invalid peer certificate", "received corrupt message"];
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Connects to the first node that answers.
@@ -62,6 +63,6 @@ async fn close(connection: &Connection) {
 /// Closing straight after the last ack can put finished jobs back in the queue. A round trip
 /// through that queue gives the acks time to land, and a repeat is harmless.
 async fn close_after_acks(connection: &Connection, channel: &Channel, queue: &str) {
-    let _ = tokio::time::timeout(CLOSE_TIMEOUT, topology::depth(channel, queue)).await;
+    let _ = tokio::time::timeout(CLOSE_TIMEOUT, topology::inspect(channel, queue)).await;
     close(connection).await;
 }

@@ -1,6 +1,6 @@
 //! Publishing. Nothing counts as sent until the broker confirms it.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::bail;
 use juror_core::{Cause, JobResult};
@@ -20,6 +20,7 @@ use crate::{config::BrokerConfig, pipeline::Progress};
 const MOVING_CHANNELS: usize = 8;
 const UNCONFIRMED_JOBS: usize = 512;
 const CONFIRM_WHEN_STOPPING: Duration = Duration::from_secs(10);
+const OVERDUE_AFTER: Duration = Duration::from_secs(5);
 const LONGEST_REFUSAL_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +37,8 @@ pub struct Publisher {
     moving: Vec<Mutex<Channel>>,
     stop: CancellationToken,
     given_up: CancellationToken,
+    /// Each message whose confirm is overdue holds a clone.
+    overdue: Arc<()>,
 }
 
 impl Publisher {
@@ -55,6 +58,7 @@ impl Publisher {
             moving,
             stop,
             given_up: CancellationToken::new(),
+            overdue: Arc::default(),
         })
     }
 
@@ -94,18 +98,17 @@ impl Publisher {
         self.move_job(job, &self.names.dead, envelope::dead(&job.properties, cause, attempts)).await
     }
 
-    pub async fn suspect(&self, job: &Delivery) -> anyhow::Result<()> {
-        let properties = Envelope::read(&job.properties).waiting(&job.properties);
-        self.move_job(job, &self.names.suspects, properties).await
+    pub async fn suspect(&self, job: &Delivery, envelope: &Envelope) -> anyhow::Result<()> {
+        self.move_job(job, &self.names.suspects, envelope.waiting(&job.properties)).await
     }
 
     pub fn is_connected(&self) -> bool {
         self.connection.status().connected()
     }
 
-    /// Whether the broker has stopped reading, as it does under a memory or disk alarm.
+    /// Whether the broker takes no messages: under an alarm, without a majority, or with a full queue.
     pub fn is_blocked(&self) -> bool {
-        self.connection.status().blocked()
+        self.connection.status().blocked() || Arc::strong_count(&self.overdue) > 1
     }
 
     pub async fn close(&self) {
@@ -125,9 +128,21 @@ impl Publisher {
         .await
     }
 
+    async fn until_accepted<F>(&self, publish: impl Fn() -> F) -> anyhow::Result<()>
+    where
+        F: Future<Output = anyhow::Result<()>>,
+    {
+        let mut accepted = pin!(self.keep_offering(publish));
+        if let Ok(done) = tokio::time::timeout(OVERDUE_AFTER, &mut accepted).await {
+            return done;
+        }
+        let _overdue = self.overdue.clone();
+        accepted.await
+    }
+
     /// A full queue refuses messages until it is read. Giving the job back meanwhile would run it,
     /// and all that were delivered with it, into the delivery limit.
-    async fn until_accepted<F>(&self, publish: impl Fn() -> F) -> anyhow::Result<()>
+    async fn keep_offering<F>(&self, publish: impl Fn() -> F) -> anyhow::Result<()>
     where
         F: Future<Output = anyhow::Result<()>>,
     {
@@ -177,6 +192,10 @@ impl JobSender {
             unconfirmed: VecDeque::new(),
             confirmed: 0,
         })
+    }
+
+    pub async fn has_workers(&self) -> anyhow::Result<bool> {
+        Ok(topology::inspect(&self.channel, &self.queue).await?.consumer_count() > 0)
     }
 
     pub async fn send(&mut self, job: &[u8]) -> anyhow::Result<()> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lapin::{
-    Channel, Connection, ErrorKind, ExchangeKind,
+    Channel, Connection, ErrorKind, ExchangeKind, Queue,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
     protocol::{AMQPErrorKind, AMQPSoftError},
     types::{AMQPValue, FieldTable},
@@ -57,10 +57,10 @@ pub(super) async fn declare_jobs(connection: &Connection, names: &Names) -> lapi
     declare_queue(connection, &names.jobs, limited(names)).await
 }
 
-/// How many of a queue's messages are ready.
-pub(super) async fn depth(channel: &Channel, queue: &str) -> lapin::Result<u32> {
+/// Counts a queue's ready messages and its consumers.
+pub(super) async fn inspect(channel: &Channel, queue: &str) -> lapin::Result<Queue> {
     let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-    Ok(channel.queue_declare(queue.into(), passive, FieldTable::default()).await?.message_count())
+    channel.queue_declare(queue.into(), passive, FieldTable::default()).await
 }
 
 /// Declares all that a worker needs.

@@ -4,7 +4,7 @@ use crate::{
     config::Config,
     exit::{Exit, bad_input},
     store::{Author, Store},
-    terminal::{Format, table},
+    terminal::{self, Format, table},
 };
 
 #[derive(clap::Args)]
@@ -24,12 +24,19 @@ impl Why {
 
 /// In an incident, a change to a store that was made up on the spot must not pass for done.
 pub(super) async fn store_to_change(config: &Config) -> anyhow::Result<Store> {
-    if config.store_is_named {
-        return Store::open(&config.store).await;
+    let store = match Store::open_existing(&config.store).await? {
+        Some(store) => store,
+        None if config.store_is_named => Store::open(&config.store).await?,
+        None => {
+            return Err(bad_input(
+                "there is no store here; set JUROR_STORE, or --config, as the workers have it",
+            ));
+        }
+    };
+    if store.members.shares().await?.is_empty() {
+        terminal::note(format_args!("No worker with a judge uses {} now.", config.store));
     }
-    Store::open_existing(&config.store).await?.ok_or_else(|| {
-        bad_input("there is no store here; set JUROR_STORE, or --config, as the workers have it")
-    })
+    Ok(store)
 }
 
 pub(super) async fn run(config: Config, format: Format) -> anyhow::Result<Exit> {

@@ -1,5 +1,6 @@
 //! `juror dead`.
 
+use jiff::Timestamp;
 use juror_core::{CauseKind, limits::clip};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -25,6 +26,9 @@ pub(super) enum Command {
     },
     /// Send dead letters back to the jobs queue, with all their attempts
     Replay(Only),
+    /// Delete dead letters for good. Their results stay in the store
+    #[command(group = clap::ArgGroup::new("which").args(["job", "cause"]).required(true).multiple(true))]
+    Drop(Only),
 }
 
 #[derive(clap::Args)]
@@ -43,6 +47,7 @@ struct Row {
     rubric: Option<String>,
     cause: serde_json::Value,
     attempts: Option<u32>,
+    died_at: Option<Timestamp>,
     bytes: usize,
     /// Its start, as text.
     body: String,
@@ -69,6 +74,7 @@ impl Row {
             rubric: text(rubric),
             cause: json!({"kind": letter.cause, "message": letter.message}),
             attempts: letter.attempts,
+            died_at: letter.died_at,
             bytes: letter.body().len(),
             body: clip(&body, BODY_CHARS),
         }
@@ -103,7 +109,8 @@ pub(super) async fn run(command: Command, config: Config, format: Format) -> any
             queue.close().await;
             return list(&rows?, unread, format);
         }
-        Command::Replay(only) => replay(&mut queue, &only, format).await,
+        Command::Replay(only) => take_out(&mut queue, &only, true, format).await,
+        Command::Drop(only) => take_out(&mut queue, &only, false, format).await,
     };
     queue.close().await;
     done
@@ -117,6 +124,7 @@ async fn read(queue: &mut DeadQueue, only: &Only, limit: usize) -> anyhow::Resul
         rows.extend(Some(Row::of(&letter)).filter(|row| only.matches(row)));
         queue.keep(letter);
     }
+    rows.sort_by_key(|row| row.died_at);
     Ok(rows)
 }
 
@@ -133,19 +141,29 @@ fn list(rows: &[Row], unread: u32, format: Format) -> anyhow::Result<Exit> {
     Ok(Exit::Done)
 }
 
-async fn replay(queue: &mut DeadQueue, only: &Only, format: Format) -> anyhow::Result<Exit> {
-    let (mut replayed, mut kept) = (0, 0);
+async fn take_out(
+    queue: &mut DeadQueue,
+    only: &Only,
+    replay: bool,
+    format: Format,
+) -> anyhow::Result<Exit> {
+    let (mut taken, mut kept) = (0, 0);
     while let Some(letter) = queue.next().await? {
         if only.matches(&Row::of(&letter)) {
-            queue.replay(letter).await?;
-            replayed += 1;
+            if replay {
+                queue.replay(letter).await?
+            } else {
+                queue.discard(letter).await?
+            }
+            taken += 1;
         } else {
             queue.keep(letter);
             kept += 1;
         }
     }
-    format.print(&json!({"replayed": replayed, "kept": kept}), |_| {
-        format!("Replayed {}, and left {kept} in the dead queue.", counted(replayed, "job"))
+    let done = if replay { "Replayed" } else { "Dropped" };
+    format.print(&json!({done.to_lowercase(): taken, "kept": kept}), |_| {
+        format!("{done} {}, and left {kept} in the dead queue.", counted(taken, "job"))
     })?;
-    Ok(if replayed == 0 && only.job.is_some() { Exit::Refused } else { Exit::Done })
+    Ok(if taken == 0 && only.job.is_some() { Exit::Refused } else { Exit::Done })
 }

@@ -57,7 +57,7 @@ enum Command {
     /// Stop and start the fleet's judge calls
     #[command(subcommand)]
     Judge(judge::Command),
-    /// List and replay the jobs in the dead queue
+    /// List, replay and drop the jobs in the dead queue
     #[command(subcommand)]
     Dead(dead::Command),
     /// List who changed what the fleet does

@@ -41,6 +41,9 @@ pub(super) async fn run(args: Args, config: Config, format: Format) -> anyhow::R
     }
     let mut file = JobFile::open(&args.file, args.rubric)?;
     let mut sender = JobSender::open(&config.broker).await?;
+    if !sender.has_workers().await? {
+        terminal::note("No worker takes jobs from this queue now, so they will wait there.");
+    }
     let sent = send_all(&mut file, &mut sender).await;
     let submitted = sender.confirmed;
     let invalid = sent.with_context(|| {

@@ -1,7 +1,8 @@
 //! All that a call waits for before it may start: its turn, the pace, a slot and a hold.
 
 use std::{
-    sync::atomic::Ordering,
+    collections::HashSet,
+    sync::MutexGuard,
     time::{Duration, Instant},
 };
 
@@ -61,7 +62,7 @@ impl Gate {
         route: &Route<'a>,
         request: &Request,
     ) -> Result<Admitted<'a>, Denied> {
-        let Station { judge, breaker, backlog, pace, refused } = route.station;
+        let Station { judge, breaker, backlog, pace, .. } = route.station;
         let share = || self.members.share(&judge.name);
         let cost = pace::time_for(share(), request.likely_tokens);
         let mut place = None;
@@ -85,7 +86,10 @@ impl Gate {
         let priced_at = Timestamp::now();
         let claim = route.claim(request, priced_at);
         let hold = self.ledger.hold(&claim).await?;
-        refused.store(hold.is_err(), Ordering::Relaxed);
+        match hold {
+            Ok(_) => route.granted().insert(route.key()),
+            Err(_) => route.granted().remove(&route.key()),
+        };
         let hold = hold.map_err(|no_room| Denied::by_ledger(no_room, &claim))?;
         Ok(Admitted { hold, worst_case: claim.worst_case, priced_at, pass, slot })
     }
@@ -93,7 +97,7 @@ impl Gate {
     /// The pace gives no refunds, so a call that would be refused must not use it up.
     async fn foresee_refusal(&self, route: &Route<'_>, request: &Request) -> Result<(), Denied> {
         route.station.breaker.admit(Instant::now()).map_err(|paused| route.paused(paused))?;
-        if route.station.refused.load(Ordering::Relaxed) {
+        if !route.granted().contains(&route.key()) {
             let claim = route.claim(request, Timestamp::now());
             let answer = self.ledger.would_hold(&claim).await?;
             answer.map_err(|no_room| Denied::by_ledger(no_room, &claim))?;
@@ -105,6 +109,14 @@ impl Gate {
 impl Route<'_> {
     fn is_queued(&self) -> bool {
         self.lane == Lane::Live
+    }
+
+    fn granted(&self) -> MutexGuard<'_, HashSet<(String, Lane)>> {
+        self.station.granted.lock().expect("no holder panics")
+    }
+
+    fn key(&self) -> (String, Lane) {
+        (self.line.rubric.clone(), self.lane)
     }
 
     fn claim(&self, request: &Request, priced_at: Timestamp) -> Claim {

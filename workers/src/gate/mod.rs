@@ -7,8 +7,8 @@ mod denied;
 mod pace;
 
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, atomic::AtomicBool},
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -56,8 +56,8 @@ struct Station {
     backlog: Backlog,
     /// Calls go through the breaker and the pace one at a time, in order of arrival.
     pace: Mutex<Pace>,
-    /// Whether the ledger refused the last claim.
-    refused: AtomicBool,
+    /// The rubrics and lanes whose last claim the ledger granted.
+    granted: std::sync::Mutex<HashSet<(String, Lane)>>,
 }
 
 /// A rubric's judge, with the budgets that its calls count against.
@@ -113,7 +113,7 @@ impl Gate {
                 breaker: Breaker::new(&name, metrics.judge(&name)),
                 backlog: Backlog::default(),
                 pace: Mutex::default(),
-                refused: AtomicBool::new(true),
+                granted: Default::default(),
                 judge,
             };
             (name, station)
@@ -170,11 +170,17 @@ impl Gate {
     }
 
     /// Makes one call, or says why not.
-    pub async fn call(&self, route: &Route<'_>, request: &Request) -> Result<Called, Denied> {
+    pub async fn call(
+        &self,
+        route: &Route<'_>,
+        request: &Request,
+        abandoned: &CancellationToken,
+    ) -> Result<Called, Denied> {
         route.check().map_err(Denied::NotConfigured)?;
         let Admitted { mut hold, worst_case, priced_at, pass, slot } = tokio::select! {
             biased;
             () = self.stop.cancelled() => return Err(Denied::Stopping),
+            () = abandoned.cancelled() => return Err(Denied::Stopping),
             admitted = self.admit(route, request) => admitted?,
         };
         let (judge, started) = (route.judge, Instant::now());

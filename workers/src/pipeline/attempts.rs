@@ -66,7 +66,7 @@ impl<'a> Asking<'a> {
         let queued = matches!(source, Source::Queue);
         let (has_history, mut bad_replies, mut last_reply) = (progress.attempts > 0, 0, None);
         loop {
-            let called = gate.call(&self.route, &request).await;
+            let called = gate.call(&self.route, &request, &progress.abandoned).await;
             let age = Timestamp::now().duration_since(progress.received_at);
             let age = age.try_into().unwrap_or_default();
             let next = match called {
@@ -139,7 +139,12 @@ fn after_fault(fault: &Fault, attempts: Attempts, age: Duration) -> Next {
         Fault::Refused(_) => (CauseKind::InvalidVerdict, None, false),
         Fault::CutOff => (CauseKind::InvalidVerdict, at_once(2), true),
         Fault::Malformed(_) => (CauseKind::InvalidVerdict, at_once(3), true),
-        Fault::RateLimited { retry_after, .. } | Fault::Unavailable { retry_after, .. } => {
+        // The ledger keeps the rest of a longer wait, where `juror judge resume` can end it.
+        Fault::RateLimited { retry_after, .. } => {
+            let wait = backoff(attempts.made, *retry_after, fastrand::f64());
+            (CauseKind::JudgeUnavailable, Some(wait.min(LONGEST_BACKOFF)), true)
+        }
+        Fault::Unavailable { retry_after, .. } => {
             let wait = backoff(attempts.made, *retry_after, fastrand::f64());
             (CauseKind::JudgeUnavailable, Some(wait), true)
         }
@@ -178,7 +183,7 @@ fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
         Denied::Paused { .. } | Denied::Stopped { .. } => later(recheck(age), why),
         // With jitter, so that the jobs that waited do not all return together.
         Denied::Throttled { left, .. } if queued => {
-            later(left + recheck(age).mul_f64(fastrand::f64()), why)
+            later((left + recheck(age).mul_f64(fastrand::f64())).min(LONGEST_BACKOFF), why)
         }
         Denied::Throttled { left, .. } => Next::Wait(left, why),
         Denied::Busy(Duration::ZERO) => later(recheck(age), why),

@@ -10,6 +10,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use juror_core::{Cause, CauseKind, InvalidJob, Job, JobResult, Lane, Usage, Usd};
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use self::{
     attempts::Asking,
@@ -42,7 +43,7 @@ pub enum Source {
     Queue,
     /// A job waits in this process, until `stop`. With `afresh`, no earlier verdict is used, and
     /// its value sets this run's result ids apart.
-    File { afresh: Option<u64>, stop: tokio_util::sync::CancellationToken },
+    File { afresh: Option<u64>, stop: CancellationToken },
 }
 
 impl Source {
@@ -69,6 +70,12 @@ pub struct Progress {
     usage: Usage,
     /// When the judge last forbade this job's call.
     forbidden_at: Option<Timestamp>,
+    /// Deliveries without an ack. The broker's own count restarts in each queue.
+    #[serde(default)]
+    pub unacked: i64,
+    /// Once the broker has taken the job back, it starts no call here.
+    #[serde(skip)]
+    pub abandoned: CancellationToken,
 }
 
 impl Progress {
@@ -81,6 +88,8 @@ impl Progress {
             cost_usd,
             usage,
             forbidden_at: None,
+            unacked: 0,
+            abandoned: CancellationToken::new(),
         }
     }
 }

@@ -15,6 +15,7 @@ use super::{
 use crate::exit::bad_input;
 
 const POSTGRES_CONNECTIONS: u32 = 6;
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A hold must outlive a crash, so commits wait for the disk unless they already wait for more.
 /// A process that is cut off or frozen must not keep the ledger's lock.
@@ -155,15 +156,22 @@ async fn prepare_postgres(options: &PgConnectOptions) -> anyhow::Result<()> {
         sqlx::Result::<(_, String)>::Ok((connection, encoding))
     });
     let (mut connection, encoding) = match connecting.await.map_err(|_| StoreError::silent())? {
-        Err(error) if is_refusal(&error) => return Err(bad_input(error)),
+        Err(error) if is_refusal(&error) => return Err(bad_input(plain(&error))),
         connected => connected.map_err(StoreError::from)?,
     };
     if !["UTF8", "SQL_ASCII"].contains(&&*encoding) {
         return Err(bad_input(format!("its encoding is {encoding}; create the database as UTF8")));
     }
-    migrations::for_postgres(&mut connection).await?;
+    let migrating =
+        tokio::time::timeout(MIGRATION_TIMEOUT, migrations::for_postgres(&mut connection));
+    migrating.await.map_err(|_| StoreError::silent())??;
     let _ = connection.close().await;
     Ok(())
+}
+
+/// Without the line of the server's own source, which readers take for one of theirs.
+pub(super) fn plain(error: &sqlx::Error) -> String {
+    error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned())
 }
 
 fn code(error: &sqlx::Error) -> Option<String> {

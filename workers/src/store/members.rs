@@ -12,7 +12,8 @@ use super::{Database, Result, StoreError, session::Session, sql::Sql};
 const BEAT: Duration = Duration::from_secs(1);
 const BEAT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A member that is silent for this long has gone.
-pub(super) const LEASE: Duration = Duration::from_secs(15);
+const LEASE: Duration = Duration::from_secs(15);
+const LONGEST_OUTAGE: Duration = Duration::from_secs(3600);
 
 /// A judge's limits for each minute, for the whole fleet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,7 +63,7 @@ impl Members {
             budgets: serde_json::to_string(budgets)?,
             rates: serde_json::to_string(rates)?,
         };
-        self.beat(&terms, true).await?;
+        self.beat(&terms, Some(gone_after(&self.database))).await?;
         self.in_contact.send_replace(true);
         self.heartbeat.spawn(self.clone().keep_beating(terms));
         Ok(())
@@ -93,7 +94,7 @@ impl Members {
         let mut since = Instant::now();
         while self.leaving.run_until_cancelled(tokio::time::sleep(BEAT)).await.is_some() {
             // After an outage everyone looks gone. The others get a whole lease to come back in.
-            let beat = self.beat(&terms, since.elapsed() >= LEASE);
+            let beat = self.beat(&terms, (since.elapsed() >= LEASE).then_some(LEASE));
             let beat = tokio::time::timeout(BEAT_TIMEOUT, beat).await;
             let beat = beat.unwrap_or_else(|_| Err(StoreError::silent()));
             if beat.is_err() {
@@ -112,7 +113,7 @@ impl Members {
         }
     }
 
-    async fn beat(&self, terms: &Terms, evict: bool) -> Result<()> {
+    async fn beat(&self, terms: &Terms, evict_after: Option<Duration>) -> Result<()> {
         let mut session = self.database.writer().await?;
         let now = session.now().await?;
         let sql = Sql::new(
@@ -120,13 +121,19 @@ impl Members {
              ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at",
         );
         session.run(sql.bind(self.id).bind(now).bind(&terms.budgets).bind(&terms.rates)).await?;
-        if evict {
+        if let Some(silence) = evict_after {
             let sql = Sql::new("DELETE FROM members WHERE seen_at < $1");
-            session.run(sql.bind(now - LEASE)).await?;
+            session.run(sql.bind(now - silence)).await?;
         }
         self.shares.send_replace(shares(&mut session).await?);
         Ok(())
     }
+}
+
+/// The silence after which a newcomer takes a member for gone. It cannot know whether a remote store
+/// has just been away, which silences everyone.
+pub(super) fn gone_after(database: &Database) -> Duration {
+    if let Database::Postgres(_) = database { LONGEST_OUTAGE } else { LEASE }
 }
 
 async fn shares(session: &mut Session) -> Result<BTreeMap<String, Share>> {

@@ -5,7 +5,10 @@ use sqlx::{
     migrate::{MigrateError, Migration, MigrationType, Migrator},
 };
 
-use super::{StoreError, database::is_refusal};
+use super::{
+    StoreError,
+    database::{is_refusal, plain},
+};
 use crate::exit::bad_input;
 
 /// In order. A released one is never edited: the store keeps each one's checksum.
@@ -51,7 +54,11 @@ fn explain(error: MigrateError) -> anyhow::Error {
             bad_input("another program keeps its tables there; give Juror a database of its own")
         }
         MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => {
-            if is_refusal(&error) { bad_input(error) } else { StoreError::from(error).into() }
+            if is_refusal(&error) {
+                bad_input(plain(&error))
+            } else {
+                StoreError::from(error).into()
+            }
         }
         other => bad_input(other),
     }

@@ -49,7 +49,11 @@ impl StoreError {
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
-        if let sqlx::Error::PoolTimedOut = error { Self::silent() } else { Self::new(error) }
+        if let sqlx::Error::PoolTimedOut = error {
+            Self::silent()
+        } else {
+            Self::new(database::plain(&error))
+        }
     }
 }
 

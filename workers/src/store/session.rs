@@ -119,8 +119,13 @@ impl Session {
 /// Closing rolls back, and keeps a connection in an unknown state out of the pool.
 impl Drop for Session {
     fn drop(&mut self) {
+        let sound = !(self.in_transaction || self.unanswered);
         match &mut self.connection {
-            _ if !(self.in_transaction || self.unanswered) => {}
+            // The pool would wait for ever for the ping with which it takes a connection back.
+            Connection::Postgres(connection) if sound => {
+                tokio::spawn(tokio::time::timeout(ANSWER_TIMEOUT, connection.return_to_pool()));
+            }
+            Connection::Sqlite(_) if sound => {}
             Connection::Sqlite(connection) => connection.close_on_drop(),
             Connection::Postgres(connection) => connection.close_on_drop(),
         }

@@ -9,6 +9,7 @@ use anyhow::ensure;
 use juror_core::{Cause, CauseKind, Job, JobIds};
 use lapin::message::Delivery;
 use tokio::sync::RwLock;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     broker::{Envelope, Publisher, Taken},
@@ -18,17 +19,19 @@ use crate::{
 
 /// A crash returns every job that the worker had. After this many, a job becomes a suspect.
 const SUSPECT_AFTER: i64 = 3;
+/// From here a suspect runs alone, so that no other job's crash is put down to it.
+const ALONE_AFTER: i64 = 5;
 /// A suspect that is returned this often ends as an error.
-const GUILTY_AFTER: i64 = 5;
+const GUILTY_AFTER: i64 = 8;
 /// Even reading it may be what kills, so it goes to the dead queue unread.
-const UNREADABLE_AFTER: i64 = 7;
+const UNREADABLE_AFTER: i64 = 10;
 /// A backlog postpones many jobs for one reason, and the log gives it this often.
 const POSTPONED_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Handler {
     pipeline: Pipeline,
     metrics: Metrics,
-    /// A suspect that has been returned runs alone, so that no other job's crash is put down to it.
+    /// A job that runs alone takes all of it.
     floor: RwLock<()>,
     postponed_logged: Mutex<Option<Instant>>,
 }
@@ -38,21 +41,30 @@ impl Handler {
         Self { pipeline, metrics, floor: RwLock::default(), postponed_logged: Mutex::default() }
     }
 
-    pub(super) async fn handle(&self, taken: Taken, publisher: &Publisher) -> anyhow::Result<()> {
+    pub(super) async fn handle(
+        &self,
+        taken: Taken,
+        publisher: &Publisher,
+        abandoned: CancellationToken,
+    ) -> anyhow::Result<()> {
         let Taken { delivery, suspect, unacked } = &taken;
+        let mut envelope = Envelope::read(&delivery.properties);
+        envelope.progress.unacked = envelope.progress.unacked.saturating_add(*unacked);
+        envelope.progress.abandoned = abandoned;
+        let unacked = envelope.progress.unacked;
         let crashed =
             || CauseKind::WorkerCrashed.because("workers kept ending while they had this job");
-        match (suspect, *unacked) {
-            (false, SUSPECT_AFTER..) => publisher.suspect(delivery).await?,
+        match (suspect, unacked) {
+            (false, SUSPECT_AFTER..) => publisher.suspect(delivery, &envelope).await?,
             (true, UNREADABLE_AFTER..) => self.bury(delivery, &crashed(), 0, publisher).await?,
-            (true, 1..) => {
+            (true, ALONE_AFTER..) => {
                 let _alone = self.floor.write().await;
-                let verdict = (*unacked >= GUILTY_AFTER).then(crashed);
-                self.replace(delivery, verdict, publisher).await?;
+                let verdict = (unacked >= GUILTY_AFTER).then(crashed);
+                self.replace(delivery, envelope, verdict, publisher).await?;
             }
             _ => {
                 let _beside_others = self.floor.read().await;
-                self.replace(delivery, None, publisher).await?;
+                self.replace(delivery, envelope, None, publisher).await?;
             }
         }
         ensure!(delivery.acker.ack(Default::default()).await?, "its channel has closed");
@@ -63,10 +75,10 @@ impl Handler {
     async fn replace(
         &self,
         delivery: &Delivery,
+        Envelope { mut progress, still_to_wait }: Envelope,
         given_up: Option<Cause>,
         publisher: &Publisher,
     ) -> anyhow::Result<()> {
-        let Envelope { mut progress, still_to_wait } = Envelope::read(&delivery.properties);
         if !still_to_wait.is_zero() {
             return publisher.postpone(delivery, progress, still_to_wait).await;
         }

@@ -24,6 +24,8 @@ use crate::{
 const LONGEST_RECONNECT_WAIT: Duration = Duration::from_secs(5);
 /// A queue without a majority of its nodes answers nothing.
 const SET_UP_TIMEOUT: Duration = Duration::from_secs(60);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
+const NO_ANSWER: &str = "the broker does not answer";
 const PUBLISHER_CHECK: Duration = Duration::from_millis(250);
 
 pub struct Worker {
@@ -56,14 +58,9 @@ impl Worker {
         // More jobs than calls, so that the next ones are ready and cache hits need not wait.
         let prefetch = (concurrency * 2).clamp(128, MAX_CONCURRENCY);
         let (mut has_connected, mut wait) = (false, Duration::ZERO);
-        let set_up = || async {
-            let publisher = Publisher::open(broker, stop.clone()).await?;
-            anyhow::Ok((publisher, Subscription::open(broker, prefetch).await?))
-        };
-        let connect = || async {
-            timeout(SET_UP_TIMEOUT, set_up()).await.context("the broker does not answer")?
-        };
-        while let Some(connected) = stop.run_until_cancelled(connect()).await {
+        let mut broker = broker.clone();
+        while let Some(connected) = stop.run_until_cancelled(connect(&broker, prefetch, stop)).await
+        {
             let ended = match connected {
                 Ok((publisher, mut subscription)) => {
                     has_connected = true;
@@ -81,6 +78,8 @@ impl Worker {
                 Err(error) => Err(error),
             };
             if let Err(error) = ended {
+                // A node that is cut off from its cluster still answers.
+                broker.nodes.rotate_left(1);
                 wait = (wait * 2).clamp(Duration::from_millis(250), LONGEST_RECONNECT_WAIT);
                 tracing::warn!("{error:#}; connecting again in {wait:?}");
                 stop.run_until_cancelled(tokio::time::sleep(wait)).await;
@@ -98,6 +97,7 @@ impl Worker {
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
         let (broken, mut store) = (CancellationToken::new(), self.store_in_contact.clone());
+        let _abandons_jobs = broken.clone().drop_guard();
         let mut check = tokio::time::interval(PUBLISHER_CHECK);
         loop {
             let (stopping, has_store) = (stop.is_cancelled(), *store.borrow_and_update());
@@ -105,10 +105,11 @@ impl Worker {
             if stopping || !has_store {
                 let state = if stopping { Readiness::NotConsuming } else { Readiness::NoStore };
                 self.readiness.send_replace(state);
-                subscription.cancel().await?;
+                timeout(CANCEL_TIMEOUT, subscription.cancel()).await.context(NO_ANSWER)??;
             } else if !subscription.is_started() {
-                let started = timeout(SET_UP_TIMEOUT, subscription.start()).await;
-                started.context("the broker does not answer")??;
+                let starting = timeout(SET_UP_TIMEOUT, subscription.start());
+                let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
+                started.context(NO_ANSWER)??;
                 self.readiness.send_replace(Readiness::Ready);
                 tracing::info!("consuming jobs");
             }
@@ -136,7 +137,9 @@ impl Worker {
         match (state, publisher.is_blocked()) {
             (Readiness::Ready, true) => {
                 self.readiness.send_replace(Readiness::BrokerBlocked);
-                tracing::warn!("the broker takes no messages; it is short of memory or disk");
+                tracing::warn!(
+                    "the broker takes no messages; it is short of memory, disk or nodes, or a queue is full"
+                );
             }
             (Readiness::BrokerBlocked, false) => {
                 self.readiness.send_replace(Readiness::Ready);
@@ -150,12 +153,24 @@ impl Worker {
     fn spawn(&self, taken: Taken, publisher: &Arc<Publisher>, broken: &CancellationToken) {
         let (handler, publisher) = (self.handler.clone(), publisher.clone());
         // However the job ends short of an ack, the connection is reset and it is delivered again.
-        let unacked = broken.clone().drop_guard();
+        let (unacked, broken) = (broken.clone().drop_guard(), broken.clone());
         self.jobs.spawn(async move {
-            match handler.handle(taken, &publisher).await {
+            match handler.handle(taken, &publisher, broken).await {
                 Ok(()) => drop(unacked.disarm()),
                 Err(error) => tracing::warn!("a job will be delivered again: {error:#}"),
             }
         });
     }
+}
+
+async fn connect(
+    broker: &BrokerConfig,
+    prefetch: u16,
+    stop: &CancellationToken,
+) -> anyhow::Result<(Publisher, Subscription)> {
+    let set_up = async {
+        let publisher = Publisher::open(broker, stop.clone()).await?;
+        Ok((publisher, Subscription::open(broker, prefetch).await?))
+    };
+    timeout(SET_UP_TIMEOUT, set_up).await.context(NO_ANSWER)?
 }

@@ -48,6 +48,7 @@ pub(super) async fn run(args: Args, config: Config, format: Format) -> anyhow::R
 
 async fn look(config: &Config) -> anyhow::Result<Vec<Standing>> {
     let Some(store) = Store::open_existing(&config.store).await? else {
+        terminal::note(format_args!("There is no store at {} yet.", config.store));
         let unused = |budget| Standing::unused(budget, Timestamp::now());
         return Ok(config.budgets.iter().cloned().map(unused).collect());
     };

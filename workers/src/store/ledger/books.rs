@@ -14,7 +14,7 @@ use super::{
     rows::{self, AccountKey, HoldRow},
     stops::{self, Stop, StopKind},
 };
-use crate::store::{Result, members::LEASE, session::Session};
+use crate::store::{Result, session::Session};
 
 #[derive(Clone)]
 pub(super) enum Entry {
@@ -50,14 +50,11 @@ pub(super) async fn apply(
     });
     books.holds = rows::take_holds(books.session, &settling.collect::<Vec<_>>()).await?;
 
-    let binding = |Claim { budgets, line, judge, lane, .. }: &Claim| {
-        caps.binding(budgets, |budget| budget.scope.covers(&line.rubric, judge, *lane))
-    };
     let mut answers = Vec::with_capacity(entries.len());
     for entry in entries {
         answers.push(match entry {
-            Entry::Hold { id, claim } => books.hold(*id, claim, &binding(claim)).await?,
-            Entry::Enquire(claim) => books.room_for(claim, &binding(claim)).await?,
+            Entry::Hold { id, claim } => books.hold(*id, claim, &caps).await?,
+            Entry::Enquire(claim) => books.room_for(claim, &caps.on(claim), &caps).await?,
             Entry::Settle { id, charge, brake } => {
                 if books.settle(*id, *charge).await?
                     && let Some((judge, brake)) = brake
@@ -77,9 +74,10 @@ pub(super) async fn apply(
 pub(super) async fn standings(
     session: &mut Session,
     now: Timestamp,
+    seen_since: Timestamp,
     own: &[Budget],
 ) -> Result<Vec<Standing>> {
-    let caps = Caps::load(session, now - LEASE).await?;
+    let caps = Caps::load(session, seen_since).await?;
     let mut books = Books::open(session, now).await?;
     let mut standings = Vec::new();
     for budget in caps.binding(own, |_| true) {
@@ -130,7 +128,7 @@ impl<'a> Books<'a> {
         rows::insert_holds(self.session, &self.holds.iter().collect::<Vec<_>>()).await
     }
 
-    async fn room_for(&mut self, claim: &Claim, budgets: &[Budget]) -> Result<Answer> {
+    async fn room_for(&mut self, claim: &Claim, budgets: &[Budget], caps: &Caps) -> Result<Answer> {
         let until = |time: Timestamp| time.duration_since(self.now).unsigned_abs();
         let stops = self.stops.iter().filter(|stop| stop.covers(&claim.judge));
         if let Some(stop) = stops.min_by_key(|stop| stop.kind) {
@@ -143,9 +141,11 @@ impl<'a> Books<'a> {
         for budget in budgets {
             let lines = self.lines(&AccountKey::at(budget, self.now)).await?;
             let account = lines.values().fold(Account::default(), |sum, (_, line)| sum + *line);
-            // A cap that is lower than this process's own may well be raised again.
-            let mut own = claim.budgets.iter().filter(|own| own.shares_account_with(budget));
-            let could_fit = own.any(|own| account.fit(claim.worst_case, &own.cap) != Fit::Never);
+            // A cap that is lower than some config's may well be raised again.
+            let configured = claim.budgets.iter().chain(&caps.budgets);
+            let mut twins = configured.filter(|twin| twin.shares_account_with(budget));
+            let could_fit =
+                twins.any(|twin| account.fit(claim.worst_case, &twin.cap) != Fit::Never);
             let worst = if could_fit { Fit::NextWindow } else { Fit::Never };
             fits.push((account.fit(claim.worst_case, &budget.cap).min(worst), budget));
         }
@@ -163,8 +163,9 @@ impl<'a> Books<'a> {
         })
     }
 
-    async fn hold(&mut self, id: i64, claim: &Claim, budgets: &[Budget]) -> Result<Answer> {
-        let answer = self.room_for(claim, budgets).await?;
+    async fn hold(&mut self, id: i64, claim: &Claim, caps: &Caps) -> Result<Answer> {
+        let budgets = caps.on(claim);
+        let answer = self.room_for(claim, &budgets, caps).await?;
         if answer.is_ok() {
             let hold = HoldRow {
                 accounts: budgets.iter().map(|budget| AccountKey::at(budget, self.now)).collect(),

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use juror_core::{Budget, Usd};
 
+use super::Claim;
 use crate::store::{Result, session::Session, sql::Sql};
 
 pub(super) struct Caps {
     /// From the configs of the members.
-    budgets: Vec<Budget>,
+    pub(super) budgets: Vec<Budget>,
     overrides: HashMap<String, Usd>,
 }
 
@@ -25,6 +26,11 @@ impl Caps {
         let overrides = session.rows::<(String, i64)>(sql).await?.into_iter();
         let overrides = overrides.map(|(name, nanos)| (name, Usd::from_nanos(nanos as u64)));
         Ok(Self { budgets, overrides: overrides.collect() })
+    }
+
+    /// The budgets that a claim is held in.
+    pub(super) fn on(&self, Claim { budgets, line, judge, lane, .. }: &Claim) -> Vec<Budget> {
+        self.binding(budgets, |budget| budget.scope.covers(&line.rubric, judge, *lane))
     }
 
     /// `own`, and then the members' other budgets that `apply`, each with the cap that is in force.

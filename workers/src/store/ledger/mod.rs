@@ -20,7 +20,7 @@ pub use self::{
     controls::Controls,
     stops::{Stop, StopKind},
 };
-use super::{Database, Result, batch::Batcher};
+use super::{Database, Result, batch::Batcher, members::gone_after};
 
 /// How long a hold outlives its call's time-out: time to be granted, and time to be settled.
 const GRACE: Duration = Duration::from_secs(10);
@@ -179,7 +179,8 @@ impl Ledger {
     pub async fn standings(&self, budgets: &[Budget]) -> Result<Vec<Standing>> {
         let mut transaction = self.database.locked().await?;
         let now = transaction.now().await?;
-        let standings = books::standings(&mut transaction, now, budgets).await?;
+        let seen_since = now - gone_after(&self.database);
+        let standings = books::standings(&mut transaction, now, seen_since, budgets).await?;
         transaction.commit().await?;
         Ok(standings)
     }

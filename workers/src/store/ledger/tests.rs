@@ -81,7 +81,12 @@ impl Clocked {
     /// Spent, presumed and held nano-dollars.
     async fn standing(&self, budget: &Budget) -> [u64; 3] {
         let mut transaction = self.store.database.locked().await.unwrap();
-        let standings = books::standings(&mut transaction, self.now, std::slice::from_ref(budget));
+        let standings = books::standings(
+            &mut transaction,
+            self.now,
+            self.now - Duration::from_secs(15),
+            std::slice::from_ref(budget),
+        );
         let Account { spent, presumed, held } = standings.await.unwrap()[0].account;
         transaction.commit().await.unwrap();
         [spent.usd, presumed, held.usd].map(Usd::nanos)
