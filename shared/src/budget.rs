@@ -60,6 +60,13 @@ impl Cap {
         }
     }
 
+    /// This share of it, in each unit.
+    pub fn percent(self, percent: u64) -> Self {
+        let part = |whole: u64| (u128::from(whole) * u128::from(percent) / 100) as u64;
+        let usd = self.usd.map(|usd| Usd::from_nanos(part(usd.nanos())));
+        Self { usd, tokens: self.tokens.map(part), calls: self.calls.map(part) }
+    }
+
     fn covers(&self, amount: Amount) -> bool {
         self.usd.is_none_or(|cap| amount.usd <= cap)
             && self.tokens.is_none_or(|cap| amount.tokens <= cap)

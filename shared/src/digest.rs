@@ -19,6 +19,11 @@ impl Digest {
         hex::encode(&self.0[..16])
     }
 
+    /// Evenly spread from 0 up to 1.
+    pub(crate) fn fraction(&self) -> f64 {
+        (self.head() >> 11) as f64 / (1_u64 << 53) as f64
+    }
+
     pub(crate) fn head(&self) -> u64 {
         self.0[..8].iter().fold(0, |head, byte| head << 8 | u64::from(*byte))
     }

@@ -47,7 +47,7 @@ impl InvalidJob {
         Self::unreadable(format!("the job is larger than the limit of {} MiB", JOB_BYTES >> 20))
     }
 
-    fn unreadable(message: String) -> Self {
+    pub fn unreadable(message: String) -> Self {
         Self { message, id: None, rubric: None }
     }
 }
@@ -77,7 +77,7 @@ impl Job {
         Self::from_fields(fields, ids)
     }
 
-    pub(crate) fn from_fields(
+    pub fn from_fields(
         mut fields: Map<String, Value>,
         ids: &mut JobIds,
     ) -> Result<Self, InvalidJob> {

@@ -1,15 +1,18 @@
 //! What Juror knows without touching a network, a database or a clock: jobs, rubrics, verdicts,
-//! results, money and budgets.
+//! results, money, budgets, rollouts and statistics.
 
 mod budget;
 mod digest;
 mod evaluator;
+pub mod experiment;
 mod job;
 pub mod limits;
 mod money;
 mod result;
+mod rollout;
 mod rubric;
 mod scale;
+pub mod stats;
 mod template;
 mod verdict;
 
@@ -19,6 +22,7 @@ pub use evaluator::EvaluatorKind;
 pub use job::{InvalidJob, Job, JobIds};
 pub use money::{Rates, Usage, Usd};
 pub use result::{Cause, CauseKind, JobResult, Lane, Part, RubricId, Status};
+pub use rollout::{Rollout, Stage, Trial};
 pub use rubric::{Evaluation, Example, Role, Rubric, RubricError, RubricFile, RubricRef};
 pub use scale::{Category, Scale, Score};
 pub use template::Prompt;

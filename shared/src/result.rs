@@ -14,6 +14,9 @@ pub struct JobResult {
     /// Stable for one job id, sample, variant, lane, rubric version and judge model.
     pub id: String,
     pub job_id: String,
+    /// A digest of what was judged. With `job_id` and `variant`, it finds a sample in other lanes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample: Option<String>,
     pub rubric: RubricId,
     pub lane: Lane,
     pub variant: Option<String>,
@@ -35,6 +38,9 @@ pub struct JobResult {
     pub cost_usd: Usd,
     /// The probability with which this job was chosen for scoring.
     pub sample_rate: f64,
+    /// Whether that choice was made for its whole session.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sampled_by_session: bool,
     /// Null when no judge was involved.
     pub model: Option<String>,
     pub usage: Usage,
@@ -67,7 +73,9 @@ impl fmt::Display for RubricId {
 pub enum Lane {
     /// Traffic from the queue.
     Live,
-    /// Files.
+    /// A candidate version's second opinion on live traffic.
+    Shadow,
+    /// Files and backfills.
     Offline,
 }
 
@@ -75,6 +83,7 @@ impl Lane {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Live => "live",
+            Self::Shadow => "shadow",
             Self::Offline => "offline",
         }
     }

@@ -78,14 +78,18 @@ impl Scale {
         }
     }
 
-    pub(crate) fn allows(&self, score: Score) -> bool {
+    pub fn range(&self) -> f64 {
+        self.max.0 - self.min.0
+    }
+
+    pub fn allows(&self, score: Score) -> bool {
         (self.min..=self.max).contains(&score)
             && (self.category == Category::Continuous || score.0.fract() == 0.0)
     }
 
     /// Maps a score onto 0..1.
-    pub(crate) fn normalise(&self, score: Score) -> Score {
-        Score((score.0 - self.min.0) / (self.max.0 - self.min.0))
+    pub fn normalise(&self, score: Score) -> Score {
+        Score((score.0 - self.min.0) / self.range())
     }
 }
 

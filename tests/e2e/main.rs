@@ -2,6 +2,8 @@
 
 mod budget;
 mod cache;
+mod calibrate;
+mod compare;
 mod failures;
 mod files;
 mod fleet;
@@ -9,6 +11,7 @@ mod judges;
 mod model;
 mod queue;
 mod reference;
+mod rollouts;
 mod rubrics;
 
 use serde_json::Value;

@@ -36,6 +36,11 @@ impl Call {
         messages.last().unwrap()["content"].as_str().unwrap()
     }
 
+    /// The number in a job from [`crate::jobs`].
+    pub fn job(&self) -> usize {
+        self.prompt().rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
     /// A reply with a valid verdict.
     pub fn verdict(&self, score: impl Into<Value>) -> Reply {
         self.says(&json!({"score": score.into(), "reason": "As scripted."}).to_string())

@@ -108,6 +108,16 @@ impl Project {
         fs::write(path, content).unwrap();
     }
 
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path().join(name)).unwrap()
+    }
+
+    /// Publishes `polite` with this word in place of its question.
+    pub async fn publish(&self, question: &str) {
+        self.write("next.yaml", RUBRIC.replace("Polite?", question));
+        self.run("rubric publish next.yaml").await.exits(0);
+    }
+
     /// `juror` with these words. It sees none of the environment, so no real key or store.
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(&*BINARY);

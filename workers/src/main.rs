@@ -5,17 +5,21 @@ mod cache;
 mod catalog;
 mod commands;
 mod config;
+mod evidence;
 mod exit;
 mod files;
 mod gate;
 mod judge;
+mod labels;
 mod metrics;
 mod pipeline;
+mod report;
 #[cfg(test)]
 mod schemas;
 mod server;
 mod store;
 mod terminal;
+mod time;
 mod worker;
 
 use std::process::ExitCode;

@@ -26,6 +26,7 @@ struct Series {
     cache_hits: IntCounter,
     dead_letters: IntCounterVec,
     postponed: IntCounter,
+    shadow_dropped: IntCounter,
     calls: IntCounterVec,
     call_seconds: HistogramVec,
     fenced: IntCounterVec,
@@ -58,6 +59,10 @@ impl Metrics {
             postponed: total(
                 "juror_jobs_postponed_total",
                 "Times that a job went back to wait in the broker.",
+            )?,
+            shadow_dropped: total(
+                "juror_shadow_jobs_dropped_total",
+                "Shadow jobs that were given up without a result.",
             )?,
             calls: counter("juror_judge_calls_total", "Judge calls.", &["judge", "outcome"])?,
             call_seconds: register(
@@ -106,6 +111,10 @@ impl Metrics {
 
     pub fn postponed(&self) {
         self.0.postponed.inc();
+    }
+
+    pub fn shadow_dropped(&self) {
+        self.0.shadow_dropped.inc();
     }
 
     pub fn judge_call(&self, judge: &str, fault: Option<&Fault>, took: Duration) {

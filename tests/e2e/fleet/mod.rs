@@ -5,6 +5,7 @@ mod broker;
 mod budgets;
 mod crashes;
 mod judge;
+mod rollouts;
 mod store;
 mod tls;
 

@@ -15,7 +15,7 @@ pub use self::{
     dead::{DeadLetter, DeadQueue},
     envelope::Envelope,
     publisher::{JobSender, Publisher},
-    subscription::{Subscription, Taken},
+    subscription::{Queue, Subscription, Taken},
 };
 use crate::{
     config::BrokerConfig,

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::bail;
-use juror_core::{Cause, JobResult};
+use juror_core::{Cause, JobResult, Lane};
 use lapin::{
     BasicProperties, Channel, Confirmation, Connection, PublisherConfirm, message::Delivery,
     options::BasicPublishOptions,
@@ -32,6 +32,7 @@ pub struct Publisher {
     connection: Connection,
     names: Names,
     results: Channel,
+    shadow: Channel,
     /// lapin pins a returned message on whichever confirm comes next. With one job in flight on
     /// each channel, that is always the right one.
     moving: Vec<Mutex<Channel>>,
@@ -46,7 +47,7 @@ impl Publisher {
     pub async fn open(config: &BrokerConfig, stop: CancellationToken) -> anyhow::Result<Self> {
         let connection = connect(config, "publisher").await?;
         topology::declare_all(&connection, config).await?;
-        let results = confirming(&connection).await?;
+        let (results, shadow) = (confirming(&connection).await?, confirming(&connection).await?);
         let mut moving = Vec::new();
         for _ in 0..MOVING_CHANNELS {
             moving.push(Mutex::new(confirming(&connection).await?));
@@ -55,6 +56,7 @@ impl Publisher {
             connection,
             names: Names::new(config),
             results,
+            shadow,
             moving,
             stop,
             given_up: CancellationToken::new(),
@@ -67,8 +69,13 @@ impl Publisher {
         let rubric = result.rubric.name.as_deref().unwrap_or("unknown");
         let (key, body) =
             (format!("{rubric}.{}", result.status.as_str()), serde_json::to_vec(result)?);
+        let exchange = if result.lane == Lane::Shadow {
+            &self.names.shadow_results
+        } else {
+            &self.names.results
+        };
         self.until_accepted(|| async {
-            let (exchange, key) = (self.names.results.as_str().into(), key.as_str().into());
+            let (exchange, key) = (exchange.as_str().into(), key.as_str().into());
             let properties = envelope::json().with_message_id(result.id.as_str().into());
             let options = BasicPublishOptions::default();
             confirmed(self.results.basic_publish(exchange, key, options, &body, properties).await?)
@@ -100,6 +107,16 @@ impl Publisher {
 
     pub async fn suspect(&self, job: &Delivery, envelope: &Envelope) -> anyhow::Result<()> {
         self.move_job(job, &self.names.suspects, envelope.waiting(&job.properties)).await
+    }
+
+    /// One try, on a channel that no live job waits for.
+    pub async fn shadow(&self, job: &Delivery, envelope: &Envelope) -> anyhow::Result<()> {
+        let sending = async {
+            let properties = envelope.waiting(&job.properties);
+            confirmed(to_queue(&self.shadow, &self.names.shadow_jobs, &job.data, properties).await?)
+                .await
+        };
+        tokio::time::timeout(OVERDUE_AFTER, sending).await?
     }
 
     pub fn is_connected(&self) -> bool {

@@ -30,10 +30,16 @@ pub struct Subscription {
 /// A delivery, and what the broker knows of its past.
 pub struct Taken {
     pub delivery: Delivery,
-    /// Whether it came from the queue of suspects.
-    pub suspect: bool,
+    pub from: Queue,
     /// How often that queue has delivered it without an ack.
     pub unacked: i64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Queue {
+    Jobs,
+    Suspects,
+    Shadow,
 }
 
 enum Event {
@@ -67,9 +73,11 @@ impl Subscription {
 
     /// Suspects come one at a time, so that a crash points at one of them.
     pub async fn start(&mut self) -> anyhow::Result<()> {
-        for (queue, prefetch, suspect) in
-            [(&self.names.suspects, 1, true), (&self.names.jobs, self.prefetch, false)]
-        {
+        for (queue, prefetch, from) in [
+            (&self.names.suspects, 1, Queue::Suspects),
+            (&self.names.jobs, self.prefetch, Queue::Jobs),
+            (&self.names.shadow_jobs, self.prefetch / 4, Queue::Shadow),
+        ] {
             self.channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
             let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
             let queue = queue.as_str().into();
@@ -78,7 +86,7 @@ impl Subscription {
             let end = stream::iter([Event::Ended(consumer.tag())]);
             let taken = move |delivery: Delivery| {
                 let unacked = envelope::unacked_deliveries(&delivery.properties);
-                Taken { delivery, suspect, unacked }
+                Taken { delivery, from, unacked }
             };
             let deliveries = consumer.map(move |next| Event::Delivered(next.map(taken).into()));
             self.events.push(deliveries.chain(end).boxed());

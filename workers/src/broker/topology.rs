@@ -15,7 +15,9 @@ use crate::config::BrokerConfig;
 const WAIT_SECONDS: [u32; 5] = [1, 4, 15, 60, 300];
 /// A job that is delivered this often without an ack moves to the dead queue.
 const DELIVERY_LIMIT: i32 = 20;
-const RESULTS_QUEUE_BYTES: i32 = 1 << 30;
+const BOUNDED_QUEUE_BYTES: i32 = 1 << 30;
+/// Past this many, the oldest shadow jobs are dropped.
+const SHADOW_JOBS: u32 = 100_000;
 
 pub(super) struct Names {
     namespace: String,
@@ -23,6 +25,8 @@ pub(super) struct Names {
     pub(super) suspects: String,
     pub(super) results: String,
     pub(super) dead: String,
+    pub(super) shadow_jobs: String,
+    pub(super) shadow_results: String,
 }
 
 impl Names {
@@ -35,6 +39,8 @@ impl Names {
             suspects: name("suspects"),
             results: name("results"),
             dead: name("dead"),
+            shadow_jobs: name("shadow.jobs"),
+            shadow_results: name("shadow"),
         }
     }
 
@@ -77,21 +83,23 @@ pub(super) async fn declare_all(
         declare_queue(connection, &names.wait_queue_of(seconds), arguments).await?;
     }
 
-    let results = || names.results.as_str().into();
+    declare_queue(connection, &names.shadow_jobs, bounded(SHADOW_JOBS)).await?;
+    declare_results(connection, &names.results, config.results_queue_limit).await?;
+    declare_results(connection, &names.shadow_results, config.results_queue_limit).await
+}
+
+/// An exchange, and a queue of the same name that keeps the last `limit` of all its messages.
+async fn declare_results(connection: &Connection, name: &str, limit: u32) -> lapin::Result<()> {
+    let results = || name.into();
     let channel = connection.create_channel().await?;
     let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
     channel
         .exchange_declare(results(), ExchangeKind::Topic, durable, FieldTable::default())
         .await?;
-    if config.results_queue_limit == 0 {
+    if limit == 0 {
         channel.queue_unbind(results(), results(), "#".into(), FieldTable::default()).await?;
     } else {
-        let bounds = [
-            ("x-max-length", AMQPValue::LongLongInt(config.results_queue_limit.into())),
-            ("x-max-length-bytes", RESULTS_QUEUE_BYTES.into()),
-            never_dropped(),
-        ];
-        declare_queue(connection, &names.results, bounds).await?;
+        declare_queue(connection, name, bounded(limit)).await?;
         let (options, arguments) = (Default::default(), FieldTable::default());
         channel.queue_bind(results(), results(), "#".into(), options, arguments).await?;
     }
@@ -102,6 +110,11 @@ type Argument = (&'static str, AMQPValue);
 
 fn limited(names: &Names) -> impl Iterator<Item = Argument> {
     dead_letters_to(&names.dead).into_iter().chain([("x-delivery-limit", DELIVERY_LIMIT.into())])
+}
+
+fn bounded(messages: u32) -> [Argument; 3] {
+    let length = ("x-max-length", AMQPValue::LongLongInt(messages.into()));
+    [length, ("x-max-length-bytes", BOUNDED_QUEUE_BYTES.into()), never_dropped()]
 }
 
 /// RabbitMQ 4 drops a message after 20 deliveries unless it is told otherwise.

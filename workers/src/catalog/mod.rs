@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use juror_core::{Cause, CauseKind, Job, Rubric, RubricRef};
+use juror_core::{Cause, CauseKind, Job, Rollout, Rubric, RubricRef};
 use moka::future::Cache;
 
 pub use self::files::{Written, is_rubric_file, rubric_files};
@@ -19,8 +19,8 @@ use crate::{
     store::{Rubrics, Store, StoreError, StoredVersion},
 };
 
-/// How long a worker goes on with a version before it asks the store which is live.
-const LIVE_FOR: Duration = Duration::from_secs(2);
+/// How long a worker goes on with a rollout before it asks the store again.
+const ROLLOUT_FOR: Duration = Duration::from_secs(1);
 
 /// A published version.
 pub struct Version {
@@ -56,14 +56,30 @@ enum Unresolved {
     Store(StoreError),
 }
 
+impl Unresolved {
+    fn sort<T>(outcome: Result<T, Arc<Self>>) -> Result<Result<T, Cause>, StoreError> {
+        match outcome.map_err(Arc::unwrap_or_clone) {
+            Ok(found) => Ok(Ok(found)),
+            Err(Self::Unknown(cause)) => Ok(Err(cause)),
+            Err(Self::Store(error)) => Err(error),
+        }
+    }
+}
+
 pub struct Catalog {
     /// Files that a bare name means, whatever the store has.
     files: BTreeMap<String, Written>,
     stored: Option<Rubrics>,
     resolved: Cache<RubricRef, Arc<Version>>,
+    rollouts: Cache<String, Arc<Rollout>>,
 }
 
 impl Catalog {
+    fn new(files: BTreeMap<String, Written>, stored: Option<Rubrics>) -> Self {
+        let rollouts = Cache::builder().max_capacity(1024).time_to_live(ROLLOUT_FOR).build();
+        Self { files, stored, resolved: Cache::new(1024), rollouts }
+    }
+
     /// For commands, which use files as they stand. `choice` is a `--rubric`: a name, `NAME@N` or
     /// a file. It comes back as a reference that this catalog resolves.
     pub fn of_files(
@@ -82,7 +98,7 @@ impl Catalog {
                 (files::read_folder(folder, Some(&reference.name))?, Some(reference))
             }
         };
-        Ok((Self { files, stored: None, resolved: Cache::new(1024) }, reference))
+        Ok((Self::new(files, None), reference))
     }
 
     pub fn with_store(self, store: Option<&Store>) -> Self {
@@ -96,8 +112,7 @@ impl Catalog {
         stored: Rubrics,
     ) -> anyhow::Result<(Self, Vec<Arc<Version>>)> {
         let (files, versions) = (files::read_folder(folder, None)?, stored.all().await?);
-        let resolved = Cache::builder().max_capacity(1024).time_to_live(LIVE_FOR).build();
-        let catalog = Self { files: BTreeMap::new(), stored: Some(stored.clone()), resolved };
+        let catalog = Self::new(BTreeMap::new(), Some(stored.clone()));
         let mut live = Vec::new();
         for (name, file) in files {
             if versions.iter().all(|version| version.rubric.name() != name) {
@@ -132,12 +147,10 @@ impl Catalog {
         {
             return Ok(Ok(Found::Written(written)));
         }
-        let message =
-            format!("there is no rubric `{reference}`; `juror rubric list` shows them all");
-        Ok(Err(CauseKind::UnknownRubric.because(message)))
+        Ok(Err(unknown(reference)))
     }
 
-    /// The version to score with, minted if its wording is new.
+    /// The version to score with, minted if its wording is new. What a name means here never changes.
     pub async fn resolve(
         &self,
         reference: &RubricRef,
@@ -157,16 +170,23 @@ impl Catalog {
             };
             Ok::<_, Unresolved>(Arc::new(version))
         };
-        match self
-            .resolved
-            .try_get_with_by_ref(reference, resolve)
-            .await
-            .map_err(Arc::unwrap_or_clone)
-        {
-            Ok(version) => Ok(Ok(version)),
-            Err(Unresolved::Unknown(cause)) => Ok(Err(cause)),
-            Err(Unresolved::Store(error)) => Err(error),
-        }
+        Unresolved::sort(self.resolved.try_get_with_by_ref(reference, resolve).await)
+    }
+
+    /// A rubric's rollout. A shipped rubric is published when it is first asked for.
+    pub async fn rollout(&self, name: &str) -> Result<Result<Arc<Rollout>, Cause>, StoreError> {
+        let stored = self.stored.as_ref().expect("workers have a store");
+        let load = async {
+            let first = RubricRef { name: name.to_owned(), version: None };
+            self.resolve(&first).await.map_err(Unresolved::Store)?.map_err(Unresolved::Unknown)?;
+            let rollout = stored.rollout(name).await.map_err(Unresolved::Store)?;
+            rollout.map(Arc::new).ok_or_else(|| Unresolved::Unknown(unknown(&first)))
+        };
+        Unresolved::sort(self.rollouts.try_get_with_by_ref(name, load).await)
+    }
+
+    pub fn file(&self, name: &str) -> Option<Written> {
+        self.files.get(name).cloned()
     }
 
     /// The user's files, and the shipped rubrics that none of them replaces.
@@ -180,6 +200,11 @@ impl Catalog {
         let written = |name| self.files.get(name).cloned().or_else(|| Written::shipped(name));
         names.into_iter().filter_map(written).collect()
     }
+}
+
+fn unknown(reference: &RubricRef) -> Cause {
+    CauseKind::UnknownRubric
+        .because(format!("there is no rubric `{reference}`; `juror rubric list` shows them all"))
 }
 
 /// A budget for a misspelt rubric caps nothing. It is no error, as the rubric may be published later.

@@ -1,12 +1,17 @@
 //! The command line.
 
 mod audit;
+mod backfill;
 mod budget;
+mod calibrate;
+mod compare;
 mod dead;
 mod init;
 mod judge;
 mod listing;
+mod offline;
 mod results;
+mod rollout;
 mod rubric;
 mod score;
 mod submit;
@@ -54,6 +59,15 @@ enum Command {
     /// Check, publish and inspect rubrics
     #[command(subcommand)]
     Rubric(rubric::Command),
+    /// Prove a new rubric version on live traffic, promote it, or roll it back
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Score stored samples with another version of their rubric
+    Backfill(backfill::Args),
+    /// Hold a judge's scores against your own labels
+    Calibrate(calibrate::Args),
+    /// Test whether one variant of the application scores better than another
+    Compare(compare::Args),
     /// Stop and start the fleet's judge calls
     #[command(subcommand)]
     Judge(judge::Command),
@@ -76,6 +90,10 @@ impl Cli {
             Command::Results(args) => results::run(args, config()?, format).await,
             Command::Budget(args) => budget::run(args, config()?, format).await,
             Command::Rubric(command) => rubric::run(command, config()?, format).await,
+            Command::Rollout(command) => rollout::run(command, config()?, format).await,
+            Command::Backfill(args) => backfill::run(args, config()?, format).await,
+            Command::Calibrate(args) => calibrate::run(args, config()?, format).await,
+            Command::Compare(args) => compare::run(args, config()?, format).await,
             Command::Judge(command) => judge::run(command, config()?, format).await,
             Command::Dead(command) => dead::run(command, config()?, format).await,
             Command::Audit => audit::run(config()?, format).await,

@@ -37,11 +37,10 @@ pub(super) async fn run(args: Args, config: Config, format: Format) -> anyhow::R
         return Ok(Exit::Done);
     };
     let mut results = std::pin::pin!(store.records.list(Filter {
-        version: args.rubric.as_ref().and_then(|rubric| rubric.version),
-        rubric: args.rubric.map(|rubric| rubric.name),
         status: args.status,
         job_id: args.job,
         with_samples: args.samples,
+        ..Filter::of(args.rubric.as_ref())
     }));
     let (mut listing, mut any) = (Listing::new(format), false);
     while let Some((result, job)) = results.try_next().await? {

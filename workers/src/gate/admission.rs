@@ -46,6 +46,9 @@ impl Gate {
                 Err(denied @ Denied::NoBudget { fit: Fit::AfterSettling, .. }) => denied,
                 decided => return decided,
             };
+            if route.lane == Lane::Shadow {
+                return Err(denied);
+            }
             if route.is_queued() {
                 let (since, seat) =
                     waiting.get_or_insert_with(|| (Instant::now(), self.seats.try_acquire()));
@@ -62,7 +65,17 @@ impl Gate {
         route: &Route<'a>,
         request: &Request,
     ) -> Result<Admitted<'a>, Denied> {
-        let Station { judge, breaker, backlog, pace, .. } = route.station;
+        let (Station { judge, backlog, pace, .. }, breaker) = (route.station, route.breaker);
+        // Taken before its turn, so that it waits for no slot while live calls wait behind it.
+        let in_shadow = route.lane == Lane::Shadow;
+        let mut slot = None;
+        if in_shadow {
+            slot =
+                timeout(TURN_PATIENCE, self.shadow_slots.acquire()).await.ok().and_then(Result::ok);
+            if slot.is_none() || !backlog.is_empty() {
+                return Err(Denied::Busy(Duration::ZERO));
+            }
+        }
         let share = || self.members.share(&judge.name);
         let cost = pace::time_for(share(), request.likely_tokens);
         let mut place = None;
@@ -79,7 +92,10 @@ impl Gate {
             self.foresee_refusal(route, request).await?;
             pace.wait(share(), request.likely_tokens).await;
         }
-        let slot = self.slots.acquire().await.map_err(|_| Denied::Stopping)?;
+        let slot = match slot {
+            Some(slot) => slot,
+            None => self.slots.acquire().await.map_err(|_| Denied::Stopping)?,
+        };
         let pass = breaker.admit(Instant::now()).map_err(|paused| route.paused(paused))?;
         drop((pace, place));
 
@@ -96,7 +112,7 @@ impl Gate {
 
     /// The pace gives no refunds, so a call that would be refused must not use it up.
     async fn foresee_refusal(&self, route: &Route<'_>, request: &Request) -> Result<(), Denied> {
-        route.station.breaker.admit(Instant::now()).map_err(|paused| route.paused(paused))?;
+        route.breaker.admit(Instant::now()).map_err(|paused| route.paused(paused))?;
         if !route.granted().contains(&route.key()) {
             let claim = route.claim(request, Timestamp::now());
             let answer = self.ledger.would_hold(&claim).await?;
@@ -108,7 +124,7 @@ impl Gate {
 
 impl Route<'_> {
     fn is_queued(&self) -> bool {
-        self.lane == Lane::Live
+        self.lane != Lane::Offline
     }
 
     fn granted(&self) -> MutexGuard<'_, HashSet<(String, Lane)>> {
@@ -127,6 +143,7 @@ impl Route<'_> {
             budgets: self.budgets.clone(),
             worst_case: self.judge.worst_case(request, priced_at),
             timeout: self.judge.timeout(),
+            gives_way: self.gives_way,
         }
     }
 

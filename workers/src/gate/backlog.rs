@@ -38,6 +38,10 @@ impl Backlog {
         Err(wait)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.state().line.is_zero()
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().expect("no holder panics")
     }

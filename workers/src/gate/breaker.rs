@@ -45,7 +45,7 @@ pub struct Paused {
 
 pub(super) struct Breaker {
     judge: String,
-    gauge: IntGauge,
+    gauge: Option<IntGauge>,
     state: Mutex<State>,
 }
 
@@ -72,7 +72,7 @@ pub(super) struct Pass<'a> {
 }
 
 impl Breaker {
-    pub(super) fn new(judge: &str, gauge: IntGauge) -> Self {
+    pub(super) fn new(judge: &str, gauge: Option<IntGauge>) -> Self {
         Self { judge: judge.to_owned(), gauge, state: Mutex::default() }
     }
 
@@ -111,7 +111,7 @@ impl Pass<'_> {
             (None, true) => tracing::info!(judge, "the judge has recovered"),
             _ => return,
         }
-        gauge.set(state.pause.is_some().into());
+        gauge.iter().for_each(|gauge| gauge.set(state.pause.is_some().into()));
     }
 }
 
@@ -169,7 +169,7 @@ mod tests {
     use super::*;
 
     fn breaker() -> (Breaker, Instant) {
-        (Breaker::new("j", IntGauge::new("paused", "help").unwrap()), Instant::now())
+        (Breaker::new("j", Some(IntGauge::new("paused", "help").unwrap())), Instant::now())
     }
 
     fn fail(breaker: &Breaker, charged: bool, now: Instant) {
@@ -183,7 +183,7 @@ mod tests {
     fn a_run_of_charged_failures_pauses_until_a_probe_succeeds() {
         let (breaker, mut now) = breaker();
         (0..RUN).for_each(|_| fail(&breaker, true, now));
-        assert_eq!(breaker.gauge.get(), 1);
+        assert_eq!(breaker.gauge.as_ref().unwrap().get(), 1);
         for seconds in [1, 2, 4] {
             let wait = breaker.admit(now).err().unwrap().next_probe_in;
             assert_eq!(wait, Duration::from_secs(seconds));
@@ -195,7 +195,7 @@ mod tests {
         assert!(breaker.admit(now).is_err(), "one probe at a time");
         probe.report(Health::Good, now);
         assert!([breaker.admit(now), breaker.admit(now)].iter().all(Result::is_ok));
-        assert_eq!(breaker.gauge.get(), 0);
+        assert_eq!(breaker.gauge.as_ref().unwrap().get(), 0);
     }
 
     #[test]

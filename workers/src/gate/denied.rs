@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use juror_core::{Amount, Budget, Fit};
 
 use super::Paused;
-use crate::store::{Claim, NoRoom, Stop, StopKind, StoreError};
+use crate::store::{Claim, GIVES_WAY_AT_PERCENT, NoRoom, Stop, StopKind, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denied {
@@ -14,6 +14,8 @@ pub enum Denied {
     NotConfigured(String),
     #[error("{}", no_room(.budget, *.fit, .worst_case))]
     NoBudget { budget: Box<Budget>, fit: Fit, worst_case: Amount, resets_in: Option<Duration> },
+    #[error("the budget `{0}` keeps what is left past {GIVES_WAY_AT_PERCENT}% for live traffic")]
+    GivesWay(String),
     #[error("{}", stopped(.judge, .stop))]
     Stopped { judge: Arc<str>, stop: Stop },
     #[error("the judge `{judge}` answered 429, and takes no calls for {left:.0?}")]
@@ -34,6 +36,11 @@ impl Denied {
         match no_room {
             NoRoom::Stopped(stop) => Self::Stopped { judge: claim.judge.clone(), stop },
             NoRoom::Throttled(left) => Self::Throttled { judge: claim.judge.clone(), left },
+            NoRoom::Budget { budget, fit, .. }
+                if fit != Fit::AfterSettling && claim.gives_way_in(&budget) =>
+            {
+                Self::GivesWay(budget.name)
+            }
             NoRoom::Budget { budget, fit, resets_in } => {
                 Self::NoBudget { budget, fit, worst_case: claim.worst_case, resets_in }
             }

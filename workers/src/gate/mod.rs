@@ -37,12 +37,16 @@ const THROTTLE: Duration = Duration::from_secs(1);
 const SEATS: usize = 32;
 
 pub struct Gate {
+    /// Whether all its calls leave the last of a shared budget to live traffic, as shadow calls do.
+    pub gives_way: bool,
     stations: BTreeMap<String, Station>,
     budgets: Vec<Budget>,
     ledger: Ledger,
     members: Members,
     /// One for each call in flight.
     slots: Semaphore,
+    /// Shadow calls have their own, so that a slow candidate takes none from live jobs.
+    shadow_slots: Semaphore,
     /// One for each delivery that waits here for holds to settle.
     seats: Semaphore,
     metrics: Metrics,
@@ -53,6 +57,8 @@ pub struct Gate {
 struct Station {
     judge: Judge,
     breaker: Breaker,
+    /// A candidate that fails must not pause the judge for live jobs.
+    shadow_breaker: Breaker,
     backlog: Backlog,
     /// Calls go through the breaker and the pace one at a time, in order of arrival.
     pace: Mutex<Pace>,
@@ -66,7 +72,9 @@ pub struct Route<'a> {
     pub verdict: &'a VerdictSchema,
     line: Arc<Line>,
     lane: Lane,
+    gives_way: bool,
     station: &'a Station,
+    breaker: &'a Breaker,
     budgets: Arc<[Budget]>,
 }
 
@@ -95,7 +103,7 @@ impl Route<'_> {
 
     /// Whether this process has had an answer from the judge since `time`.
     pub fn answered_since(&self, time: Timestamp) -> bool {
-        self.station.breaker.last_answer().is_some_and(|last| last > time)
+        self.breaker.last_answer().is_some_and(|last| last > time)
     }
 }
 
@@ -110,7 +118,8 @@ impl Gate {
     ) -> Self {
         let stations = judges.into_iter().map(|(name, judge)| {
             let station = Station {
-                breaker: Breaker::new(&name, metrics.judge(&name)),
+                breaker: Breaker::new(&name, Some(metrics.judge(&name))),
+                shadow_breaker: Breaker::new(&format!("{name}, in shadow"), None),
                 backlog: Backlog::default(),
                 pace: Mutex::default(),
                 granted: Default::default(),
@@ -119,11 +128,13 @@ impl Gate {
             (name, station)
         });
         Self {
+            gives_way: false,
             stations: stations.collect(),
             budgets: config.budgets.clone(),
             ledger: store.ledger.clone(),
             members: store.members.clone(),
             slots: Semaphore::new(config.concurrency.into()),
+            shadow_slots: Semaphore::new(config.concurrency.div_ceil(4).into()),
             seats: Semaphore::new(SEATS),
             metrics,
             stop,
@@ -159,7 +170,9 @@ impl Gate {
             verdict,
             line: Line { rubric: rubric.name().to_owned(), version, model }.into(),
             lane,
+            gives_way: self.gives_way || lane == Lane::Shadow,
             station,
+            breaker: if lane == Lane::Shadow { &station.shadow_breaker } else { &station.breaker },
             budgets,
         }))
     }
@@ -169,18 +182,18 @@ impl Gate {
         self.route(rubric, 0, lane)?.as_ref().map_or(Ok(()), Route::check)
     }
 
-    /// Makes one call, or says why not.
+    /// Makes one call, or says why not. It gives up its wait once `unwanted` is ready.
     pub async fn call(
         &self,
         route: &Route<'_>,
         request: &Request,
-        abandoned: &CancellationToken,
+        unwanted: impl Future<Output = ()>,
     ) -> Result<Called, Denied> {
         route.check().map_err(Denied::NotConfigured)?;
         let Admitted { mut hold, worst_case, priced_at, pass, slot } = tokio::select! {
             biased;
             () = self.stop.cancelled() => return Err(Denied::Stopping),
-            () = abandoned.cancelled() => return Err(Denied::Stopping),
+            () = unwanted => return Err(Denied::Stopping),
             admitted = self.admit(route, request) => admitted?,
         };
         let (judge, started) = (route.judge, Instant::now());

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use juror_core::{CauseKind, Digest, Fit, Prompt, Rubric, Verdict, WhenExhausted};
+use juror_core::{Budget, CauseKind, Digest, Fit, Job, Prompt, Rubric, Verdict, WhenExhausted};
 
 use super::{
-    Progress, Source,
+    Pipeline, Progress, Source,
     setback::{Failure, Setback},
 };
 use crate::{
-    gate::{Called, Denied, Gate, Route},
+    gate::{Called, Denied, Route},
     judge::Fault,
 };
 
@@ -57,19 +57,30 @@ impl<'a> Asking<'a> {
     /// Every call's charge goes into `progress`, whatever came of it.
     pub(super) async fn ask(
         &self,
-        gate: &Gate,
-        source: &Source,
+        pipeline: &Pipeline,
+        job: &Job,
         progress: &mut Progress,
     ) -> Result<Verdict, Setback> {
-        let judge = self.route.judge;
+        let (Pipeline { gate, source, .. }, judge) = (pipeline, self.route.judge);
         let request = judge.request(self.prompt, self.route.verdict, self.max_output_tokens);
         let queued = matches!(source, Source::Queue);
         let (has_history, mut bad_replies, mut last_reply) = (progress.attempts > 0, 0, None);
         loop {
-            let called = gate.call(&self.route, &request, &progress.abandoned).await;
+            let called = gate.call(&self.route, &request, pipeline.unwanted(job, progress)).await;
             let age = Timestamp::now().duration_since(progress.received_at);
             let age = age.try_into().unwrap_or_default();
             let next = match called {
+                Err(Denied::NoBudget { budget, fit, worst_case, resets_in })
+                    if progress.in_shadow =>
+                {
+                    let budget =
+                        Box::new(Budget { when_exhausted: WhenExhausted::Skip, ..*budget });
+                    after_denial(
+                        Denied::NoBudget { budget, fit, worst_case, resets_in },
+                        queued,
+                        age,
+                    )
+                }
                 Err(denied) => after_denial(denied, queued, age),
                 Ok(Called { verdict, raw_reply, cost, usage }) => {
                     progress.cost_usd += cost;
@@ -94,6 +105,10 @@ impl<'a> Asking<'a> {
                 }
             };
             match (next, source) {
+                // A live job that shares this call has budgets of its own.
+                (Next::Stop(Setback::Final(failure)), _) if progress.in_shadow => {
+                    return Err(Setback::UsedUp(failure).with_reply(last_reply));
+                }
                 (Next::Stop(setback), _) => return Err(setback.with_reply(last_reply)),
                 (Next::Wait(Duration::ZERO, _), _) => {}
                 (Next::Wait(after, why), Source::Queue) => {
@@ -173,6 +188,7 @@ fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
             }
             later(recheck(age).min(resets_in.unwrap_or(Duration::MAX)), why)
         }
+        Denied::GivesWay(_) => Next::Stop(CauseKind::BudgetExhausted.because(why).into()),
         Denied::Paused { paused, .. } if !queued && !paused.blocked => {
             if paused.silent_for >= LONGEST_SILENCE {
                 return Next::Stop(CauseKind::JudgeUnavailable.because(why).into());
@@ -215,7 +231,7 @@ fn backoff(attempts: u32, retry_after: Option<Duration>, chance: f64) -> Duratio
 
 #[cfg(test)]
 mod tests {
-    use juror_core::{Amount, Budget, Cap, Period};
+    use juror_core::{Amount, Cap, Period};
 
     use super::*;
     use crate::gate::Paused;

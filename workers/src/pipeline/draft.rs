@@ -21,9 +21,9 @@ pub(super) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(job: &'a Job, place: &'a str, source: &Source) -> Self {
+    pub(super) fn new(job: &'a Job, place: &'a str, source: &Source, progress: &Progress) -> Self {
         let draft = Self::bare(&job.id, job.rubric.as_deref(), place, source);
-        Self { job: Some((job, job.sample_digest())), ..draft }
+        Self { job: Some((job, job.sample_digest())), lane: source.lane(progress), ..draft }
     }
 
     /// The result for bytes that are not a job.
@@ -41,7 +41,8 @@ impl<'a> Draft<'a> {
 
     fn bare(job_id: &'a str, rubric: Option<&str>, place: &'a str, source: &Source) -> Self {
         let name = rubric.and_then(|text| text.parse::<RubricRef>().ok()).map(|named| named.name);
-        let (rubric, lane) = (RubricId { name, ..RubricId::default() }, source.lane());
+        let (rubric, lane) =
+            (RubricId { name, ..RubricId::default() }, source.lane(&Progress::start()));
         Self { job_id, job: None, place, lane, afresh: source.afresh(), rubric, question: None }
     }
 
@@ -92,6 +93,7 @@ impl<'a> Draft<'a> {
         JobResult {
             id: self.id(),
             job_id: self.job_id.to_owned(),
+            sample: self.job.map(|(_, sample)| sample.short()),
             rubric: self.rubric.clone(),
             lane: self.lane,
             variant: job.and_then(|job| job.variant.clone()),
@@ -103,7 +105,8 @@ impl<'a> Draft<'a> {
             raw_reply: None,
             cached: false,
             cost_usd: progress.cost_usd,
-            sample_rate: 1.0,
+            sample_rate: progress.sampled.map_or(1.0, |sampled| sampled.rate),
+            sampled_by_session: progress.sampled.is_some_and(|sampled| sampled.by_session),
             model: self.question.as_ref().map(|(model, _)| model.clone()),
             usage: progress.usage,
             attempts: progress.attempts,

@@ -2,29 +2,24 @@
 
 mod attempts;
 mod draft;
+mod progress;
 mod setback;
 mod turns;
+mod versions;
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use juror_core::{Cause, CauseKind, InvalidJob, Job, JobResult, Lane, Usage, Usd};
-use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+pub use self::progress::Progress;
 use self::{
     attempts::Asking,
     draft::Draft,
     setback::{Failure, Setback},
     turns::Turns,
 };
-use crate::{
-    cache::VerdictCache,
-    catalog::{Catalog, Version},
-    gate::Gate,
-    metrics::Metrics,
-    store::Records,
-};
+use crate::{cache::VerdictCache, catalog::Catalog, gate::Gate, metrics::Metrics, store::Records};
 
 pub struct Pipeline {
     catalog: Catalog,
@@ -43,12 +38,18 @@ pub enum Source {
     Queue,
     /// A job waits in this process, until `stop`. With `afresh`, no earlier verdict is used, and
     /// its value sets this run's result ids apart.
-    File { afresh: Option<u64>, stop: CancellationToken },
+    File {
+        afresh: Option<u64>,
+        /// Whether the store keeps the results.
+        recorded: bool,
+        stop: CancellationToken,
+    },
 }
 
 impl Source {
-    fn lane(&self) -> Lane {
+    fn lane(&self, progress: &Progress) -> Lane {
         match self {
+            Self::Queue if progress.in_shadow => Lane::Shadow,
             Self::Queue => Lane::Live,
             Self::File { .. } => Lane::Offline,
         }
@@ -56,41 +57,6 @@ impl Source {
 
     fn afresh(&self) -> Option<u64> {
         if let Self::File { afresh, .. } = self { *afresh } else { None }
-    }
-}
-
-/// What a job has been through. It travels with the job when that waits in the broker.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Progress {
-    pub received_at: Timestamp,
-    /// A retry keeps the version that its first attempt used.
-    version: Option<u32>,
-    pub attempts: u32,
-    pub cost_usd: Usd,
-    usage: Usage,
-    /// When the judge last forbade this job's call.
-    forbidden_at: Option<Timestamp>,
-    /// Deliveries without an ack. The broker's own count restarts in each queue.
-    #[serde(default)]
-    pub unacked: i64,
-    /// Once the broker has taken the job back, it starts no call here.
-    #[serde(skip)]
-    pub abandoned: CancellationToken,
-}
-
-impl Progress {
-    pub fn start() -> Self {
-        let (cost_usd, usage) = (Usd::ZERO, Usage::default());
-        Self {
-            received_at: Timestamp::now(),
-            version: None,
-            attempts: 0,
-            cost_usd,
-            usage,
-            forbidden_at: None,
-            unacked: 0,
-            abandoned: CancellationToken::new(),
-        }
     }
 }
 
@@ -115,7 +81,7 @@ impl Pipeline {
 
     /// Takes one job as far as it can go now. `place` prefixes a complaint about the job itself.
     pub async fn score(&self, job: &Job, place: &str, progress: &mut Progress) -> Outcome {
-        let mut draft = Draft::new(job, place, &self.source);
+        let mut draft = Draft::new(job, place, &self.source, progress);
         match self.evaluate(job, &mut draft, progress).await {
             Ok(outcome) => outcome,
             Err(Setback::Later { after, why }) => Outcome::Later { after, why },
@@ -128,7 +94,8 @@ impl Pipeline {
 
     /// Ends a job as dead without touching its sample.
     pub async fn give_up(&self, job: &Job, cause: Cause, progress: &Progress) -> Outcome {
-        let result = Draft::new(job, "", &self.source).failed(Failure::new(cause, true), progress);
+        let result =
+            Draft::new(job, "", &self.source, progress).failed(Failure::new(cause, true), progress);
         self.save(result, None, true).await
     }
 
@@ -148,7 +115,7 @@ impl Pipeline {
         let rubric = &version.rubric;
         draft.uses(&version);
         let evaluation = rubric.evaluate(job).map_err(Setback::of(CauseKind::InvalidJob))?;
-        let route = self.gate.route(rubric, version.number, self.source.lane());
+        let route = self.gate.route(rubric, version.number, self.source.lane(progress));
         let route = route.map_err(Setback::of(CauseKind::NotConfigured))?;
         let asking = route.zip(evaluation.prompt.as_ref());
         let asking = asking.map(|(route, prompt)| Asking::new(rubric, route, prompt));
@@ -164,7 +131,7 @@ impl Pipeline {
                     return Ok(self.repeat(standing));
                 }
                 // Memory, the store, and only then the gate and the judge.
-                let ask = asking.ask(&self.gate, &self.source, progress);
+                let ask = asking.ask(self, job, progress);
                 let (verdict, asked) = match self.source.afresh() {
                     Some(_) => (ask.await.map(Arc::new), true),
                     None => self.cache.get_or_ask(asking.content_hash, ask).await,
@@ -180,22 +147,12 @@ impl Pipeline {
         Ok(self.save(draft.scored(verdict, parts, cached, progress), Some(job), false).await)
     }
 
-    async fn pick_version(
-        &self,
-        job: &Job,
-        progress: &mut Progress,
-    ) -> Result<Arc<Version>, Setback> {
-        // A job that names no rubric can never be scored as it is.
-        let mut reference = crate::catalog::reference(job)
-            .map_err(|cause| Setback::Final(Failure::new(cause, job.rubric.is_none())))?;
-        reference.version = progress.version.or(reference.version);
-        let version = self.catalog.resolve(&reference).await??;
-        progress.version = Some(version.number);
-        Ok(version)
-    }
-
     async fn save(&self, result: JobResult, job: Option<&Job>, dead: bool) -> Outcome {
-        match self.records.save(&result, job).await {
+        let saved = match self.source {
+            Source::File { recorded: false, .. } => Ok(None),
+            _ => self.records.save(&result, job).await,
+        };
+        match saved {
             Ok(None) => {
                 self.metrics.result(&result, result.cached);
                 Outcome::Ended { result: result.into(), dead }

@@ -12,9 +12,10 @@ use super::{
 use crate::exit::bad_input;
 
 /// In order. A released one is never edited: the store keeps each one's checksum.
-const MIGRATIONS: [(&str, &str); 2] = [
+const MIGRATIONS: [(&str, &str); 3] = [
     ("start", include_str!("migrations/0001_start.sql")),
     ("fleet", include_str!("migrations/0002_fleet.sql")),
+    ("rollouts", include_str!("migrations/0003_rollouts.sql")),
 ];
 
 /// Migrations are written for SQLite. These count towards the checksums too.

@@ -22,7 +22,8 @@ use self::database::Database;
 pub use self::{
     audit::{Audit, Author},
     ledger::{
-        Brake, Charge, Claim, Controls, Hold, Ledger, Line, NoRoom, Standing, Stop, StopKind,
+        Brake, Charge, Claim, Controls, GIVES_WAY_AT_PERCENT, Hold, Ledger, Line, NoRoom, Standing,
+        Stop, StopKind,
     },
     location::Location,
     members::{Members, Rate, Share},

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use juror_core::{Digest, Job, JobResult, Status, Verdict};
+use juror_core::{Digest, Job, JobResult, RubricRef, Status, Verdict};
 
 use super::{
     Database, Result, StoreError,
@@ -40,12 +40,20 @@ struct ResultRow {
 }
 
 /// Which results to list. A field that is `None` matches all.
+#[derive(Default)]
 pub struct Filter {
     pub rubric: Option<String>,
     pub version: Option<u32>,
     pub status: Option<Status>,
     pub job_id: Option<String>,
     pub with_samples: bool,
+}
+
+impl Filter {
+    pub fn of(rubric: Option<&RubricRef>) -> Self {
+        let version = rubric.and_then(|rubric| rubric.version);
+        Self { rubric: rubric.map(|rubric| rubric.name.clone()), version, ..Self::default() }
+    }
 }
 
 impl Records {
@@ -94,15 +102,29 @@ impl Records {
         &self,
         filter: Filter,
     ) -> impl Stream<Item = Result<(JobResult, Option<serde_json::Value>)>> {
+        self.rows(filter).map(|row| {
+            let (result, job) = row?;
+            Ok((serde_json::from_str(&result)?, parse(job)?))
+        })
+    }
+
+    /// The same, as JSON.
+    pub fn rows(&self, filter: Filter) -> impl Stream<Item = Result<(String, Option<String>)>> {
         let pages = stream::try_unfold((filter, 0), async |(filter, after)| {
             let rows = self.page(&filter, after).await?;
             Ok::<_, StoreError>(rows.last().map(|row| row.0).map(|last| (rows, (filter, last))))
         });
-        let rows = pages.map_ok(|rows| stream::iter(rows).map(Result::Ok)).try_flatten();
-        Box::pin(rows.map(|row: Result<_>| {
-            let (_, result, job) = row?;
-            Ok((serde_json::from_str(&result)?, parse(job)?))
-        }))
+        let rows =
+            pages.map_ok(|rows| stream::iter(rows).map(|(_, result, job)| Ok((result, job))));
+        rows.try_flatten().boxed()
+    }
+
+    /// The job behind a result.
+    pub async fn job_of(&self, id: &str) -> Result<Option<serde_json::Value>> {
+        let sql =
+            Sql::new("SELECT job FROM samples JOIN results ON seq = result_seq WHERE id = $1");
+        let row = self.database.reader().await?.row::<(String,)>(sql.bind(id)).await?;
+        parse(row.map(|(job,)| job))
     }
 
     /// In pages, so that a slow reader keeps no statement open.
@@ -298,7 +320,7 @@ mod tests {
         assert!(first == second);
 
         let job_id = Some("j\0".to_owned());
-        let all = Filter { rubric: None, version: None, status: None, job_id, with_samples: false };
+        let all = Filter { job_id, ..Filter::default() };
         let store = scratch.open().await;
         let listed: Vec<_> = store.records.list(all).try_collect().await.unwrap();
         assert_eq!(listed.len(), 1100);

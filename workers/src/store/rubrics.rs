@@ -1,10 +1,10 @@
 //! Rubric versions, and which of them is live.
 
 use jiff::Timestamp;
-use juror_core::{Rubric, RubricRef};
+use juror_core::{Role, Rollout, Rubric, RubricRef};
 
 use super::{
-    Database, Result, StoreError,
+    Author, Database, Result, StoreError, audit,
     session::{Session, time},
     sql::Sql,
 };
@@ -20,7 +20,7 @@ pub struct StoredVersion {
     /// The file as it was first published, comments included.
     pub source: String,
     /// A role cannot change a score, so it belongs to the rubric and follows the latest publish.
-    pub role: String,
+    pub role: Role,
 }
 
 /// What publishing did.
@@ -77,6 +77,33 @@ impl Rubrics {
         self.0.reader().await?.row(sql).await?.map(read).transpose()
     }
 
+    pub async fn rollout(&self, name: &str) -> Result<Option<Rollout>> {
+        rollout(&mut self.0.reader().await?, name).await
+    }
+
+    /// Changes a rollout. `change` gives the words for the audit trail, or else why it refuses.
+    pub async fn steer(
+        &self,
+        name: &str,
+        change: impl FnOnce(&mut Rollout) -> Result<String, String>,
+        by: &Author,
+    ) -> Result<Result<Rollout, String>> {
+        let mut transaction = self.0.locked().await?;
+        let changed = rollout(&mut transaction, name)
+            .await?
+            .ok_or_else(|| format!("the store has no `{name}`"));
+        let (entry, rollout) =
+            match changed.and_then(|mut rollout| Ok((change(&mut rollout)?, rollout))) {
+                Ok(changed) => changed,
+                Err(why) => return transaction.commit().await.map(|()| Err(why)),
+            };
+        let sql = Sql::new("UPDATE rubrics SET live_version = $2, rollout = $3 WHERE name = $1");
+        transaction
+            .run(sql.bind(name).bind(Some(rollout.live)).bind(serde_json::to_string(&rollout)?))
+            .await?;
+        audit::commit(transaction, entry, by).await.map(|()| Ok(rollout))
+    }
+
     /// The number of the version with this content.
     pub async fn version_of(&self, rubric: &Rubric) -> Result<Option<u32>> {
         version_of(&mut self.0.reader().await?, rubric).await
@@ -90,6 +117,14 @@ impl Rubrics {
         all.sort_by(|a, b| (a.rubric.name(), a.version).cmp(&(b.rubric.name(), b.version)));
         Ok(all)
     }
+}
+
+async fn rollout(session: &mut Session, name: &str) -> Result<Option<Rollout>> {
+    let sql = Sql::new("SELECT live_version, rollout FROM rubrics WHERE name = $1").bind(name);
+    let Some((live, json)) = session.row::<(i64, String)>(sql).await? else { return Ok(None) };
+    let mut rollout: Rollout = serde_json::from_str(&json)?;
+    rollout.live = live as u32;
+    Ok(Some(rollout))
 }
 
 async fn version_of(session: &mut Session, rubric: &Rubric) -> Result<Option<u32>> {
@@ -109,6 +144,6 @@ fn read(row: VersionRow) -> Result<StoredVersion> {
         published_at: time(published_at)?,
         rubric: Rubric::from_json(&definition).map_err(StoreError::new)?,
         source,
-        role,
+        role: serde_json::from_value(role.into())?,
     })
 }

@@ -6,13 +6,14 @@ use std::{
 };
 
 use anyhow::ensure;
+use jiff::Timestamp;
 use juror_core::{Cause, CauseKind, Job, JobIds};
 use lapin::message::Delivery;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    broker::{Envelope, Publisher, Taken},
+    broker::{Envelope, Publisher, Queue, Taken},
     metrics::Metrics,
     pipeline::{Outcome, Pipeline},
 };
@@ -25,6 +26,8 @@ const ALONE_AFTER: i64 = 5;
 const GUILTY_AFTER: i64 = 8;
 /// Even reading it may be what kills, so it goes to the dead queue unread.
 const UNREADABLE_AFTER: i64 = 10;
+/// A shadow job that is older than this waits no more.
+const SHADOW_PATIENCE: Duration = Duration::from_secs(3600);
 /// A backlog postpones many jobs for one reason, and the log gives it this often.
 const POSTPONED_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -47,14 +50,22 @@ impl Handler {
         publisher: &Publisher,
         abandoned: CancellationToken,
     ) -> anyhow::Result<()> {
-        let Taken { delivery, suspect, unacked } = &taken;
+        let Taken { delivery, from, unacked } = &taken;
         let mut envelope = Envelope::read(&delivery.properties);
         envelope.progress.unacked = envelope.progress.unacked.saturating_add(*unacked);
         envelope.progress.abandoned = abandoned;
         let unacked = envelope.progress.unacked;
         let crashed =
             || CauseKind::WorkerCrashed.because("workers kept ending while they had this job");
-        match (suspect, unacked) {
+        match (*from == Queue::Suspects, unacked) {
+            // The wait queues return every job to the jobs queue.
+            _ if envelope.progress.in_shadow && *from != Queue::Shadow => {
+                self.shadow(delivery, &envelope, publisher).await
+            }
+            (_, SUSPECT_AFTER..) if envelope.progress.in_shadow => self.metrics.shadow_dropped(),
+            _ if envelope.progress.in_shadow => {
+                self.replace(delivery, envelope, None, publisher).await?
+            }
             (false, SUSPECT_AFTER..) => publisher.suspect(delivery, &envelope).await?,
             (true, UNREADABLE_AFTER..) => self.bury(delivery, &crashed(), 0, publisher).await?,
             (true, ALONE_AFTER..) => {
@@ -82,11 +93,13 @@ impl Handler {
         if !still_to_wait.is_zero() {
             return publisher.postpone(delivery, progress, still_to_wait).await;
         }
-        let outcome = match (Job::decode(&delivery.data, &mut JobIds::default()), given_up) {
-            (Ok(job), None) => self.pipeline.score(&job, "", &mut progress).await,
-            (Ok(job), Some(cause)) => self.pipeline.give_up(&job, cause, &progress).await,
+        let job = Job::decode(&delivery.data, &mut JobIds::default());
+        let outcome = match (&job, given_up) {
+            (Ok(job), _) if self.pipeline.is_obsolete(job, &progress).await => return Ok(()),
+            (Ok(job), None) => self.pipeline.score(job, "", &mut progress).await,
+            (Ok(job), Some(cause)) => self.pipeline.give_up(job, cause, &progress).await,
             (Err(invalid), _) => match &invalid.id {
-                Some(id) => self.pipeline.reject(&invalid, "", id).await,
+                Some(id) => self.pipeline.reject(invalid, "", id).await,
                 // Nobody could match a result to it.
                 None => {
                     let cause = CauseKind::InvalidJob.because(invalid);
@@ -97,12 +110,24 @@ impl Handler {
         match outcome {
             Outcome::Ended { result, dead } => {
                 publisher.result(&result).await?;
+                if let Ok(job) = &job
+                    && let Some(progress) = self.pipeline.second_opinion(job, &result).await
+                {
+                    self.shadow(delivery, &Envelope { progress, still_to_wait }, publisher).await;
+                }
                 match &result.cause {
-                    Some(cause) if dead => {
+                    Some(cause) if dead && !progress.in_shadow => {
                         self.bury(delivery, cause, result.attempts, publisher).await
                     }
                     _ => Ok(()),
                 }
+            }
+            Outcome::Later { .. }
+                if progress.in_shadow
+                    && progress.received_at + SHADOW_PATIENCE < Timestamp::now() =>
+            {
+                self.metrics.shadow_dropped();
+                Ok(())
             }
             Outcome::Later { after, why } => {
                 publisher.postpone(delivery, progress, after).await?;
@@ -114,6 +139,13 @@ impl Handler {
                 }
                 Ok(())
             }
+        }
+    }
+
+    /// Shadow work is dropped sooner than that it holds a live job up.
+    async fn shadow(&self, delivery: &Delivery, envelope: &Envelope, publisher: &Publisher) {
+        if publisher.shadow(delivery, envelope).await.is_err() {
+            self.metrics.shadow_dropped();
         }
     }
 

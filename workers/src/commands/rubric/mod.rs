@@ -2,6 +2,7 @@
 
 mod check;
 mod render;
+mod test;
 mod versions;
 
 use std::path::PathBuf;
@@ -22,6 +23,8 @@ pub(super) enum Command {
         /// Files, folders or names [default: the rubrics folder]
         rubrics: Vec<PathBuf>,
     },
+    /// Run a rubric's own examples against its judge
+    Test(test::Args),
     /// Show the messages that the judge would get
     Render {
         /// NAME, NAME@N or a rubric file
@@ -49,6 +52,7 @@ pub(super) enum Command {
 pub(super) async fn run(command: Command, config: Config, format: Format) -> anyhow::Result<Exit> {
     match command {
         Command::Check { rubrics } => check::run(rubrics, &config, format).await,
+        Command::Test(args) => test::run(args, config, format).await,
         Command::Render { rubric, file } => {
             render::run(&rubric, file.as_deref(), &config, format).await
         }

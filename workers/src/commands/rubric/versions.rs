@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use jiff::Timestamp;
-use juror_core::{Category, EvaluatorKind, Rubric, RubricId, RubricRef};
+use juror_core::{Category, EvaluatorKind, Role, Rubric, RubricId, RubricRef};
 use serde::Serialize;
 use serde_json::json;
 
@@ -23,7 +23,7 @@ struct Described {
     digest: String,
     live: bool,
     category: Category,
-    role: String,
+    role: Role,
     evaluators: Vec<EvaluatorKind>,
     description: Option<String>,
     published_at: Option<Timestamp>,
@@ -46,7 +46,7 @@ impl Described {
             digest: rubric.digest().to_owned(),
             live: stored.is_some_and(|stored| stored.live),
             category: rubric.scale().category,
-            role: stored.map_or_else(|| rubric.role().to_string(), |stored| stored.role.clone()),
+            role: stored.map_or(rubric.role(), |stored| stored.role),
             evaluators: rubric.evaluators().collect(),
             description: rubric.description().map(str::to_owned),
             published_at: stored.map(|stored| stored.published_at),
@@ -65,7 +65,7 @@ impl Described {
             self.version.map_or("-".to_owned(), |version| version.to_string()),
             state,
             self.category.as_str().to_owned(),
-            self.role.clone(),
+            self.role.to_string(),
             self.digest.chars().take("sha256:".len() + 12).collect(),
         ]
     }
@@ -84,7 +84,7 @@ pub(super) async fn publish(file: &Path, config: &Config, format: Format) -> any
         if version == live {
             return format!("{done} {name}@{version}, which is live.");
         }
-        format!("{done} {name}@{version}. {name}@{live} stays live; a job gets this one by naming {name}@{version}.")
+        format!("{done} {name}@{version}. {name}@{live} stays live; `juror rollout shadow {name}@{version} --percent 10` tries this one.")
     })?;
     Ok(Exit::Done)
 }

@@ -5,20 +5,18 @@ mod report;
 
 use std::{path::PathBuf, sync::Arc};
 
-use juror_core::{Budget, Cap, Lane, Period, Usd};
+use juror_core::Usd;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use self::report::{Finished, Summary};
+use super::offline::{Offline, Options};
 use crate::{
-    catalog::{self, Catalog},
+    catalog::{Catalog, Found},
     config::Config,
-    exit::{self, Exit, bad_input},
+    exit::{Exit, bad_input},
     files::{JobFile, Line},
-    gate::Gate,
-    judge,
-    metrics::Metrics,
-    pipeline::{Outcome, Pipeline, Progress, Source},
+    pipeline::{Outcome, Pipeline, Progress},
     store::Store,
     terminal::{self, Format},
 };
@@ -49,39 +47,27 @@ pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyho
     if args.dry_run {
         return dry_run::run(&args, &config, format).await;
     }
-    let judges = judge::all(&config)?;
     let (catalog, chosen) = Catalog::of_files(&config.rubrics, args.rubric.as_deref())?;
     let mut file = JobFile::open(&args.file, chosen.as_ref().map(ToString::to_string))?;
-    config.budgets.extend(args.max_usd.map(run_budget));
-
     let store = Store::open(&config.store).await?;
     let catalog = catalog.with_store(Some(&store));
-    catalog::warn_of_idle_budgets(&config, &store).await?;
-    let (metrics, stop) = (Metrics::new()?, exit::stop_on_signal()?.child_token());
-    let gate = Gate::new(&config, judges, &store, metrics.clone(), stop.clone());
-    if let Some(chosen) = &chosen {
-        let found = catalog.find(chosen).await?.map_err(bad_input)?;
-        gate.check(found.rubric(), Lane::Offline).map_err(bad_input)?;
-    }
-    gate.join_fleet(Lane::Offline).await?;
-    let source =
-        Source::File { afresh: args.no_cache.then(|| fastrand::u64(..)), stop: stop.clone() };
-    let pipeline = Pipeline::new(source, catalog, gate, store.records.clone(), metrics.clone());
+    let found = match &chosen {
+        Some(chosen) => Some(catalog.find(chosen).await?.map_err(bad_input)?),
+        None => None,
+    };
+    let rubrics: Vec<_> = found.iter().map(Found::rubric).collect();
+    let options = Options { max_usd: args.max_usd, afresh: args.no_cache, ..Options::default() };
+    let Offline { pipeline, metrics, stop } =
+        Offline::start(&mut config, &store, catalog, &rubrics, options).await?;
 
     let (in_order, finished) = mpsc::channel(JOBS_AHEAD.max(usize::from(config.concurrency) * 2));
     let (bar, stop_reading) = (terminal::progress_bar(file.bytes), stop.clone());
     let report =
         tokio::task::spawn_blocking(move || report::write(finished, format, &bar, &stop_reading));
-    let read_all = feed(&mut file, pipeline.into(), in_order, &stop).await;
+    let read_all = feed(&mut file, pipeline, in_order, &stop).await;
     let summary: Summary = report.await?;
     store.close().await;
     summary.conclude(read_all, metrics.fenced_verdicts())
-}
-
-/// Its name is new, so that it starts from nothing.
-fn run_budget(usd: Usd) -> Budget {
-    let cap = Cap { usd: Some(usd), ..Cap::default() };
-    Budget::new(format!("max-usd-{:016x}", fastrand::u64(..)), cap, Period::Total)
 }
 
 /// Starts a task for each line, and says whether it reached the end of the file.

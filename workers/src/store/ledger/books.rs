@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use juror_core::{Account, Budget, Fit, WhenExhausted};
 
 use super::{
-    Brake, Charge, Claim, GRACE, Granted, NoRoom, Standing,
+    Brake, Charge, Claim, GIVES_WAY_AT_PERCENT, GRACE, Granted, NoRoom, Standing,
     caps::Caps,
     rows::{self, AccountKey, HoldRow},
     stops::{self, Stop, StopKind},
@@ -147,7 +147,12 @@ impl<'a> Books<'a> {
             let could_fit =
                 twins.any(|twin| account.fit(claim.worst_case, &twin.cap) != Fit::Never);
             let worst = if could_fit { Fit::NextWindow } else { Fit::Never };
-            fits.push((account.fit(claim.worst_case, &budget.cap).min(worst), budget));
+            let cap = budget.cap.percent(if claim.gives_way_in(budget) {
+                GIVES_WAY_AT_PERCENT
+            } else {
+                100
+            });
+            fits.push((account.fit(claim.worst_case, &cap).min(worst), budget));
         }
         // Of two exhausted budgets, one that skips decides: waiting out the other would not help.
         let worst = fits

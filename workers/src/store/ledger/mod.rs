@@ -25,6 +25,8 @@ use super::{Database, Result, batch::Batcher, members::gone_after};
 /// How long a hold outlives its call's time-out: time to be granted, and time to be settled.
 const GRACE: Duration = Duration::from_secs(10);
 
+pub const GIVES_WAY_AT_PERCENT: u64 = 80;
+
 #[derive(Clone)]
 pub struct Ledger {
     database: Database,
@@ -42,6 +44,15 @@ pub struct Claim {
     pub budgets: Arc<[Budget]>,
     pub worst_case: Amount,
     pub timeout: Duration,
+    /// Whether it leaves the last of each shared budget to live traffic.
+    pub gives_way: bool,
+}
+
+impl Claim {
+    /// Whether the claim may take the budget only up to [`GIVES_WAY_AT_PERCENT`].
+    pub fn gives_way_in(&self, budget: &Budget) -> bool {
+        self.gives_way && budget.scope.lane.is_none()
+    }
 }
 
 /// What a call is for, by which a budget's spend is broken down.

@@ -39,6 +39,7 @@ fn nanos(nanos: u64) -> Amount {
 fn claim(budgets: &[Budget], worst_case: u64) -> Claim {
     let version = 1 + worst_case as u32 % 3;
     Claim {
+        gives_way: false,
         judge: "j".into(),
         lane: Lane::Live,
         line: Line { rubric: "r".to_owned(), version, model: "m".to_owned() }.into(),

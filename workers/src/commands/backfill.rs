@@ -1,0 +1,195 @@
+//! `juror backfill`: stored samples, scored again by another version.
+
+use std::{collections::HashSet, pin::pin};
+
+use futures_util::{Stream, StreamExt, TryStreamExt, future::ready};
+use jiff::Timestamp;
+use juror_core::{CauseKind, Job, JobIds, JobResult, Lane, Rubric, RubricRef, Status, Usd};
+use serde::Serialize;
+
+use super::offline::{Offline, Options};
+use crate::{
+    catalog::Catalog,
+    config::Config,
+    evidence::{Evidence, Seen},
+    exit::{Exit, bad_input},
+    judge::{self, Judge},
+    pipeline::Progress,
+    store::{Filter, Store},
+    terminal::{self, Format, counted},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// NAME@N
+    rubric: RubricRef,
+    /// Samples from this time on: 2026-12-01, 2026-12-01T10:00:00Z, 36h or 7d
+    #[arg(long, value_name = "TIME", value_parser = crate::time::moment)]
+    since: Timestamp,
+    /// Samples before this time
+    #[arg(long, value_name = "TIME", value_parser = crate::time::moment)]
+    until: Option<Timestamp>,
+    /// A budget for this run. Required, unless the config has one for the offline lane
+    #[arg(long, value_name = "USD")]
+    max_usd: Option<Usd>,
+    /// Show the cost, and stop there
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Account {
+    /// Those that the version has not scored yet.
+    samples: u64,
+    worst_case_usd: Usd,
+    scored: u64,
+    errors: u64,
+    spent_usd: Usd,
+    stopped_by: Option<String>,
+}
+
+pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyhow::Result<Exit> {
+    let reference = &args.rubric;
+    let none =
+        || bad_input(format!("the store has no `{reference}`; name a published version as NAME@N"));
+    let store = Store::open_existing(&config.store).await?.ok_or_else(none)?;
+    let stored = store.rubrics.find(reference).await?.filter(|_| reference.version.is_some());
+    let rubric = stored.ok_or_else(none)?.rubric;
+    let judges = judge::all(&config)?;
+    let judge = rubric.judge().map(|(name, _)| {
+        judges.get(name).ok_or_else(|| bad_input(judge::missing(rubric.name(), name)))
+    });
+    let judge = judge.transpose()?;
+
+    let done = already_scored(&store, reference, judge).await?;
+    let mut account = Account::default();
+    {
+        let mut samples = pin!(samples(&store, &args, done.clone()));
+        while let Some((job, _)) = samples.try_next().await? {
+            account.samples += 1;
+            account.worst_case_usd += worst_case(&rubric, judge, &job);
+        }
+    }
+    let (count, most) = (counted(account.samples, "sample"), account.worst_case_usd);
+    terminal::note(format_args!(
+        "{count} to score with {reference}, for at most {most} with one attempt each."
+    ));
+    if !args.dry_run && account.samples > 0 {
+        let has_cap = |name| {
+            config.budgets.iter().any(|it| {
+                it.scope.lane.is_some() && it.scope.covers(rubric.name(), name, Lane::Offline)
+            })
+        };
+        if args.max_usd.is_none() && judge.is_some_and(|judge| !has_cap(&judge.name)) {
+            return Err(bad_input("a backfill needs a cap of its own; pass --max-usd"));
+        }
+        let catalog = Catalog::of_files(&config.rubrics, Some(&reference.to_string()))?
+            .0
+            .with_store(Some(&store));
+        let options = Options { max_usd: args.max_usd, gives_way: true, ..Options::default() };
+        let offline = Offline::start(&mut config, &store, catalog, &[&rubric], options).await?;
+        score_all(&offline, samples(&store, &args, done), config.concurrency, &mut account).await;
+    }
+    store.close().await;
+    format.print(&account, |Account { scored, errors, spent_usd, .. }| {
+        format!("{scored} scored, {}, {spent_usd} spent", counted(*errors, "error"))
+    })?;
+    if let Some(why) = &account.stopped_by {
+        terminal::note(format_args!(
+            "error: stopped before the end: {why}\nRun it again to go on."
+        ));
+    }
+    Ok(if account.errors > 0 || account.stopped_by.is_some() {
+        Exit::Incomplete
+    } else {
+        Exit::Done
+    })
+}
+
+/// Shadow results do not count, since comparisons of the application never read them. Their
+/// verdicts are cached, so scoring those samples again is free.
+async fn already_scored(
+    store: &Store,
+    version: &RubricRef,
+    judge: Option<&Judge>,
+) -> anyhow::Result<HashSet<u64>> {
+    let (mut done, model) = (HashSet::new(), judge.map(|judge| &judge.config.model));
+    let add = |seen: Seen| {
+        if seen.counts() && seen.status == Status::Scored && seen.model.as_ref() == model {
+            done.insert(seen.sample_key());
+        }
+        Ok(())
+    };
+    Evidence::of(Some(store.clone())).await?.each(Some(version), add).await?;
+    Ok(done)
+}
+
+/// Each sample once. It keeps its time and the rate at which it was sampled.
+fn samples(
+    store: &Store,
+    args: &Args,
+    mut done: HashSet<u64>,
+) -> impl Stream<Item = anyhow::Result<(Job, Progress)>> {
+    let all = RubricRef { name: args.rubric.name.clone(), version: None };
+    let rows = store.records.rows(Filter { with_samples: true, ..Filter::of(Some(&all)) });
+    let mut choose = move |(result, job): (String, Option<String>)| {
+        let seen = Seen::parse(result.as_bytes()).map_err(anyhow::Error::msg)?;
+        let in_time = seen
+            .time()
+            .is_some_and(|time| time >= args.since && args.until.is_none_or(|until| time < until));
+        let Some(job) = job.filter(|_| in_time && seen.counts() && done.insert(seen.sample_key()))
+        else {
+            return Ok(None);
+        };
+        let mut job = Job::decode(job.as_bytes(), &mut JobIds::default())?;
+        job.set_rubric(&args.rubric.to_string());
+        Ok(Some((job, Progress::again(&serde_json::from_str(&result)?))))
+    };
+    rows.err_into().try_filter_map(move |row| ready(choose(row)))
+}
+
+fn worst_case(rubric: &Rubric, judge: Option<&Judge>, job: &Job) -> Usd {
+    let price = || {
+        let (judge, prompt) = (judge?, rubric.evaluate(job).ok()?.prompt?);
+        let request = judge.request(&prompt, rubric.judge()?.1, rubric.max_output_tokens());
+        Some(judge.worst_case(&request, Timestamp::now()).usd)
+    };
+    price().unwrap_or_default()
+}
+
+async fn score_all(
+    offline: &Offline,
+    samples: impl Stream<Item = anyhow::Result<(Job, Progress)>>,
+    concurrency: u16,
+    account: &mut Account,
+) {
+    let bar = terminal::progress_bar(Some(account.samples));
+    let results = samples.take_until(offline.stop.cancelled()).map(|sample| {
+        let running = sample.map(|(job, progress)| offline.score(job, progress));
+        async { running.map_err(|error| error.to_string())?.await }
+    });
+    let mut results = pin!(results.buffer_unordered(concurrency.into()));
+    while let Some(result) = results.next().await {
+        account.spent_usd += result.as_ref().map_or(Usd::ZERO, |result| result.cost_usd);
+        let why = match result {
+            Ok(JobResult { cause: Some(cause), .. })
+                if cause.kind == CauseKind::BudgetExhausted =>
+            {
+                cause.message
+            }
+            Err(why) => why,
+            Ok(result) => {
+                *if result.cause.is_some() { &mut account.errors } else { &mut account.scored } +=
+                    1;
+                bar.inc(1);
+                continue;
+            }
+        };
+        account.stopped_by.get_or_insert(why);
+        offline.stop.cancel();
+    }
+    if offline.stop.is_cancelled() {
+        account.stopped_by.get_or_insert_with(|| "it was asked to stop".to_owned());
+    }
+    bar.finish_and_clear();
+}

@@ -1,0 +1,108 @@
+//! A comparison, for people.
+
+use juror_core::experiment::{Change, Recommendation};
+
+use super::{Comparison, Metric, Side, Unmoved};
+use crate::report::{Plot, Report, Tone, figure, interval, p_value, signed};
+
+pub(super) fn of(comparison: &Comparison) -> Report {
+    let Comparison { control, candidate, metrics, .. } = comparison;
+    let mut report = Report::new(format!("{candidate} against {control}"));
+    let (tone, word) = match comparison.recommendation {
+        Recommendation::Ship => (Tone::Good, "Ship"),
+        Recommendation::Block => (Tone::Bad, "Block"),
+        Recommendation::Inconclusive => (Tone::Open, "Inconclusive"),
+    };
+    report.verdict(tone, format!("{word}. {}", comparison.reasons.join(" ")));
+    if let Some(more) = comparison.more_samples_per_arm {
+        report.text(format!(
+            "About {more} more samples in each arm may show a difference of the size seen so far."
+        ));
+    }
+    comparison.notes.iter().for_each(|note| report.text(note));
+    for Unmoved { rubric, n, score, spent_usd, .. } in &comparison.unmoved {
+        let rubric = rubric.as_deref().unwrap_or_default();
+        report.text(format!("{rubric} gave {score} to all {n} samples, for ${spent_usd:.4}. A score that never moves guards nothing."));
+    }
+    let header = [
+        "Rubric",
+        "Role",
+        "Control (n)",
+        "Candidate (n)",
+        "Difference",
+        "95% interval",
+        "p",
+        "Test",
+        "Reading",
+    ];
+    report.table(&header, metrics.iter().map(row));
+    let intervals = metrics.iter().filter_map(|Metric { name, finding, .. }| {
+        Some((name.clone(), finding.difference.difference?, finding.difference.interval?))
+    });
+    let intervals: Vec<_> = intervals.collect();
+    if !intervals.is_empty() {
+        report.plot("Candidate less control, with 95% intervals", Plot::Intervals(intervals));
+    }
+    for metric in metrics {
+        details(
+            &mut report,
+            &metric.name,
+            [(control, &metric.control), (candidate, &metric.candidate)],
+        );
+    }
+    report
+}
+
+fn row(metric: &Metric) -> [String; 9] {
+    let (finding, found) = (&metric.finding, metric.finding.difference);
+    let mean = |side: &Side| format!("{} ({})", figure(side.mean), side.n);
+    let holm = finding.adjusted_p_value.filter(|adjusted| Some(*adjusted) != found.p_value);
+    let reading = match finding.change {
+        Change::Better => "better",
+        Change::Worse => "worse",
+        Change::Unclear => "unclear",
+        Change::Untested => "too few",
+    };
+    [
+        metric.name.clone(),
+        metric.role.to_string(),
+        mean(&metric.control),
+        mean(&metric.candidate),
+        signed(found.difference),
+        interval(found.interval),
+        p_value(found.p_value)
+            + &holm.map(|p| format!(" (Holm {})", p_value(Some(p)))).unwrap_or_default(),
+        found.test.to_string(),
+        reading.to_owned(),
+    ]
+}
+
+fn details(report: &mut Report, name: &str, sides: [(&String, &Side); 2]) {
+    report.heading(name);
+    for (variant, side) in sides.iter().filter(|(_, side)| side.errors + side.skipped > 0) {
+        report.text(format!(
+            "Left out of the mean of {variant}: {} with an error and {} skipped.",
+            side.errors, side.skipped
+        ));
+    }
+    let shares = sides.map(|(variant, side)| (variant.clone(), side.histogram.clone()));
+    report.plot("Share of samples by score", Plot::Shares(shares.into()));
+    if sides.iter().all(|(_, side)| side.lowest.is_empty()) {
+        report.text("No score is below the top of the scale.");
+    }
+    let lowest = sides.iter().rev().flat_map(|(variant, side)| {
+        side.lowest.iter().map(|low| {
+            let [input, output] =
+                [&low.input, &low.output].map(|text| text.clone().unwrap_or_default());
+            [
+                (*variant).clone(),
+                low.job_id.clone(),
+                low.score.to_string(),
+                low.reason.clone(),
+                input,
+                output,
+            ]
+        })
+    });
+    report.table(&["Lowest of", "Job", "Score", "Reason", "Input", "Output"], lowest);
+}

@@ -1,0 +1,116 @@
+//! A rollout's status, for people.
+
+use juror_core::{Stage, Trial};
+
+use super::study::{AgainstLabels, Flip, Opinion, Side, Study};
+use crate::report::{Plot, Report, Tone, figure, interval, p_value, signed};
+
+pub(super) fn state(name: &str, live: u32, trial: Option<Trial>) -> String {
+    let Some(Trial { stage, version, percent }) = trial else {
+        return format!("{name}@{live} is live, and no other version is on trial.");
+    };
+    let how =
+        if stage == Stage::Shadow { "as well, in shadow" } else { "in its place, as a canary" };
+    format!("{name}@{live} is live. {name}@{version} scores {percent}% of its jobs {how}.")
+}
+
+/// `verdict` is what came of a promotion.
+pub(super) fn of(study: &Study, verdict: Option<(Tone, String)>) -> Report {
+    let Study { name, live, shift, .. } = study;
+    let mut report = Report::new(format!("Rollout of {name}"));
+    let is_status = verdict.is_none();
+    match verdict {
+        Some((tone, text)) => report.verdict(tone, text),
+        None => report.text(state(name, live.version, study.trial)),
+    }
+    let Some(candidate) = &study.candidate else { return report };
+    let names = [live, candidate].map(|side| format!("{name}@{}", side.version));
+    study.objections.iter().for_each(|objection| report.verdict(Tone::Open, &objection.message));
+    if is_status && study.objections.is_empty() {
+        report.verdict(Tone::Good, format!("Nothing speaks against promoting {}.", names[1]));
+    }
+    study.notes.iter().for_each(|note| report.text(note));
+    if let Some(AgainstLabels { n, fixed, broken, p_value: p }) = study.labels {
+        report.text(format!(
+            "Of {n} labelled pairs, the candidate fixes {fixed} and breaks {broken} (p = {}).",
+            p_value(Some(p))
+        ));
+    }
+    report.table(
+        &["Pairs", "Agreement", "Kappa", "Up", "Down", "Shift", "95% interval", "p", "Test"],
+        [[
+            study.pairs.to_string(),
+            figure(study.agreement),
+            figure(study.kappa),
+            study.up.to_string(),
+            study.down.to_string(),
+            signed(shift.difference),
+            interval(shift.interval),
+            p_value(shift.p_value),
+            shift.test.to_string(),
+        ]],
+    );
+    let sides = || names.iter().cloned().zip([live, candidate]);
+    let header = [
+        "Version",
+        "Model",
+        "Mean of pairs",
+        "Scored",
+        "Errors",
+        "Skipped",
+        "Error rate",
+        "Cost",
+        "A job",
+    ];
+    report.table(&header, sides().map(side));
+    if let Some((by, ends)) = shift.difference.zip(shift.interval) {
+        let shares = sides().map(|(name, side)| (name, side.histogram.clone()));
+        report.plot("Share of pairs by score", Plot::Shares(shares.collect()));
+        if let Some(confusion) = &study.confusion {
+            report.plot("Pairs by both scores", Plot::Confusion(confusion.clone(), names.clone()));
+        }
+        report.plot(
+            "Candidate less live, with its 95% interval",
+            Plot::Intervals(vec![("shift".to_owned(), by, ends)]),
+        );
+    }
+    if study.up + study.down > 0 {
+        report.heading(format!(
+            "Samples that flipped: {} of {}",
+            study.flipped.len(),
+            study.up + study.down
+        ));
+    }
+    report.table(&["Job", &names[0], &names[1], "Output"], study.flipped.iter().map(flip));
+    report
+}
+
+fn side((name, side): (String, &Side)) -> [String; 9] {
+    [
+        name,
+        side.model.clone().unwrap_or_default(),
+        figure(side.mean),
+        side.scored.to_string(),
+        side.errors.to_string(),
+        side.skipped.to_string(),
+        figure(side.error_rate),
+        format!("${:.4}", side.cost_usd),
+        side.cost_per_job_usd.map_or("-".to_owned(), |usd| format!("${usd:.6}")),
+    ]
+}
+
+fn flip(flip: &Flip) -> [String; 4] {
+    let opinion = |Opinion { score, reason }: &Opinion| {
+        format!(
+            "{}: {}",
+            score.map(|score| score.to_string()).unwrap_or_default(),
+            reason.as_deref().unwrap_or_default()
+        )
+    };
+    [
+        flip.job_id.clone(),
+        opinion(&flip.live),
+        opinion(&flip.candidate),
+        flip.output.clone().unwrap_or_default(),
+    ]
+}

@@ -1,0 +1,228 @@
+//! A file of records, whether JSON Lines, a JSON array or CSV, read in constant memory.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Cursor, Read},
+    path::Path,
+};
+
+use flate2::bufread::MultiGzDecoder;
+use serde_json::{Map, Value};
+
+use super::{
+    decoded,
+    json::{Lines, Values},
+    table::{Header, Rows},
+};
+use crate::exit::bad_input;
+
+/// A table's header is looked for in this many lines, and this many bytes.
+const HEAD_LINES: usize = 20;
+const HEAD_BYTES: u64 = 256 << 10;
+
+pub(super) type Source = Box<dyn BufRead + Send>;
+
+pub struct Record {
+    /// Where it starts.
+    pub line: u64,
+    /// Its length, with that of whatever was passed over before it.
+    pub bytes: usize,
+    pub content: Content,
+}
+
+pub enum Content {
+    /// Not checked yet.
+    Json(Vec<u8>),
+    /// Text cells, under their headers in lower case.
+    Row(Map<String, Value>),
+    TooLarge,
+    Damaged(String),
+}
+
+/// A file that is open, and of which nothing is read yet.
+pub struct Input {
+    /// For messages.
+    pub name: String,
+    /// `None` where the records' lengths would not add up to it.
+    pub bytes: Option<u64>,
+    source: Box<dyn Read + Send>,
+    is_table: bool,
+}
+
+pub struct RecordFile {
+    pub name: String,
+    shape: Shape,
+}
+
+enum Shape {
+    Lines(Lines),
+    Values(Values),
+    Rows(Box<Rows>),
+}
+
+impl Input {
+    /// `-` is standard input. A name that ends in `.gz` is unpacked.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        if path == Path::new("-") {
+            return Ok(Self::of("standard input", io::stdin()));
+        }
+        let name = path.display().to_string();
+        let file = File::open(path).map_err(|error| bad_input(format!("{name}: {error}")))?;
+        if name.to_lowercase().ends_with(".gz") {
+            return Ok(Self::of(&name, MultiGzDecoder::new(BufReader::new(file))));
+        }
+        let bytes = file.metadata().ok().filter(|about| about.is_file()).map(|about| about.len());
+        Ok(Self { bytes, ..Self::of(&name, file) })
+    }
+
+    pub fn of(name: &str, source: impl Read + Send + 'static) -> Self {
+        let lower = name.to_lowercase();
+        let is_table =
+            [".csv", ".tsv"].iter().any(|end| lower.trim_end_matches(".gz").ends_with(end));
+        Self { name: name.to_owned(), bytes: None, source: Box::new(source), is_table }
+    }
+
+    /// A table's header is the line that has one of `columns`. A record takes up to `limit` bytes.
+    pub fn records(self, columns: &[&str], limit: usize) -> anyhow::Result<RecordFile> {
+        let source = BufReader::with_capacity(64 << 10, decoded(self.source));
+        let shape = Shape::find(Box::new(source), columns, self.is_table, limit);
+        let shape = shape.map_err(|error| bad_input(format!("{}: {error}", self.name)))?;
+        Ok(RecordFile { name: self.name, shape })
+    }
+}
+
+impl RecordFile {
+    pub fn next(&mut self) -> anyhow::Result<Option<Record>> {
+        let record = match &mut self.shape {
+            Shape::Lines(lines) => lines.next(),
+            Shape::Values(values) => values.next(),
+            Shape::Rows(rows) => rows.next(),
+        };
+        record.map_err(|error| bad_input(format!("{}: {error}", self.name)))
+    }
+
+    /// An error that names its place in this file.
+    pub fn mistake(&self, line: u64, why: impl std::fmt::Display) -> anyhow::Error {
+        bad_input(format!("{}: line {line}: {why}", self.name))
+    }
+}
+
+impl Shape {
+    /// Reads no further than the first line of JSON, since a pipe may have no more yet.
+    fn find(
+        mut source: Source,
+        columns: &[&str],
+        is_table: bool,
+        limit: usize,
+    ) -> io::Result<Self> {
+        let (mut head, mut header, mut lines) = (Vec::new(), None::<Header>, 0);
+        let mut spans_lines = false;
+        while lines < HEAD_LINES {
+            let start = head.len();
+            if (&mut source).take(HEAD_BYTES - start as u64).read_until(b'\n', &mut head)? == 0 {
+                break;
+            }
+            let line = head[start..].trim_ascii();
+            if header.is_none() && !is_table {
+                let opens_array = |rest: &[u8]| matches!(rest.trim_ascii(), [] | [b'{' | b']', ..]);
+                spans_lines = lines == 0
+                    && (line == b"{" || line.strip_prefix(b"[").is_some_and(opens_array));
+                if spans_lines || line.starts_with(b"{") {
+                    break;
+                }
+            }
+            lines += usize::from(!line.is_empty());
+            header = Header::better(header, &head[start..], start, columns);
+        }
+        if head.starts_with(&[0x1f, 0x8b]) {
+            return Err(io::Error::other("it is gzipped; unpack it, or end its name in .gz"));
+        }
+        if header.is_none() && is_table && lines > 0 {
+            let wanted = columns[0];
+            return Err(io::Error::other(format!(
+                "none of its first lines is a header with the column `{wanted}`"
+            )));
+        }
+        let above = header.as_ref().map_or(0, |header| header.offset);
+        let lines_above = head[..above].iter().filter(|byte| **byte == b'\n').count() as u64;
+        let source = Box::new(Cursor::new(head.split_off(above)).chain(source));
+        Ok(match header {
+            Some(header) => Self::Rows(Rows::new(source, &header, lines_above, limit)?.into()),
+            None if spans_lines => Self::Values(Values::new(source, limit)),
+            None => Self::Lines(Lines::new(source, limit)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each record's line and `id`, or else `!`.
+    fn read(bytes: impl Into<Vec<u8>>) -> anyhow::Result<String> {
+        let mut file = Input::of("file", Cursor::new(bytes.into())).records(&["id"], 100)?;
+        let mut seen = Vec::new();
+        while let Some(Record { line, content, .. }) = file.next()? {
+            let fields = match content {
+                Content::Json(json) => serde_json::from_slice(&json).unwrap_or_default(),
+                Content::Row(row) => Value::Object(row),
+                Content::TooLarge | Content::Damaged(_) => Value::Null,
+            };
+            seen.push(format!("{line}{}", fields["id"].as_str().unwrap_or("!")));
+        }
+        Ok(seen.join(" "))
+    }
+
+    const CLEAN: &str = "{\"id\": \"é\"}\n\n{\"id\": \"b\"}\n";
+
+    #[test]
+    fn files_as_editors_save_them_read_like_clean_ones() {
+        let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [
+            CLEAN.into(),
+            CLEAN.trim_end().into(),
+            CLEAN.replace('\n', " \r\n").into_bytes(),
+            format!("\u{feff}{}", CLEAN.replace("\n{", "\n\u{feff}{")).into_bytes(),
+            utf16,
+            "[{\"id\": \"é\", \"x\": [\"]}\\\"\"]\n},\n {\"id\": \"b\"}]".into(),
+            "{\n\"id\": \"é\"}\n{\"id\": \"b\"}".into(),
+        ] {
+            assert_eq!(read(saved).unwrap(), "1é 3b");
+        }
+    }
+
+    #[test]
+    fn tables_as_spreadsheets_save_them_read_like_clean_ones() {
+        for (saved, expected) in [
+            ("id,x\né,1\nb,2\n", "2é 3b"),
+            ("\u{feff}X; ID \r\n1,5;é\r\n;\r\n\r\n\"2\r\n\";b", "2é 5b"),
+            ("Export of id\n\nid\tx\té\né\t1\nid\tx\té\nb\t2\t\t\n", "4é 6b"),
+            ("id\né\nb", "2é 3b"),
+            ("id,x\né,1,2\nb,2\n", "2! 3b"),
+        ] {
+            assert_eq!(read(saved).unwrap(), expected, "{saved}");
+        }
+    }
+
+    #[test]
+    fn a_bad_or_oversized_record_spoils_only_itself() {
+        let long = format!("{{\"id\": \"{}\"}}", "x".repeat(200));
+        let lines =
+            [b"junk\n{\"id\": \"\xe9\"}\n", long.as_bytes(), b"\n", CLEAN.as_bytes()].concat();
+        assert_eq!(read(lines).unwrap(), "1! 2! 3! 4é 6b");
+        assert_eq!(read(format!("[{long}, 7, {{\"id\": \"b\"}}]")).unwrap(), "1! 1! 1b");
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_split_is_refused_with_the_place() {
+        for (saved, cause) in [
+            ("id,x\na,\"1\nb,2\n".to_owned(), "line 2: a quote is never closed"),
+            (format!("id,x\na,{}\n", "x".repeat(1 << 20)), "line 2: the row is larger"),
+            ("id,x,ID\n".to_owned(), "two columns are named `id`"),
+            ("[{\"id\": \"a\"},\n".to_owned(), "line 2: the file ends inside"),
+        ] {
+            let error = read(saved).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

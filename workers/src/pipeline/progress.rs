@@ -1,0 +1,57 @@
+//! What a job has been through. It travels with the job when that waits in the broker.
+
+use jiff::Timestamp;
+use juror_core::{JobResult, Usage, Usd};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default = "Progress::start")]
+pub struct Progress {
+    pub received_at: Timestamp,
+    /// The version of its last attempt, or the candidate that it is a shadow job for.
+    pub(super) version: Option<u32>,
+    pub in_shadow: bool,
+    /// How it was chosen, once that is decided.
+    pub(super) sampled: Option<Sampled>,
+    pub attempts: u32,
+    pub cost_usd: Usd,
+    pub(super) usage: Usage,
+    /// When the judge last forbade this job's call.
+    pub(super) forbidden_at: Option<Timestamp>,
+    /// Deliveries without an ack. The broker's own count restarts in each queue.
+    pub unacked: i64,
+    /// Once the broker has taken the job back, it starts no call here.
+    #[serde(skip)]
+    pub abandoned: CancellationToken,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Sampled {
+    pub(super) rate: f64,
+    pub(super) by_session: bool,
+}
+
+impl Progress {
+    pub fn start() -> Self {
+        Self {
+            received_at: Timestamp::now(),
+            version: None,
+            in_shadow: false,
+            sampled: None,
+            attempts: 0,
+            cost_usd: Usd::ZERO,
+            usage: Usage::default(),
+            forbidden_at: None,
+            unacked: 0,
+            abandoned: CancellationToken::new(),
+        }
+    }
+
+    /// For another score of a result's sample, which stands for as much traffic as it did.
+    pub fn again(result: &JobResult) -> Self {
+        let sampled =
+            Some(Sampled { rate: result.sample_rate, by_session: result.sampled_by_session });
+        Self { received_at: result.received_at, sampled, ..Self::start() }
+    }
+}

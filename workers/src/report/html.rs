@@ -1,0 +1,57 @@
+//! A report as one page, with no script and nothing from outside. maud escapes all text.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::{Block, Report, Tone};
+
+const STYLE: &str = include_str!("page.css");
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+/// A longer cell is prose, and wraps.
+const SHORT_CELL_BYTES: usize = 24;
+
+impl Report {
+    pub fn to_html(&self) -> anyhow::Result<String> {
+        let blocks = self.blocks.iter().map(block).collect::<anyhow::Result<Vec<_>>>()?;
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    meta http-equiv="Content-Security-Policy" content=(POLICY);
+                    title { (self.title) }
+                    style { (PreEscaped(STYLE)) }
+                }
+                body { h1 { (self.title) } @for block in blocks { (block) } }
+            }
+        };
+        Ok(page.into_string())
+    }
+}
+
+fn block(block: &Block) -> anyhow::Result<Markup> {
+    Ok(match block {
+        Block::Verdict(tone, text) => {
+            let tone = match tone {
+                Tone::Good => "good",
+                Tone::Bad => "bad",
+                Tone::Open => "open",
+            };
+            html! { p.verdict.(tone) { (text) } }
+        }
+        Block::Heading(text) => html! { h2 { (text) } },
+        Block::Text(text) => html! { p { (text) } },
+        Block::Table(header, rows) => html! {
+            div.table { table {
+                thead { tr { @for cell in header { th { (cell) } } } }
+                tbody { @for row in rows {
+                    tr { @for cell in row { td.prose[cell.len() > SHORT_CELL_BYTES] { (cell) } } }
+                } }
+            } }
+        },
+        // plotters escapes the text that it draws.
+        Block::Plot(caption, plot) => {
+            html! { figure { figcaption { (caption) } (PreEscaped(plot.to_svg()?)) } }
+        }
+    })
+}
