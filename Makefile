@@ -2,7 +2,7 @@
 CARGO_TEST := cargo test --workspace --locked
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINTERS := $(or $(JUROR_CACHE),.cache)/linters
-SCRIPTS := .ci/run $(wildcard deploy/local/*.sh tests/*.sh tests/images/*.sh)
+SCRIPTS := .ci/run $(wildcard deploy/*/*.sh tests/*.sh tests/images/*.sh)
 RABBITMQ_IMAGE ?= juror-stand-in-rabbitmq:bookworm
 POSTGRES_IMAGE ?= juror-stand-in-postgres:bookworm
 REFERENCE_DATA ?= ../shared/data
@@ -43,6 +43,7 @@ lint: $(LINTERS)/bin/mypy ## Check formatting, lints and types
 	cargo clippy --workspace --locked --all-targets -- -D warnings
 	cargo check --workspace --locked
 	shellcheck --external-sources $(SCRIPTS)
+	deploy/local/tool.sh actionlint deploy/github-action/example.yml
 	$(LINTERS)/bin/ruff check deploy
 	$(LINTERS)/bin/ruff format --check deploy
 	$(LINTERS)/bin/mypy --strict deploy

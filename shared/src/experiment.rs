@@ -26,6 +26,8 @@ pub struct Measure {
     pub role: Role,
     /// Control, then candidate.
     pub arms: [Arm; 2],
+    /// Whether most of an arm was scored another way, and so is not in it.
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -81,6 +83,12 @@ pub fn decide(measures: &[Measure], sequential: bool) -> Decision {
         those(Role::Guardrail, |it| it.lopsided_errors, "failed to score more often in one arm"),
     ]
     .concat();
+    let partial = measures.iter().filter(|it| it.role == Role::Guardrail && it.is_partial);
+    against.extend(
+        partial.map(|it| {
+            format!("The guardrail {} has scored only the lesser part of an arm.", it.name)
+        }),
+    );
     let mut more_samples = None;
     let (recommendation, reasons) = if !broken.is_empty() {
         (Recommendation::Block, broken)
@@ -114,7 +122,8 @@ fn find(measures: &[Measure], sequential: bool) -> Vec<Finding> {
         let change = match adjusted_p_value.or(difference.p_value) {
             None => Change::Untested,
             Some(_) if difference.is_significant_fall() => Change::Worse,
-            Some(p) if p < ALPHA => Change::Better,
+            // Ranks can rise while the mean falls, and that is no clear gain.
+            Some(p) if p < ALPHA && difference.difference >= Some(0.0) => Change::Better,
             Some(_) => Change::Unclear,
         };
         let failures =
@@ -150,7 +159,7 @@ mod tests {
             let scores = Tally::of(Scale::BINARY, [vec![1.0; ones], vec![0.0; zeros]].concat());
             Arm { scores, errors, skipped: 0 }
         };
-        Measure { name: "m".to_owned(), role, arms: arms.map(arm) }
+        Measure { name: "m".to_owned(), role, arms: arms.map(arm), is_partial: false }
     }
 
     #[test]
@@ -172,6 +181,18 @@ mod tests {
             let decision = decide(&measures, false);
             assert_eq!(decision.recommendation, expected, "{:?}", decision.reasons);
         }
+    }
+
+    #[test]
+    fn ranks_that_rise_while_the_mean_falls_are_no_gain() {
+        let scale =
+            Scale { category: crate::Category::Ordinal, max: crate::Score(5.0), ..Scale::BINARY };
+        let arms = [vec![4.0; 100], [vec![5.0; 65], vec![1.0; 35]].concat()];
+        let arms =
+            arms.map(|scores| Arm { scores: Tally::of(scale, scores), errors: 0, skipped: 0 });
+        let decision = decide(&[Measure { arms, ..measure(Goal, [(0, 0, 0); 2]) }], false);
+        assert!(decision.findings[0].difference.is_significant_rise());
+        assert_eq!(decision.recommendation, Inconclusive);
     }
 
     #[test]

@@ -87,6 +87,13 @@ impl Scale {
             && (self.category == Category::Continuous || score.0.fract() == 0.0)
     }
 
+    /// Whether two scores say the same: on a continuous scale, to within a tenth of it.
+    pub fn agree(&self, a: Score, b: Score) -> bool {
+        let tolerance =
+            if self.category == Category::Continuous { self.range() / 10.0 } else { 0.0 };
+        (a.0 - b.0).abs() <= tolerance + 1e-9
+    }
+
     /// Maps a score onto 0..1.
     pub fn normalise(&self, score: Score) -> Score {
         Score((score.0 - self.min.0) / self.range())

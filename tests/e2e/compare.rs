@@ -72,6 +72,11 @@ async fn versions_and_models_are_not_pooled_and_a_sample_counts_once() {
         assert_eq!(metrics(&run, "/p_value"), json!([null, null]));
         assert!(run.json()["notes"][0].as_str().unwrap().contains("not pooled"));
     }
+    let mostly_elsewhere = with("/model", json!("n"), b.clone());
+    let goal = [binary("correctness", "a", 5, 45), binary("correctness", "b", 45, 5)].concat();
+    let run = compare("", &[goal, a.clone(), binary("safety", "b", 1, 0), mostly_elsewhere]).await;
+    assert_eq!(run.json()["recommendation"], "inconclusive");
+
     let failed_first = results("safety", "a", &[(json!(null), 50)]);
     let run = compare("", &[failed_first, a.clone(), a, b]).await.exits(1);
     assert_eq!(

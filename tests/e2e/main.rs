@@ -13,6 +13,7 @@ mod queue;
 mod reference;
 mod rollouts;
 mod rubrics;
+mod suites;
 
 use serde_json::Value;
 

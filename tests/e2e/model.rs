@@ -1,19 +1,23 @@
-//! One run against real llama.cpp. Its model is too small to judge, so no score is asserted.
+//! Runs against real llama.cpp. Its model is too small to judge, so no score is asserted.
 
 use juror_tests::{Project, budget, nanos};
 
 use crate::cost_nanos;
 
-#[tokio::test]
-#[ignore = "needs a model: run `make test-model`"]
-async fn jobs_from_rabbitmq_get_valid_verdicts_and_usage_from_llama_cpp() {
+fn tiny_model() -> Project {
     let url = std::env::var("JUROR_TEST_MODEL_URL").expect("run `make test-model`");
-    let project = Project::with_config(&format!(
+    Project::with_config(&format!(
         "concurrency = 1\n[judges.default]\nbase_url = '{url}'\nmodel = 'tiny'\n\
          usd_per_million = {{ input = 1, output = 5 }}\n\
          temperature = 0\nmax_reason_chars = 120\ntimeout_seconds = 300\n{}",
         budget(1.0)
-    ));
+    ))
+}
+
+#[tokio::test]
+#[ignore = "needs a model: run `make test-model`"]
+async fn jobs_from_rabbitmq_get_valid_verdicts_and_usage_from_llama_cpp() {
+    let project = tiny_model();
     // llama.cpp does not hold a number to a range, so the continuous rubric is left out.
     let traffic = include_str!("../../examples/conversations.jsonl").lines();
     let jobs: Vec<_> = traffic.filter(|job| !job.contains("faithfulness")).collect();
@@ -31,4 +35,16 @@ async fn jobs_from_rabbitmq_get_valid_verdicts_and_usage_from_llama_cpp() {
     let ledger = project.budget().await;
     let amounts = ["spent_usd", "presumed_usd", "held_usd"].map(|kind| nanos(&ledger[kind]));
     assert_eq!(amounts, [cost_nanos(&results), 0, 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs a model: run `make test-model`"]
+async fn the_example_suite_runs_against_llama_cpp() {
+    let project = tiny_model();
+    project.write("triage.yaml", include_str!("../../examples/triage.yaml"));
+    project.run("suite accept triage.yaml --force").await.exits(0);
+    let run = project.run("suite run triage.yaml").await.exits(0);
+    println!("{}", run.stdout);
+    assert_eq!(run.json()["counts"], serde_json::json!({"pass": 5}));
+    assert!(nanos(&run.json()["cost_usd"]) > 0);
 }

@@ -60,6 +60,7 @@ async fn a_shift_must_be_accepted_and_a_rollback_undoes_the_promotion() {
 async fn more_errors_refuse_a_promotion_and_force_is_recorded() {
     let (project, _judge) = project("Flaky").await;
     project.run(&format!("{BACKFILL} --max-usd 1")).await.exits(3);
+    assert_eq!(project.run(BACKFILL).await.exits(0).json()["samples"], 0);
     assert_eq!(objections(&project, "--accept-shift").await, json!(["error_rate"]));
     project.run("rollout promote polite@2 --force").await.exits(0);
     assert_eq!(
@@ -119,4 +120,22 @@ async fn a_trial_needs_a_version_that_can_run() {
     ] {
         project.run(&format!("rollout {words}")).await.exits(2).says(cause);
     }
+}
+
+#[tokio::test]
+async fn a_version_that_is_not_live_decides_no_comparison() {
+    let judge = ScriptedJudge::start(|call| {
+        call.verdict(u8::from(call.prompt().starts_with("Polite") || call.job() < 30))
+    })
+    .await;
+    let project = Project::judged_by(&judge);
+    project.write("rubrics/polite.yaml", format!("{}role: guardrail", juror_tests::RUBRIC));
+    let variant = |(n, job): (usize, &String)| {
+        job.replacen('{', &format!(r#"{{"variant": "{}","#, n / 30), 1)
+    };
+    project.score(&jobs(0..60).iter().enumerate().map(variant).collect::<Vec<_>>()).await.exits(0);
+    project.publish("Harsh").await;
+    project.run(&format!("{BACKFILL} --max-usd 1")).await.exits(0);
+    project.run("compare --control 0 --candidate 1").await.exits(0);
+    project.run("compare --control 0 --candidate 1 --rubric polite@2").await.exits(1);
 }

@@ -30,6 +30,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// The first message, which is the system's if there is one.
+    pub fn system(&self) -> &str {
+        self.body["messages"][0]["content"].as_str().unwrap()
+    }
+
     /// The user message.
     pub fn prompt(&self) -> &str {
         let messages = self.body["messages"].as_array().unwrap();

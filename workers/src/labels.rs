@@ -46,9 +46,13 @@ impl Labels {
 fn entry(content: Content) -> Result<Option<(String, f64)>, String> {
     let fields: Map<_, _> = match content {
         Content::Row(row) => row,
-        Content::Json(json) => serde_json::from_slice(&json).map_err(
-            |_| "it is neither a JSON object nor under a CSV header with `id` and `label`",
-        )?,
+        Content::Json(json) if json.trim_ascii().starts_with(b"{") => {
+            serde_json::from_slice(&json).map_err(|error| format!("it is not JSON: {error}"))?
+        }
+        Content::Json(_) => {
+            return Err("it is neither a JSON object nor under a CSV header with `id` and `label`"
+                .to_owned());
+        }
         Content::TooLarge => return Err("it is larger than a job may be".to_owned()),
         Content::Damaged(why) => return Err(why),
     };

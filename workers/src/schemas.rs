@@ -12,6 +12,7 @@ fn the_published_schemas_match_the_types() {
         ("job", schema_for!(Job)),
         ("result", schema_for!(JobResult)),
         ("rubric", schema_for!(RubricFile)),
+        ("suite", schema_for!(juror_core::suite::SuiteFile)),
         ("verdict", schema_for!(Verdict)),
     ] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../schemas/{name}.json"));

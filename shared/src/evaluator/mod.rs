@@ -1,18 +1,24 @@
 //! The evaluators that a rubric can list, and how their scores combine.
 
+mod checklist;
 mod exact_match;
 mod json_schema;
+mod similarity;
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
 
 pub(crate) use self::{
+    checklist::Checklist,
     exact_match::exact_match,
     json_schema::{check_schema, describe_violation, json_schema},
+    similarity::similarity,
 };
-use crate::{Part, Score, Verdict};
+pub use self::{checklist::ChecklistEntry, similarity::cosine};
+use crate::{Part, Prompt, Score, Verdict, VerdictSchema};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -23,6 +29,38 @@ pub enum EvaluatorKind {
     JsonSchema,
     /// Compares the output with `expected`, both trimmed and lowercased.
     ExactMatch,
+    /// Asks the judge about each item of a `checklist`.
+    RubricChecklist,
+    /// Compares the embeddings of the output and of `expected`.
+    CosineSimilarity,
+}
+
+/// What an evaluator needs from a model.
+#[derive(Clone, Debug)]
+pub enum Ask {
+    Verdict(Prompt, Arc<VerdictSchema>),
+    Similarity([String; 2]),
+}
+
+/// Reads an entry that is a bare value or a map. An error names the real mistake, where a derived
+/// untagged enum would only say that no form matched.
+pub(crate) fn plain_or_full<
+    'de,
+    D: Deserializer<'de>,
+    P: de::DeserializeOwned,
+    F: de::DeserializeOwned,
+    T,
+>(
+    deserializer: D,
+    place: &str,
+    plain: fn(P) -> T,
+    full: fn(F) -> T,
+) -> Result<T, D::Error> {
+    match Value::deserialize(deserializer)? {
+        entry @ Value::Object(_) => serde_json::from_value(entry).map(full),
+        bare => serde_json::from_value(bare).map(plain),
+    }
+    .map_err(|error| de::Error::custom(format!("in {place}: {error}")))
 }
 
 impl fmt::Display for EvaluatorKind {
@@ -47,7 +85,7 @@ pub(crate) fn shares(weights: &[Option<f64>]) -> Result<Vec<f64>, String> {
     }
     if given >= 1.0 {
         return Err(format!(
-            "the weights add up to {given}, which leaves nothing for the evaluators without one; \
+            "the weights add up to {given}, which leaves nothing for those without one; \
              give each a weight, or keep the sum below 1"
         ));
     }
@@ -58,8 +96,12 @@ pub(crate) fn weighted_mean(parts: &[Part]) -> Verdict {
     let mean: f64 = parts.iter().map(|part| part.weight * part.score.0).sum();
     let reasons: Vec<_> =
         parts.iter().map(|part| format!("{}: {}", part.evaluator, part.reason)).collect();
-    // Rounding hides binary fractions, so that shares which all score 1 give exactly 1.
-    Verdict { score: Score((mean * 1e12).round() / 1e12), reason: reasons.join("\n") }
+    Verdict { score: rounded(mean), reason: reasons.join("\n") }
+}
+
+/// Hides binary fractions, so that shares which all score 1 give exactly 1.
+pub(crate) fn rounded(score: f64) -> Score {
+    Score((score * 1e12).round() / 1e12)
 }
 
 fn pass_or_fail(passed: bool, reason: impl Into<String>) -> Verdict {

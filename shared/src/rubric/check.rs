@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
-use super::{Question, Rubric, RubricError, RubricFile};
+use super::{Prompting, Rubric, RubricError, RubricFile};
 use crate::{
-    Category, EvaluatorKind, Hasher, Scale, VerdictSchema, evaluator,
+    Category, EvaluatorKind, Hasher, Scale, VerdictSchema,
+    evaluator::{self, Checklist},
     limits::{NAME_RULE, is_name},
     template::Templates,
 };
@@ -21,7 +22,11 @@ pub(super) fn check(file: RubricFile) -> Result<Rubric, RubricError> {
 
 /// Runs nothing, so that a stored version still opens if a later release tries rubrics harder.
 pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
-    for (key, name) in [("name", Some(&file.name)), ("judge", file.judge.as_ref())] {
+    for (key, name) in [
+        ("name", Some(&file.name)),
+        ("judge", file.judge.as_ref()),
+        ("embedder", file.embedder.as_ref()),
+    ] {
         if name.is_some_and(|name| !is_name(name)) {
             return Err(at(key)(NAME_RULE));
         }
@@ -36,11 +41,21 @@ pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
     }
 
     let evaluators = evaluators(&file).map_err(at("evaluators"))?;
-    let judged = evaluators.iter().any(|(kind, _)| *kind == EvaluatorKind::LlmJudge);
-    let verdict_scale = verdict_scale(&file, judged, evaluators.len() > 1)?;
+    let has = |wanted| evaluators.iter().any(|(kind, _)| *kind == wanted);
+    let judged = has(EvaluatorKind::LlmJudge);
+    let graded = evaluators.len() > 1
+        || has(EvaluatorKind::RubricChecklist)
+        || has(EvaluatorKind::CosineSimilarity);
+    let verdict_scale = verdict_scale(&file, judged, graded)?;
+    if file.checklist.is_some() && !has(EvaluatorKind::RubricChecklist) {
+        return Err(at("checklist")("only `rubric-checklist` uses it; list that, or remove this"));
+    }
+    let checklist =
+        file.checklist.as_deref().map(Checklist::new).transpose().map_err(at("checklist"))?;
     let question = if judged { Some(question(&file, verdict_scale)?) } else { unjudged(&file)? };
 
-    let mut rubric = Rubric { file, digest: String::new(), evaluators, verdict_scale, question };
+    let mut rubric =
+        Rubric { file, digest: String::new(), evaluators, verdict_scale, question, checklist };
     rubric.digest = digest(&rubric);
     Ok(rubric)
 }
@@ -61,10 +76,10 @@ fn evaluators(file: &RubricFile) -> Result<Vec<(EvaluatorKind, f64)>, String> {
     Ok(kinds.into_iter().zip(evaluator::shares(&weights)?).collect())
 }
 
-fn verdict_scale(file: &RubricFile, judged: bool, several: bool) -> Result<Scale, RubricError> {
-    let natural = if several { Scale::UNIT } else { Scale::BINARY };
+fn verdict_scale(file: &RubricFile, judged: bool, graded: bool) -> Result<Scale, RubricError> {
+    let natural = if graded { Scale::UNIT } else { Scale::BINARY };
     let category = match file.category {
-        None if judged && !several => {
+        None if judged && !graded => {
             return Err(at("category")("say whether it is binary, ordinal or continuous"));
         }
         category => category.unwrap_or(natural.category),
@@ -79,16 +94,16 @@ fn verdict_scale(file: &RubricFile, judged: bool, several: bool) -> Result<Scale
     }
 }
 
-fn question(file: &RubricFile, scale: Scale) -> Result<Question, RubricError> {
+fn question(file: &RubricFile, scale: Scale) -> Result<Prompting, RubricError> {
     let prompt = file.prompt.as_deref().filter(|prompt| !prompt.is_empty());
     let prompt = prompt.ok_or_else(|| at("prompt")("`llm-judge` needs one"))?;
     let templates =
         Templates::compile(file.system.as_deref().unwrap_or(""), prompt).map_err(RubricError)?;
-    Ok(Question { templates, verdict: VerdictSchema::new(scale) })
+    Ok(Prompting { templates, verdict: VerdictSchema::new(scale).into() })
 }
 
 /// A prompt that no evaluator sends would look as if it were being applied.
-fn unjudged(file: &RubricFile) -> Result<Option<Question>, RubricError> {
+fn unjudged(file: &RubricFile) -> Result<Option<Prompting>, RubricError> {
     match [("prompt", &file.prompt), ("system", &file.system)].iter().find(|(_, t)| t.is_some()) {
         Some((key, _)) => Err(at(key)("only `llm-judge` uses it; list that, or remove this")),
         None => Ok(None),
@@ -98,21 +113,31 @@ fn unjudged(file: &RubricFile) -> Result<Option<Question>, RubricError> {
 /// Defaults are filled in first, so that spelling one out changes nothing.
 fn digest(rubric: &Rubric) -> String {
     let Scale { category, min, max } = rubric.verdict_scale;
-    let question = rubric.judge().map(|(judge, _)| {
+    let question = rubric.question.as_ref().map(|_| {
         json!({
-            "judge": judge,
+            "judge": rubric.judge_for(EvaluatorKind::LlmJudge),
             "max_output_tokens": rubric.max_output_tokens(),
             "system": rubric.file.system.as_deref().unwrap_or(""),
             "prompt": rubric.file.prompt,
         })
     });
-    let content = json!({
+    let mut content = json!({
         "name": rubric.name(),
         "scale": [category, min, max],
         "evaluators": rubric.evaluators,
         "schema": rubric.file.schema,
         "question": question,
     });
+    for kind in rubric.evaluators() {
+        let judge = rubric.judge_for(kind);
+        content[kind.to_string()] = match kind {
+            EvaluatorKind::RubricChecklist => {
+                json!([judge, rubric.max_output_tokens(), rubric.checklist])
+            }
+            EvaluatorKind::CosineSimilarity => json!(judge),
+            _ => continue,
+        };
+    }
     format!("sha256:{}", Hasher::new("rubric").json(&content).finish())
 }
 
@@ -124,7 +149,7 @@ fn check_examples(rubric: &Rubric) -> Result<(), RubricError> {
             return Err(wrong(format!("`score` must be {}", rubric.scale())));
         }
         let evaluation = job.and_then(|job| rubric.evaluate(&job)).map_err(wrong)?;
-        if let Some((verdict, _)) = rubric.conclude(&evaluation, None)
+        if let Some((verdict, _)) = rubric.conclude(&evaluation, &[])
             && (verdict.score.0 - example.score.0).abs() > 0.005
         {
             let (score, expected) = (verdict.score, example.score);

@@ -3,10 +3,13 @@
 use std::{fmt, num::NonZeroU32};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Category, EvaluatorKind, Score};
+use crate::{
+    Category, EvaluatorKind, Score,
+    evaluator::{self, ChecklistEntry},
+};
 
 /// How to score a sample.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -25,6 +28,12 @@ pub struct RubricFile {
     pub(super) evaluators: Vec<EvaluatorEntry>,
     /// A judge from the config. `default` by default.
     pub(super) judge: Option<String>,
+    /// The judge that embeds for `cosine-similarity`. `embeddings` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) embedder: Option<String>,
+    /// What `rubric-checklist` asks about. Without one, each job brings its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) checklist: Option<Vec<ChecklistEntry>>,
     /// 256 by default. Reasoning tokens count against it.
     pub(super) max_output_tokens: Option<NonZeroU32>,
     /// A Jinja template over the job's fields, for the system message.
@@ -90,15 +99,9 @@ impl EvaluatorEntry {
     }
 }
 
-/// Chooses the form by the value's type, so that an error names the real mistake, where a derived
-/// untagged enum would only say that no form matched.
 impl<'de> Deserialize<'de> for EvaluatorEntry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Value::deserialize(deserializer)? {
-            entry @ Value::Object(_) => serde_json::from_value(entry).map(Self::Weighted),
-            name => serde_json::from_value(name).map(Self::Plain),
-        }
-        .map_err(|error| de::Error::custom(format!("in `evaluators`: {error}")))
+        evaluator::plain_or_full(deserializer, "`evaluators`", Self::Plain, Self::Weighted)
     }
 }
 

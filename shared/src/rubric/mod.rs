@@ -1,18 +1,21 @@
-//! A checked rubric, and how it scores a job.
+//! A checked rubric.
 
 mod check;
+mod evaluation;
 mod file;
 mod reference;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 pub use self::{
+    evaluation::{Evaluation, Question},
     file::{Example, Role, RubricFile},
     reference::RubricRef,
 };
 use crate::{
-    EvaluatorKind, Job, JobIds, Part, Prompt, Scale, Verdict, VerdictSchema, evaluator,
-    template::Templates,
+    EvaluatorKind, Job, JobIds, Scale, VerdictSchema, evaluator::Checklist, template::Templates,
 };
 
 /// What is wrong with a rubric, and where.
@@ -28,35 +31,22 @@ pub struct Rubric {
     evaluators: Vec<(EvaluatorKind, f64)>,
     /// The scale of the judge's verdict.
     verdict_scale: Scale,
-    question: Option<Question>,
+    question: Option<Prompting>,
+    checklist: Option<Checklist>,
 }
 
-/// The part of a rubric that a model answers.
+/// What `llm-judge` asks.
 #[derive(Debug)]
-struct Question {
+struct Prompting {
     templates: Templates,
-    verdict: VerdictSchema,
-}
-
-/// A job that has been through all of its rubric that costs nothing.
-#[derive(Debug)]
-pub struct Evaluation {
-    /// What to ask the judge, if the rubric needs one.
-    pub prompt: Option<Prompt>,
-    /// In the rubric's order, with a gap for the judge.
-    verdicts: Vec<Option<Verdict>>,
+    verdict: Arc<VerdictSchema>,
 }
 
 impl Rubric {
     pub fn from_yaml(source: &str) -> Result<Self, RubricError> {
-        // YAML 1.1 would read `enum: [yes, no]` in a schema as two booleans.
-        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-        let file = serde_saphyr::from_str_with_options(source, options);
-        let explain = |error: serde_saphyr::Error| {
-            let hint = "expected text (quote a value that starts with `{{`)";
-            RubricError(error.to_string().replace("expected string scalar", hint))
-        };
-        check::check(file.map_err(explain)?)
+        check::check(
+            crate::yaml::read(source).map_err(|error| RubricError(crate::yaml::explain(&error)))?,
+        )
     }
 
     /// Reads what [`Rubric::to_json`] wrote.
@@ -95,10 +85,21 @@ impl Rubric {
         self.evaluators.iter().map(|(kind, _)| *kind)
     }
 
-    /// The judge's name and the verdict that it must give, if the rubric needs a model.
-    pub fn judge(&self) -> Option<(&str, &VerdictSchema)> {
-        let name = self.file.judge.as_deref().unwrap_or("default");
-        self.question.as_ref().map(|question| (name, &question.verdict))
+    /// The names of the judges that it needs. One may come twice.
+    pub fn judges(&self) -> impl Iterator<Item = &str> {
+        self.evaluators().filter_map(|kind| self.judge_for(kind))
+    }
+
+    fn judge_for(&self, kind: EvaluatorKind) -> Option<&str> {
+        match kind {
+            EvaluatorKind::LlmJudge | EvaluatorKind::RubricChecklist => {
+                Some(self.file.judge.as_deref().unwrap_or("default"))
+            }
+            EvaluatorKind::CosineSimilarity => {
+                Some(self.file.embedder.as_deref().unwrap_or("embeddings"))
+            }
+            EvaluatorKind::JsonSchema | EvaluatorKind::ExactMatch => None,
+        }
     }
 
     pub fn max_output_tokens(&self) -> u32 {
@@ -111,47 +112,5 @@ impl Rubric {
             let job = Job::from_fields(example.job.clone(), &mut JobIds::default());
             (example, job.map_err(|invalid| invalid.message))
         })
-    }
-
-    /// Runs the exact evaluators and renders the prompt, so that whatever the job lacks is found
-    /// before any spend.
-    pub fn evaluate(&self, job: &Job) -> Result<Evaluation, String> {
-        let default_schema = self.file.schema.as_ref();
-        let verdicts = self.evaluators().map(|kind| match kind {
-            EvaluatorKind::LlmJudge => Ok(None),
-            EvaluatorKind::ExactMatch => evaluator::exact_match(job).map(Some),
-            EvaluatorKind::JsonSchema => {
-                evaluator::json_schema(job.output(), job.field("schema").or(default_schema))
-                    .map(Some)
-            }
-        });
-        let verdicts = verdicts.collect::<Result<_, _>>()?;
-        let prompt = self.question.as_ref().map(|question| {
-            let Prompt { system, user } = question.templates.render(job, default_schema)?;
-            let system = format!("{system}\n\n{}", question.verdict.instruction());
-            Ok::<_, String>(Prompt { system: system.trim_start().to_owned(), user })
-        });
-        Ok(Evaluation { prompt: prompt.transpose()?, verdicts })
-    }
-
-    /// The job's score, and its parts if there are several. `None` if the rubric needs the judge's
-    /// verdict and none is given.
-    pub fn conclude(
-        &self,
-        evaluation: &Evaluation,
-        judged: Option<&Verdict>,
-    ) -> Option<(Verdict, Vec<Part>)> {
-        if let [only] = &evaluation.verdicts[..] {
-            return Some((only.as_ref().or(judged)?.clone(), Vec::new()));
-        }
-        let parts = self.evaluators.iter().zip(&evaluation.verdicts).map(|(share, exact)| {
-            let (score, reason) = match exact {
-                Some(exact) => (exact.score, &exact.reason),
-                None => (self.verdict_scale.normalise(judged?.score), &judged?.reason),
-            };
-            Some(Part { evaluator: share.0, weight: share.1, score, reason: reason.clone() })
-        });
-        let parts: Vec<_> = parts.collect::<Option<_>>()?;
-        Some((evaluator::weighted_mean(&parts), parts))
     }
 }

@@ -93,7 +93,7 @@ fn yes_and_no_in_a_schema_are_text() {
     let rubric = Rubric::from_yaml("name: a\nevaluators: [json-schema]\nschema: {enum: [yes, no]}");
     let rubric = rubric.unwrap();
     let evaluation = rubric.evaluate(&job(json!({"output": "\"no\""}))).unwrap();
-    assert_eq!(rubric.conclude(&evaluation, None).unwrap().0.score, Score(1.0));
+    assert_eq!(rubric.conclude(&evaluation, &[]).unwrap().0.score, Score(1.0));
 }
 
 #[test]
@@ -106,10 +106,10 @@ fn several_evaluators_give_a_weighted_mean_of_scaled_parts() {
     .unwrap();
     assert_eq!(rubric.scale().category, Category::Continuous);
     let evaluation = rubric.evaluate(&job(json!({"output": "7", "expected": "8"}))).unwrap();
-    assert!(rubric.conclude(&evaluation, None).is_none());
+    assert!(rubric.conclude(&evaluation, &[]).is_none());
 
-    let judged = Verdict { score: Score(4.0), reason: "Close.".to_owned() };
-    let (verdict, parts) = rubric.conclude(&evaluation, Some(&judged)).unwrap();
+    let judged = crate::Verdict { score: Score(4.0), reason: "Close.".to_owned() };
+    let (verdict, parts) = rubric.conclude(&evaluation, &[&judged]).unwrap();
     assert_eq!(verdict.score, Score(0.5 * 0.75 + 0.25));
     let parts: Vec<_> = parts.iter().map(|p| (p.weight, p.score.0, p.reason.as_str())).collect();
     assert_eq!(

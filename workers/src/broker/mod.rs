@@ -15,7 +15,7 @@ pub use self::{
     dead::{DeadLetter, DeadQueue},
     envelope::Envelope,
     publisher::{JobSender, Publisher},
-    subscription::{Queue, Subscription, Taken},
+    subscription::{Subscription, Taken},
 };
 use crate::{
     config::BrokerConfig,

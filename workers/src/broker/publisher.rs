@@ -84,17 +84,18 @@ impl Publisher {
         .await
     }
 
-    /// Sends a job to wait, after which the broker returns it to the jobs queue.
+    /// Sends a job to wait, after which the broker returns it to its queue.
     pub async fn postpone(
         &self,
         job: &Delivery,
         progress: Progress,
         wait: Duration,
     ) -> anyhow::Result<()> {
-        let (queue, covered) = self.names.wait_queue(wait);
+        let in_shadow = progress.in_shadow;
+        let (queue, covered) = self.names.wait_queue(wait, in_shadow);
         let properties =
             Envelope { progress, still_to_wait: wait - covered }.waiting(&job.properties);
-        if wait.is_zero() {
+        if wait.is_zero() && !in_shadow {
             return self.move_job(job, &self.names.jobs, properties).await;
         }
         let expiration = (covered.as_millis() + 1).to_string();

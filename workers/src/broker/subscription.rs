@@ -30,16 +30,10 @@ pub struct Subscription {
 /// A delivery, and what the broker knows of its past.
 pub struct Taken {
     pub delivery: Delivery,
-    pub from: Queue,
+    /// Whether it came from the queue of suspects.
+    pub suspect: bool,
     /// How often that queue has delivered it without an ack.
     pub unacked: i64,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Queue {
-    Jobs,
-    Suspects,
-    Shadow,
 }
 
 enum Event {
@@ -73,10 +67,10 @@ impl Subscription {
 
     /// Suspects come one at a time, so that a crash points at one of them.
     pub async fn start(&mut self) -> anyhow::Result<()> {
-        for (queue, prefetch, from) in [
-            (&self.names.suspects, 1, Queue::Suspects),
-            (&self.names.jobs, self.prefetch, Queue::Jobs),
-            (&self.names.shadow_jobs, self.prefetch / 4, Queue::Shadow),
+        for (queue, prefetch, suspect) in [
+            (&self.names.suspects, 1, true),
+            (&self.names.jobs, self.prefetch, false),
+            (&self.names.shadow_jobs, self.prefetch / 4, false),
         ] {
             self.channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
             let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
@@ -86,7 +80,7 @@ impl Subscription {
             let end = stream::iter([Event::Ended(consumer.tag())]);
             let taken = move |delivery: Delivery| {
                 let unacked = envelope::unacked_deliveries(&delivery.properties);
-                Taken { delivery, from, unacked }
+                Taken { delivery, suspect, unacked }
             };
             let deliveries = consumer.map(move |next| Event::Delivered(next.map(taken).into()));
             self.events.push(deliveries.chain(end).boxed());

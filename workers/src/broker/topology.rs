@@ -12,7 +12,8 @@ use lapin::{
 use crate::config::BrokerConfig;
 
 /// A message expires only at the head of its queue, so each length of wait has its own queue.
-const WAIT_SECONDS: [u32; 5] = [1, 4, 15, 60, 300];
+const WAIT_SECONDS: [u64; 5] = [1, 4, 15, 60, 300];
+const SHADOW_WAIT_SECONDS: [u64; 2] = [4, 60];
 /// A job that is delivered this often without an ack moves to the dead queue.
 const DELIVERY_LIMIT: i32 = 20;
 const BOUNDED_QUEUE_BYTES: i32 = 1 << 30;
@@ -45,15 +46,22 @@ impl Names {
     }
 
     /// The queue to wait in, and how much of `wait` it covers.
-    pub(super) fn wait_queue(&self, wait: Duration) -> (String, Duration) {
-        let [.., longest] = WAIT_SECONDS;
-        let covers = |seconds: &u32| wait <= Duration::from_secs((*seconds).into());
-        let seconds = WAIT_SECONDS.into_iter().find(covers).unwrap_or(longest);
-        (self.wait_queue_of(seconds), wait.min(Duration::from_secs(seconds.into())))
+    pub(super) fn wait_queue(&self, wait: Duration, in_shadow: bool) -> (String, Duration) {
+        let mut queues = self.wait_queues(in_shadow);
+        let fits = queues.iter().position(|(_, length)| wait <= *length);
+        let (queue, length) = queues.swap_remove(fits.unwrap_or(queues.len() - 1));
+        (queue, wait.min(length))
     }
 
-    fn wait_queue_of(&self, seconds: u32) -> String {
-        format!("{}.wait.{seconds}s", self.namespace)
+    fn wait_queues(&self, in_shadow: bool) -> Vec<(String, Duration)> {
+        let (prefix, lengths) = match in_shadow {
+            true => (&self.shadow_results, &SHADOW_WAIT_SECONDS[..]),
+            false => (&self.namespace, &WAIT_SECONDS[..]),
+        };
+        lengths
+            .iter()
+            .map(|seconds| (format!("{prefix}.wait.{seconds}s"), Duration::from_secs(*seconds)))
+            .collect()
     }
 }
 
@@ -77,12 +85,13 @@ pub(super) async fn declare_all(
     let names = Names::new(config);
     declare_jobs(connection, &names).await?;
     declare_queue(connection, &names.suspects, limited(&names)).await?;
-    for seconds in WAIT_SECONDS {
-        let ttl = ("x-message-ttl", AMQPValue::LongLongInt(i64::from(seconds) * 1000));
-        let arguments = dead_letters_to(&names.jobs).into_iter().chain([ttl]);
-        declare_queue(connection, &names.wait_queue_of(seconds), arguments).await?;
+    for (in_shadow, home) in [(false, &names.jobs), (true, &names.shadow_jobs)] {
+        for (queue, length) in names.wait_queues(in_shadow) {
+            let ttl = ("x-message-ttl", AMQPValue::LongLongInt(length.as_millis() as i64));
+            declare_queue(connection, &queue, dead_letters_to(home).into_iter().chain([ttl]))
+                .await?;
+        }
     }
-
     declare_queue(connection, &names.shadow_jobs, bounded(SHADOW_JOBS)).await?;
     declare_results(connection, &names.results, config.results_queue_limit).await?;
     declare_results(connection, &names.shadow_results, config.results_queue_limit).await

@@ -139,8 +139,9 @@ mod tests {
         let job = serde_json::to_vec(&job).unwrap();
         let job = juror_core::Job::decode(&job, &mut Default::default()).unwrap();
         for name in shipped_names().filter(|name| *name != "output_conformance") {
-            let prompt =
-                Written::shipped(name).unwrap().rubric.evaluate(&job).unwrap().prompt.unwrap();
+            let rubric = Written::shipped(name).unwrap().rubric;
+            let ask = rubric.evaluate(&job).unwrap().questions.remove(0).ask;
+            let juror_core::Ask::Verdict(prompt, _) = ask else { panic!("{name}") };
             assert!(!prompt.system.contains('§') && prompt.user.contains("§output"), "{name}");
             let lines: Vec<_> = prompt.user.lines().collect();
             for index in (0..lines.len()).filter(|index| lines[*index].contains('§')) {

@@ -4,7 +4,7 @@ use std::{collections::HashSet, pin::pin};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, future::ready};
 use jiff::Timestamp;
-use juror_core::{CauseKind, Job, JobIds, JobResult, Lane, Rubric, RubricRef, Status, Usd};
+use juror_core::{CauseKind, Job, JobIds, JobResult, Lane, RubricRef, Status, Usd};
 use serde::Serialize;
 
 use super::offline::{Offline, Options};
@@ -32,6 +32,9 @@ pub(super) struct Args {
     /// A budget for this run. Required, unless the config has one for the offline lane
     #[arg(long, value_name = "USD")]
     max_usd: Option<Usd>,
+    /// Also try the samples again that the judge gave no valid verdict on
+    #[arg(long)]
+    retry_errors: bool,
     /// Show the cost, and stop there
     #[arg(long)]
     dry_run: bool,
@@ -56,18 +59,18 @@ pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyho
     let stored = store.rubrics.find(reference).await?.filter(|_| reference.version.is_some());
     let rubric = stored.ok_or_else(none)?.rubric;
     let judges = judge::all(&config)?;
-    let judge = rubric.judge().map(|(name, _)| {
-        judges.get(name).ok_or_else(|| bad_input(judge::missing(rubric.name(), name)))
-    });
-    let judge = judge.transpose()?;
+    let judge = rubric.judges().next().and_then(|name| judges.get(name));
 
-    let done = already_scored(&store, reference, judge).await?;
+    let done = already_scored(&store, &args, judge).await?;
     let mut account = Account::default();
     {
         let mut samples = pin!(samples(&store, &args, done.clone()));
         while let Some((job, _)) = samples.try_next().await? {
             account.samples += 1;
-            account.worst_case_usd += worst_case(&rubric, judge, &job);
+            if let Ok(evaluation) = rubric.evaluate(&job) {
+                account.worst_case_usd +=
+                    judge::worst_case(&judges, &rubric, &evaluation).map_err(bad_input)?;
+            }
         }
     }
     let (count, most) = (counted(account.samples, "sample"), account.worst_case_usd);
@@ -110,17 +113,22 @@ pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyho
 /// verdicts are cached, so scoring those samples again is free.
 async fn already_scored(
     store: &Store,
-    version: &RubricRef,
+    args: &Args,
     judge: Option<&Judge>,
 ) -> anyhow::Result<HashSet<u64>> {
     let (mut done, model) = (HashSet::new(), judge.map(|judge| &judge.config.model));
     let add = |seen: Seen| {
-        if seen.counts() && seen.status == Status::Scored && seen.model.as_ref() == model {
+        let was_paid_for = seen
+            .cause
+            .as_ref()
+            .is_some_and(|cause| cause.kind == CauseKind::InvalidVerdict.as_str());
+        let is_done = seen.status == Status::Scored || (was_paid_for && !args.retry_errors);
+        if seen.counts() && is_done && seen.model.as_ref() == model {
             done.insert(seen.sample_key());
         }
         Ok(())
     };
-    Evidence::of(Some(store.clone())).await?.each(Some(version), add).await?;
+    Evidence::of(Some(store.clone())).await?.each(Some(&args.rubric), add).await?;
     Ok(done)
 }
 
@@ -146,15 +154,6 @@ fn samples(
         Ok(Some((job, Progress::again(&serde_json::from_str(&result)?))))
     };
     rows.err_into().try_filter_map(move |row| ready(choose(row)))
-}
-
-fn worst_case(rubric: &Rubric, judge: Option<&Judge>, job: &Job) -> Usd {
-    let price = || {
-        let (judge, prompt) = (judge?, rubric.evaluate(job).ok()?.prompt?);
-        let request = judge.request(&prompt, rubric.judge()?.1, rubric.max_output_tokens());
-        Some(judge.worst_case(&request, Timestamp::now()).usd)
-    };
-    price().unwrap_or_default()
 }
 
 async fn score_all(

@@ -15,6 +15,7 @@ mod rollout;
 mod rubric;
 mod score;
 mod submit;
+mod suite;
 mod work;
 
 use std::path::PathBuf;
@@ -68,6 +69,9 @@ enum Command {
     Calibrate(calibrate::Args),
     /// Test whether one variant of the application scores better than another
     Compare(compare::Args),
+    /// Hold a model or a prompt against committed baselines
+    #[command(subcommand)]
+    Suite(suite::Command),
     /// Stop and start the fleet's judge calls
     #[command(subcommand)]
     Judge(judge::Command),
@@ -94,6 +98,7 @@ impl Cli {
             Command::Backfill(args) => backfill::run(args, config()?, format).await,
             Command::Calibrate(args) => calibrate::run(args, config()?, format).await,
             Command::Compare(args) => compare::run(args, config()?, format).await,
+            Command::Suite(command) => suite::run(command, config()?, format).await,
             Command::Judge(command) => judge::run(command, config()?, format).await,
             Command::Dead(command) => dead::run(command, config()?, format).await,
             Command::Audit => audit::run(config()?, format).await,

@@ -44,6 +44,8 @@ pub struct Meaning {
     pub scale: Scale,
     pub role: Role,
     pub model_judged: bool,
+    /// Whether it is newer than the live version.
+    pub is_candidate: bool,
 }
 
 impl Evidence {
@@ -71,6 +73,10 @@ impl Evidence {
     /// Takes the place of any other file for its rubric.
     pub fn add_rubric(&mut self, file: Written) {
         self.written.insert(0, file);
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        self.selection.model.is_some() || self.selection.since.is_some()
     }
 
     /// Visits each result, oldest first. An error from `visit` is a mistake in that result.
@@ -131,10 +137,16 @@ impl Evidence {
             })?;
         let own_role = file.filter(|file| file.path.is_some()).map(|file| file.rubric.role());
         let role = own_role.or(live.map(|live| live.role)).unwrap_or(rubric.role());
-        Ok(Meaning { scale: rubric.scale(), role, model_judged: rubric.judge().is_some() })
+        let is_candidate = live.is_some_and(|live| id.version > Some(live.version));
+        Ok(Meaning {
+            scale: rubric.scale(),
+            role,
+            is_candidate,
+            model_judged: rubric.judges().next().is_some(),
+        })
     }
 
-    /// The digest of the version that a bare name means for `juror score`, then of the live one.
+    /// The digests of the rubric's file and of its live version.
     pub fn current_digests(&self, name: &str) -> impl Iterator<Item = &str> {
         let files =
             self.written.iter().filter(|file| file.path.is_some()).map(|file| &*file.rubric);

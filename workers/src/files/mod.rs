@@ -25,16 +25,21 @@ fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
-/// Reads a config or rubric file.
+/// Reads a config, rubric or suite file.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    read_text_within(path, FILE_BYTES)
+}
+
+pub fn write_text(path: &Path, text: &str) -> anyhow::Result<()> {
+    std::fs::write(path, text).map_err(|error| bad_input(format!("{}: {error}", path.display())))
+}
+
+pub fn read_text_within(path: &Path, limit: usize) -> anyhow::Result<String> {
     let read = || {
         let mut bytes = Vec::new();
-        decoded(File::open(path)?).take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        if bytes.len() > FILE_BYTES {
-            return Err(io::Error::other(format!(
-                "larger than the limit of {} MiB",
-                FILE_BYTES >> 20
-            )));
+        decoded(File::open(path)?).take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > limit {
+            return Err(io::Error::other(format!("larger than the limit of {} MiB", limit >> 20)));
         }
         String::from_utf8(bytes).map_err(|error| {
             let line = line_of(error.as_bytes(), error.utf8_error().valid_up_to());

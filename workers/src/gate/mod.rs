@@ -13,7 +13,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use juror_core::{Amount, Budget, Lane, Rubric, Usage, Usd, Verdict, VerdictSchema};
+use juror_core::{Amount, Budget, Lane, Rubric, Usage, Usd};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
@@ -69,7 +69,6 @@ struct Station {
 /// A rubric's judge, with the budgets that its calls count against.
 pub struct Route<'a> {
     pub judge: &'a Judge,
-    pub verdict: &'a VerdictSchema,
     line: Arc<Line>,
     lane: Lane,
     gives_way: bool,
@@ -79,8 +78,8 @@ pub struct Route<'a> {
 }
 
 /// A call that was made and settled.
-pub struct Called {
-    pub verdict: Result<Verdict, Fault>,
+pub struct Called<T> {
+    pub answer: Result<T, Fault>,
     pub raw_reply: Option<String>,
     pub cost: Usd,
     pub usage: Usage,
@@ -88,7 +87,7 @@ pub struct Called {
 
 impl Route<'_> {
     /// Without a key and a budget there is no call.
-    fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         self.judge.ready()?;
         if self.budgets.is_empty() {
             let flag = if self.lane == Lane::Offline { ", or pass --max-usd" } else { "" };
@@ -153,42 +152,42 @@ impl Gate {
         self.members.join(budgets, &rates.collect()).await
     }
 
-    /// `None` for a rubric that needs no model.
-    pub fn route<'a>(
-        &'a self,
-        rubric: &'a Rubric,
+    /// The way to a judge, for calls that budgets count under this rubric.
+    pub fn route(
+        &self,
+        name: &str,
+        rubric: &str,
         version: u32,
         lane: Lane,
-    ) -> Result<Option<Route<'a>>, String> {
-        let Some((name, verdict)) = rubric.judge() else { return Ok(None) };
-        let station = self.stations.get(name).ok_or_else(|| judge::missing(rubric.name(), name))?;
-        let applies = |budget: &&Budget| budget.scope.covers(rubric.name(), name, lane);
+    ) -> Result<Route<'_>, String> {
+        let station = self.stations.get(name).ok_or_else(|| judge::missing(rubric, name))?;
+        let applies = |budget: &&Budget| budget.scope.covers(rubric, name, lane);
         let budgets = self.budgets.iter().filter(applies).cloned().collect();
         let model = station.judge.config.model.clone();
-        Ok(Some(Route {
+        Ok(Route {
             judge: &station.judge,
-            verdict,
-            line: Line { rubric: rubric.name().to_owned(), version, model }.into(),
+            line: Line { rubric: rubric.to_owned(), version, model }.into(),
             lane,
             gives_way: self.gives_way || lane == Lane::Shadow,
             station,
             breaker: if lane == Lane::Shadow { &station.shadow_breaker } else { &station.breaker },
             budgets,
-        }))
+        })
     }
 
     /// Whether the config has all that the rubric's calls need.
     pub fn check(&self, rubric: &Rubric, lane: Lane) -> Result<(), String> {
-        self.route(rubric, 0, lane)?.as_ref().map_or(Ok(()), Route::check)
+        rubric.judges().try_for_each(|judge| self.route(judge, rubric.name(), 0, lane)?.check())
     }
 
     /// Makes one call, or says why not. It gives up its wait once `unwanted` is ready.
-    pub async fn call(
+    pub async fn call<T>(
         &self,
         route: &Route<'_>,
         request: &Request,
+        read: impl FnOnce(&str) -> Result<T, Fault>,
         unwanted: impl Future<Output = ()>,
-    ) -> Result<Called, Denied> {
+    ) -> Result<Called<T>, Denied> {
         route.check().map_err(Denied::NotConfigured)?;
         let Admitted { mut hold, worst_case, priced_at, pass, slot } = tokio::select! {
             biased;
@@ -210,8 +209,8 @@ impl Gate {
             Billed::Unknown => (Charge::Presumed, Usage::default()),
         };
         let charged = if let Charge::Known(amount) = charge { amount } else { worst_case };
-        let verdict = reply.text.and_then(|text| self.validate(route, &text));
-        self.metrics.judge_call(&judge.name, verdict.as_ref().err(), started.elapsed());
+        let answer = reply.text.and_then(|text| read(&text));
+        self.metrics.judge_call(&judge.name, answer.as_ref().err(), started.elapsed());
 
         // A brake must be in the ledger before another call takes this one's slot.
         let halt = self.overrun(route, &hold, charged, worst_case);
@@ -220,16 +219,7 @@ impl Gate {
         if let Err(error) = hold.settle(charge, brake).await {
             tracing::warn!("a call counts at its worst case until it can be settled: {error}");
         }
-        Ok(Called { verdict, raw_reply: reply.raw, cost: charged.usd, usage })
-    }
-
-    fn validate(&self, route: &Route<'_>, text: &str) -> Result<Verdict, Fault> {
-        let (verdict, fenced) =
-            route.verdict.read(text).map_err(|invalid| Fault::Malformed(invalid.to_string()))?;
-        if fenced {
-            self.metrics.fenced_verdict(&route.judge.name);
-        }
-        Ok(verdict)
+        Ok(Called { answer, raw_reply: reply.raw, cost: charged.usd, usage })
     }
 
     /// Why the judge must halt, if a call took more than its hold in a unit that is capped.

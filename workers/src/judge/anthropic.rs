@@ -1,6 +1,6 @@
 //! Anthropic's Messages API.
 
-use juror_core::{Prompt, Usage, VerdictSchema};
+use juror_core::{Usage, VerdictSchema, suite::Speaker};
 use serde_json::{Value, json};
 
 use super::Fault;
@@ -15,17 +15,22 @@ pub(super) fn version(config: &JudgeConfig) -> &'static str {
 
 pub(super) fn body(
     config: &JudgeConfig,
-    prompt: &Prompt,
-    verdict: &VerdictSchema,
+    messages: &[(Speaker, &str)],
+    verdict: Option<&VerdictSchema>,
     max_output: u32,
 ) -> Value {
+    let (system, turns): (Vec<_>, Vec<_>) =
+        messages.iter().copied().partition(|(role, _)| *role == Speaker::System);
     let mut body = json!({
         "model": config.model,
         "max_tokens": max_output,
-        "system": prompt.system,
-        "messages": [{"role": "user", "content": prompt.user}],
+        "messages": Value::from_iter(turns.iter().map(|(role, text)| json!({"role": role, "content": text}))),
     });
-    if config.structured_output == StructuredOutput::JsonSchema {
+    if !system.is_empty() {
+        body["system"] =
+            system.iter().map(|(_, text)| *text).collect::<Vec<_>>().join("\n\n").into();
+    }
+    if let (Some(verdict), StructuredOutput::JsonSchema) = (verdict, config.structured_output) {
         // Anthropic answers 400 to `minimum` and `maximum`.
         let schema = verdict.for_provider(false);
         body["output_config"] = json!({"format": {"type": "json_schema", "schema": schema}});
@@ -33,8 +38,12 @@ pub(super) fn body(
     body
 }
 
-pub(super) fn text(body: &Value) -> Result<String, Fault> {
+pub(super) fn text(body: &Value, finished: bool) -> Result<String, Fault> {
     match body["stop_reason"].as_str().ok_or_else(Fault::unrecognised)? {
+        _ if !finished => {
+            let blocks = body["content"].as_array().into_iter().flatten();
+            return Ok(blocks.filter_map(|block| block["text"].as_str()).collect());
+        }
         "end_turn" => {}
         "max_tokens" => return Err(Fault::CutOff),
         "refusal" => {

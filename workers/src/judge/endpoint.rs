@@ -7,6 +7,7 @@ use juror_core::limits::REPLY_BYTES;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
+use super::request::{Request, Wants};
 use crate::config::{Api, JudgeConfig};
 
 /// Longer hints are cut to this.
@@ -97,10 +98,10 @@ impl Endpoint {
 
     pub(super) async fn post(
         &self,
-        body: String,
+        request: &Request,
         timeout: Duration,
     ) -> Result<Response, NoResponse> {
-        self.exchange(body, timeout).await.map_err(|error| NoResponse {
+        self.exchange(request, timeout).await.map_err(|error| NoResponse {
             connected: !error.is_connect(),
             message: if error.is_connect() {
                 format!("cannot connect to {}: {}", self.url.authority(), describe(error))
@@ -112,9 +113,13 @@ impl Endpoint {
         })
     }
 
-    async fn exchange(&self, body: String, timeout: Duration) -> reqwest::Result<Response> {
+    async fn exchange(&self, request: &Request, timeout: Duration) -> reqwest::Result<Response> {
+        let mut url = self.url.clone();
+        if request.wants == Wants::Embeddings {
+            url.set_path(&self.url.path().replace("/chat/completions", "/embeddings"));
+        }
         let mut response =
-            self.client.post(self.url.clone()).body(body).timeout(timeout).send().await?;
+            self.client.post(url).body(request.body.clone()).timeout(timeout).send().await?;
         let mut bytes = Vec::new();
         while bytes.len() <= REPLY_BYTES
             && let Some(chunk) = response.chunk().await?

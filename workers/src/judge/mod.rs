@@ -5,18 +5,18 @@ mod endpoint;
 mod fault;
 mod openai;
 mod price;
+mod request;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use juror_core::{Amount, Digest, Hasher, Prompt, Usage, VerdictSchema, limits::clip};
+use juror_core::{Amount, Ask, Digest, Evaluation, Hasher, Rubric, Usage, Usd, limits::clip};
 use serde_json::{Map, Value, json};
-use unicode_normalization::UnicodeNormalization;
 
-pub use self::fault::Fault;
-use self::{endpoint::Endpoint, price::Price};
+use self::{endpoint::Endpoint, price::Price, request::Wants};
+pub use self::{fault::Fault, openai::similarity, request::Request};
 use crate::{
     config::{Api, Config, JudgeConfig},
     exit::bad_input,
@@ -35,15 +35,6 @@ pub struct Judge {
     parameters: Map<String, Value>,
     /// The model and its parameters.
     identity: Digest,
-}
-
-/// One call, ready to send as often as it takes.
-pub struct Request {
-    body: String,
-    /// Upper bounds on what the judge can bill.
-    most: Usage,
-    /// About what a provider's rate limiter will count.
-    pub likely_tokens: u32,
 }
 
 /// What came of one call.
@@ -97,40 +88,24 @@ impl Judge {
         Duration::from_secs_f64(self.config.timeout_seconds)
     }
 
+    /// Stands for the model and its parameters.
+    pub fn identity(&self) -> String {
+        self.identity.short()
+    }
+
     /// Covers the model, its parameters and the messages: what is asked, and of whom.
-    pub fn question_digest(&self, prompt: &Prompt) -> Digest {
-        let hasher = Hasher::new("question").part(self.identity.as_bytes());
-        hasher.part(&prompt.system).part(&prompt.user).finish()
+    pub fn question_digest(&self, ask: &Ask) -> Digest {
+        let (purpose, first, second) = match ask {
+            Ask::Verdict(prompt, _) => ("question", &prompt.system, &prompt.user),
+            Ask::Similarity([output, expected]) => ("similarity", output, expected),
+        };
+        Hasher::new(purpose).part(self.identity.as_bytes()).part(first).part(second).finish()
     }
 
     /// The key under which a verdict is cached.
     pub fn content_hash(&self, rubric_digest: &str, question: &Digest) -> Digest {
         let hasher = Hasher::new("verdict").part(rubric_digest);
         hasher.part(self.endpoint.url().as_str()).part(question.as_bytes()).finish()
-    }
-
-    pub fn request(&self, prompt: &Prompt, verdict: &VerdictSchema, max_output: u32) -> Request {
-        let (mut body, overhead) = match self.config.api {
-            Api::OpenAi => (
-                openai::body(&self.config, self.endpoint.host(), prompt, verdict, max_output),
-                1024,
-            ),
-            Api::Anthropic => (anthropic::body(&self.config, prompt, verdict, max_output), 2048),
-        };
-        for (key, value) in &self.parameters {
-            body[key] = value.clone();
-        }
-        // The verdict's schema, which providers bill as input.
-        let format = ["response_format", "output_config"].iter().find_map(|key| body.get(key));
-        let format_bytes = format.map_or(0, |format| format.to_string().len());
-        let bytes = most_tokens(&prompt.system) + most_tokens(&prompt.user) + format_bytes as u64;
-        let most = Usage {
-            input_tokens: bytes + u64::from(self.config.input_overhead_tokens.unwrap_or(overhead)),
-            output_tokens: u64::from(max_output) + u64::from(self.config.output_overhead_tokens),
-            ..Usage::default()
-        };
-        let likely_tokens = u32::try_from(bytes / 3).unwrap_or(u32::MAX).saturating_add(max_output);
-        Request { body: body.to_string(), most, likely_tokens }
     }
 
     /// The most that sending `request` once can take, at the prices of the time `at`.
@@ -153,7 +128,7 @@ impl Judge {
     /// Sends `request` once. This is the only route to a model, and it takes a hold.
     pub async fn call(&self, request: &Request, hold: &mut Hold) -> Reply {
         hold.begin();
-        let response = match self.endpoint.post(request.body.clone(), self.timeout()).await {
+        let response = match self.endpoint.post(request, self.timeout()).await {
             Ok(response) => response,
             Err(failure) => {
                 let billed = if failure.connected { Billed::Unknown } else { Billed::Nothing };
@@ -161,20 +136,24 @@ impl Judge {
                 return Reply { text: Err(fault), billed, raw: None };
             }
         };
-        let (text, billed) = self.read(&response);
+        let (text, billed) = self.read(request.wants, &response);
         Reply { text, billed, raw: Some(clip(&response.body, KEPT_REPLY_BYTES)) }
     }
 
-    fn read(&self, response: &endpoint::Response) -> (Result<String, Fault>, Billed) {
+    fn read(&self, wants: Wants, response: &endpoint::Response) -> (Result<String, Fault>, Billed) {
         let body: Value = serde_json::from_str(&response.body).unwrap_or_default();
         if !(200..300).contains(&response.status) {
             let free = matches!(response.status, 400..500 | 503 | 529);
             let fault = fault::classify(response.status, &body, response.retry_after);
             return (Err(fault), if free { Billed::Nothing } else { Billed::Unknown });
         }
+        let finished = wants == Wants::Verdict;
         let (text, usage) = match self.config.api {
-            Api::OpenAi => (openai::text(&body), openai::usage(&body["usage"])),
-            Api::Anthropic => (anthropic::text(&body), anthropic::usage(&body["usage"])),
+            _ if wants == Wants::Embeddings => {
+                (Ok(response.body.clone()), openai::embedding_usage(&body["usage"]))
+            }
+            Api::OpenAi => (openai::text(&body, finished), openai::usage(&body["usage"])),
+            Api::Anthropic => (anthropic::text(&body, finished), anthropic::usage(&body["usage"])),
         };
         let text = match fault::inside_success(&body, response.retry_after) {
             _ if response.oversized => Err(Fault::oversized()),
@@ -185,16 +164,6 @@ impl Judge {
         let usage = usage.filter(|usage| usage.input_tokens > 0);
         (text, usage.map_or(Billed::Unknown, Billed::Reported))
     }
-}
-
-/// A token covers at least one byte, but a tokenizer may first normalise text into more bytes.
-fn most_tokens(text: &str) -> u64 {
-    if text.is_ascii() {
-        return text.len() as u64;
-    }
-    let composed: usize = text.nfc().map(char::len_utf8).sum();
-    let compatible: usize = text.nfkc().map(char::len_utf8).sum();
-    text.len().max(composed).max(compatible) as u64
 }
 
 /// Every judge of the config, by name.
@@ -210,4 +179,20 @@ pub fn missing(rubric: &str, judge: &str) -> String {
         "the rubric `{rubric}` needs a model; add `[judges.{judge}]` to juror.toml, with `api`, \
          `base_url` and `model` (`juror init` writes an example)"
     )
+}
+
+/// The most that one attempt at each of an evaluation's questions can cost.
+pub fn worst_case(
+    judges: &BTreeMap<String, Judge>,
+    rubric: &Rubric,
+    evaluation: &Evaluation<'_>,
+) -> Result<Usd, String> {
+    evaluation.questions.iter().try_fold(Usd::ZERO, |mut sum, question| {
+        let judge =
+            judges.get(question.judge).ok_or_else(|| missing(rubric.name(), question.judge))?;
+        sum += judge
+            .worst_case(&judge.request(&question.ask, rubric.max_output_tokens()), Timestamp::now())
+            .usd;
+        Ok(sum)
+    })
 }

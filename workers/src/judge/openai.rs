@@ -1,6 +1,7 @@
-//! Chat Completions, as OpenAI and compatible servers speak it.
+//! Chat Completions and embeddings, as OpenAI and compatible servers speak them.
 
-use juror_core::{Prompt, Usage, VerdictSchema};
+use juror_core::{Usage, Verdict, VerdictSchema, suite::Speaker};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Fault, endpoint::Host};
@@ -9,16 +10,13 @@ use crate::config::{JudgeConfig, OutputCapField, StructuredOutput};
 pub(super) fn body(
     config: &JudgeConfig,
     host: Host,
-    prompt: &Prompt,
-    verdict: &VerdictSchema,
+    messages: &[(Speaker, &str)],
+    verdict: Option<&VerdictSchema>,
     max_output: u32,
 ) -> Value {
     let mut body = json!({
         "model": config.model,
-        "messages": [
-            {"role": "system", "content": prompt.system},
-            {"role": "user", "content": prompt.user},
-        ],
+        "messages": Value::from_iter(messages.iter().map(|(role, text)| json!({"role": role, "content": text}))),
     });
     // OpenAI's reasoning models refuse the old field, Ollama silently ignores the new one, and
     // several servers refuse both together.
@@ -29,8 +27,8 @@ pub(super) fn body(
         _ => "max_tokens",
     };
     body[cap_field] = max_output.into();
-    match config.structured_output {
-        StructuredOutput::JsonSchema => {
+    match (verdict, config.structured_output) {
+        (Some(verdict), StructuredOutput::JsonSchema) => {
             let mut schema = verdict.for_provider(true);
             if let Some(chars) = config.max_reason_chars {
                 schema["properties"]["reason"]["maxLength"] = chars.get().into();
@@ -40,8 +38,10 @@ pub(super) fn body(
                 "json_schema": {"name": "verdict", "strict": true, "schema": schema},
             });
         }
-        StructuredOutput::JsonObject => body["response_format"] = json!({"type": "json_object"}),
-        StructuredOutput::None => {}
+        (Some(_), StructuredOutput::JsonObject) => {
+            body["response_format"] = json!({"type": "json_object"})
+        }
+        _ => {}
     }
     match host {
         // Left out, these follow the project's settings: a dearer tier, or samples being kept.
@@ -56,14 +56,16 @@ pub(super) fn body(
     body
 }
 
-pub(super) fn text(body: &Value) -> Result<String, Fault> {
+/// Unless it must be `finished`, a refusal or a fragment is text like any other.
+pub(super) fn text(body: &Value, finished: bool) -> Result<String, Fault> {
     let choice = &body["choices"][0];
     let message = choice.get("message").ok_or_else(Fault::unrecognised)?;
     if let Some(refusal) = message["refusal"].as_str().filter(|refusal| !refusal.is_empty()) {
-        return Err(Fault::refused(refusal));
+        return if finished { Err(Fault::refused(refusal)) } else { Ok(refusal.to_owned()) };
     }
     match choice["finish_reason"].as_str() {
         None | Some("stop" | "eos" | "end_turn") => {}
+        Some(reason) if !finished && reason != "error" => {}
         Some("length") => return Err(Fault::CutOff),
         Some("content_filter") => {
             return Err(Fault::refused("its content filter stopped the reply"));
@@ -88,4 +90,26 @@ pub(super) fn usage(usage: &Value) -> Option<Usage> {
         cache_read_tokens: detail("cached_tokens").min(input_tokens - cache_write_tokens),
         cache_write_tokens,
     })
+}
+
+pub(super) fn embedding_usage(usage: &Value) -> Option<Usage> {
+    let input_tokens = usage["total_tokens"].as_u64().max(usage["prompt_tokens"].as_u64())?;
+    Some(Usage { input_tokens, ..Usage::default() })
+}
+
+/// Reads a reply that has two embeddings.
+pub fn similarity(body: &str) -> Result<Verdict, Fault> {
+    #[derive(Deserialize)]
+    struct Reply {
+        data: [Embedding; 2],
+    }
+    #[derive(Deserialize)]
+    struct Embedding {
+        embedding: Vec<f64>,
+    }
+    let reply = serde_json::from_str::<Reply>(body).ok();
+    let verdict =
+        reply.and_then(|Reply { data: [a, b] }| juror_core::cosine(&a.embedding, &b.embedding));
+    verdict
+        .ok_or_else(|| Fault::Malformed("the reply is not two embeddings of one length".to_owned()))
 }

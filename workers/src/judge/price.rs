@@ -31,7 +31,10 @@ impl Price {
         }
         match table.calculate(&request) {
             // A listing at 0 may only mean that nobody knew the price.
-            Ok(price) if price.input_price > 0.0 && price.output_price > 0.0 => {
+            Ok(price)
+                if price.input_price > 0.0
+                    && (price.output_price > 0.0 || config.model.contains("embed")) =>
+            {
                 Ok(Self::Listed { provider: price.provider_id, model: config.model.clone() })
             }
             _ => Err(format!(

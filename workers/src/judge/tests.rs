@@ -18,8 +18,12 @@ fn judge(settings: &str) -> Result<Judge, String> {
 fn request(judge: &Judge, text: &str) -> Request {
     let rubric =
         Rubric::from_yaml("{name: r, category: continuous, prompt: '{{ output }}'}").unwrap();
-    let prompt = Prompt { system: "s".to_owned(), user: text.to_owned() };
-    judge.request(&prompt, rubric.judge().unwrap().1, 100)
+    let job = juror_core::Job::decode(br#"{"output": ""}"#, &mut Default::default()).unwrap();
+    let Ask::Verdict(_, verdict) = rubric.evaluate(&job).unwrap().questions.remove(0).ask else {
+        panic!()
+    };
+    let prompt = juror_core::Prompt { system: "s".to_owned(), user: text.to_owned() };
+    judge.request(&Ask::Verdict(prompt, verdict), 100)
 }
 
 fn body(settings: &str) -> Value {
@@ -46,7 +50,7 @@ fn each_server_gets_one_output_cap_and_no_temperature_unless_asked() {
              parameters = { seed = 1 }",
             "max_completion_tokens response_format seed temperature",
         ),
-        ("api = 'anthropic'", "system messages output_config"),
+        ("api = 'anthropic'", "messages system output_config"),
         ("api = 'anthropic'\nstructured_output = 'none'", "system messages"),
     ] {
         assert_eq!(keys(&body(settings)), expected, "{settings}");
@@ -122,7 +126,7 @@ fn anthropic_text_is_read_only_after_a_finished_turn() {
     let reply = |stop_reason: &str| {
         let content =
             json!([{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "{}"}]);
-        anthropic::text(&json!({"stop_reason": stop_reason, "content": content}))
+        anthropic::text(&json!({"stop_reason": stop_reason, "content": content}), true)
     };
     assert_eq!(reply("end_turn").unwrap(), "{}");
     assert_eq!(reply("max_tokens"), Err(Fault::CutOff));

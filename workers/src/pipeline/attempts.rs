@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use juror_core::{Budget, CauseKind, Digest, Fit, Job, Prompt, Rubric, Verdict, WhenExhausted};
+use juror_core::{Budget, CauseKind, Fit, Job, WhenExhausted};
 
 use super::{
     Pipeline, Progress, Source,
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     gate::{Called, Denied, Route},
-    judge::Fault,
+    judge::{Fault, Request},
 };
 
 /// How long a file waits for a judge that answers nothing, before its jobs end as errors.
@@ -19,15 +19,6 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 /// Longer than a paused judge's first cooldown, so that another job probes it first.
 const AFTER_FORBIDDEN: Duration = Duration::from_millis(1500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-
-/// One job's question for its judge.
-pub(super) struct Asking<'a> {
-    route: Route<'a>,
-    prompt: &'a Prompt,
-    max_output_tokens: u32,
-    pub(super) question: Digest,
-    pub(super) content_hash: Digest,
-}
 
 /// What to do after a setback.
 #[derive(Debug)]
@@ -37,36 +28,21 @@ enum Next {
     Stop(Setback),
 }
 
-impl<'a> Asking<'a> {
-    pub(super) fn new(rubric: &Rubric, route: Route<'a>, prompt: &'a Prompt) -> Self {
-        let question = route.judge.question_digest(prompt);
-        let content_hash = route.judge.content_hash(rubric.digest(), &question);
-        Self {
-            route,
-            prompt,
-            max_output_tokens: rubric.max_output_tokens(),
-            question,
-            content_hash,
-        }
-    }
-
-    pub(super) fn model(&self) -> &str {
-        &self.route.judge.config.model
-    }
-
-    /// Every call's charge goes into `progress`, whatever came of it.
-    pub(super) async fn ask(
+impl Pipeline {
+    /// Calls until `read` accepts a reply. Every call's charge goes into `progress`.
+    pub(super) async fn call<T>(
         &self,
-        pipeline: &Pipeline,
-        job: &Job,
+        route: &Route<'_>,
+        request: &Request,
+        read: impl Fn(&str) -> Result<T, Fault>,
+        job: Option<&Job>,
         progress: &mut Progress,
-    ) -> Result<Verdict, Setback> {
-        let (Pipeline { gate, source, .. }, judge) = (pipeline, self.route.judge);
-        let request = judge.request(self.prompt, self.route.verdict, self.max_output_tokens);
+    ) -> Result<T, Setback> {
+        let (source, judge) = (&self.source, route.judge);
         let queued = matches!(source, Source::Queue);
         let (has_history, mut bad_replies, mut last_reply) = (progress.attempts > 0, 0, None);
         loop {
-            let called = gate.call(&self.route, &request, pipeline.unwanted(job, progress)).await;
+            let called = self.gate.call(route, request, &read, self.unwanted(job, progress)).await;
             let age = Timestamp::now().duration_since(progress.received_at);
             let age = age.try_into().unwrap_or_default();
             let next = match called {
@@ -82,19 +58,25 @@ impl<'a> Asking<'a> {
                     )
                 }
                 Err(denied) => after_denial(denied, queued, age),
-                Ok(Called { verdict, raw_reply, cost, usage }) => {
+                Ok(Called { answer, raw_reply, cost, usage }) => {
                     progress.cost_usd += cost;
                     progress.usage += usage;
                     last_reply = raw_reply.or(last_reply);
-                    let verdict = verdict.map_err(|fault| self.place_blame(fault, progress));
-                    let blocked = matches!(verdict, Err(Fault::Blocked(_) | Fault::Forbidden(_)));
+                    let answer = answer.map_err(|fault| place_blame(fault, route, progress));
+                    let blocked = matches!(answer, Err(Fault::Blocked(_) | Fault::Forbidden(_)));
                     progress.attempts = progress.attempts.saturating_add((!blocked).into());
-                    match verdict {
-                        Ok(verdict) => return Ok(verdict),
+                    match answer {
+                        Ok(answer) => {
+                            progress.answered += 1;
+                            return Ok(answer);
+                        }
                         Err(fault) => {
                             bad_replies +=
                                 u32::from(matches!(fault, Fault::CutOff | Fault::Malformed(_)));
-                            let (made, most) = (progress.attempts, judge.config.max_attempts);
+                            let (made, most) = (
+                                progress.attempts.saturating_sub(progress.answered),
+                                judge.config.max_attempts,
+                            );
                             after_fault(
                                 &fault,
                                 Attempts { made, most, bad_replies, has_history },
@@ -123,15 +105,15 @@ impl<'a> Asking<'a> {
             }
         }
     }
+}
 
-    /// A call that is forbidden twice, while the judge answered others in between, is forbidden for
-    /// its sample. Waiting would never end, and would pause the judge again and again.
-    fn place_blame(&self, fault: Fault, progress: &mut Progress) -> Fault {
-        let Fault::Forbidden(message) = fault else { return fault };
-        match progress.forbidden_at.replace(Timestamp::now()) {
-            Some(before) if self.route.answered_since(before) => Fault::Rejected(message),
-            _ => Fault::Forbidden(message),
-        }
+/// A call that is forbidden twice, while the judge answered others in between, is forbidden for
+/// its sample. Waiting would never end, and would pause the judge again and again.
+fn place_blame(fault: Fault, route: &Route<'_>, progress: &mut Progress) -> Fault {
+    let Fault::Forbidden(message) = fault else { return fault };
+    match progress.forbidden_at.replace(Timestamp::now()) {
+        Some(before) if route.answered_since(before) => Fault::Rejected(message),
+        _ => Fault::Forbidden(message),
     }
 }
 

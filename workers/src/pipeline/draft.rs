@@ -6,7 +6,7 @@ use juror_core::{
     Verdict,
 };
 
-use super::{Progress, Source, attempts::Asking, setback::Failure};
+use super::{Progress, Source, asking::Asking, setback::Failure};
 use crate::catalog::Version;
 
 pub(super) struct Draft<'a> {
@@ -51,8 +51,13 @@ impl<'a> Draft<'a> {
         self.rubric.digest = Some(version.rubric.digest().to_owned());
     }
 
-    pub(super) fn asks(&mut self, asking: Option<&Asking<'_>>) {
-        self.question = asking.map(|asking| (asking.model().to_owned(), asking.question));
+    /// The model is that of the first question.
+    pub(super) fn asks(&mut self, askings: &[Asking<'_>]) {
+        let both = |all: Digest, next: Digest| {
+            Hasher::new("questions").part(all.as_bytes()).part(next.as_bytes()).finish()
+        };
+        let model = askings.first().map(|asking| asking.route.judge.config.model.clone());
+        self.question = model.zip(askings.iter().map(|asking| asking.digest).reduce(both));
     }
 
     pub(super) fn id(&self) -> String {

@@ -1,5 +1,6 @@
 //! The path of a job, for the queue and for files alike.
 
+mod asking;
 mod attempts;
 mod draft;
 mod progress;
@@ -14,12 +15,17 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::progress::Progress;
 use self::{
-    attempts::Asking,
     draft::Draft,
     setback::{Failure, Setback},
     turns::Turns,
 };
-use crate::{cache::VerdictCache, catalog::Catalog, gate::Gate, metrics::Metrics, store::Records};
+use crate::{
+    cache::VerdictCache,
+    catalog::{Catalog, Version},
+    gate::Gate,
+    metrics::Metrics,
+    store::Records,
+};
 
 pub struct Pipeline {
     catalog: Catalog,
@@ -81,8 +87,29 @@ impl Pipeline {
 
     /// Takes one job as far as it can go now. `place` prefixes a complaint about the job itself.
     pub async fn score(&self, job: &Job, place: &str, progress: &mut Progress) -> Outcome {
+        let version = self.pick_version(job, progress).await;
+        self.finish(job, version, place, progress).await
+    }
+
+    /// The same with this version, which the store need not know.
+    pub async fn score_with(
+        &self,
+        job: &Job,
+        version: Arc<Version>,
+        progress: &mut Progress,
+    ) -> Outcome {
+        self.finish(job, Ok(version), "", progress).await
+    }
+
+    async fn finish(
+        &self,
+        job: &Job,
+        version: Result<Arc<Version>, Setback>,
+        place: &str,
+        progress: &mut Progress,
+    ) -> Outcome {
         let mut draft = Draft::new(job, place, &self.source, progress);
-        match self.evaluate(job, &mut draft, progress).await {
+        match async { self.evaluate(job, &*version?, &mut draft, progress).await }.await {
             Ok(outcome) => outcome,
             Err(Setback::Later { after, why }) => Outcome::Later { after, why },
             Err(Setback::Final(failure) | Setback::UsedUp(failure)) => {
@@ -107,43 +134,37 @@ impl Pipeline {
     async fn evaluate(
         &self,
         job: &Job,
+        version: &Version,
         draft: &mut Draft<'_>,
         progress: &mut Progress,
     ) -> Result<Outcome, Setback> {
-        // Pick the version, run what costs nothing, and render.
-        let version = self.pick_version(job, progress).await?;
-        let rubric = &version.rubric;
-        draft.uses(&version);
-        let evaluation = rubric.evaluate(job).map_err(Setback::of(CauseKind::InvalidJob))?;
-        let route = self.gate.route(rubric, version.number, self.source.lane(progress));
-        let route = route.map_err(Setback::of(CauseKind::NotConfigured))?;
-        let asking = route.zip(evaluation.prompt.as_ref());
-        let asking = asking.map(|(route, prompt)| Asking::new(rubric, route, prompt));
-        draft.asks(asking.as_ref());
+        // Run what costs nothing, and render.
+        draft.uses(version);
+        let evaluation =
+            version.rubric.evaluate(job).map_err(Setback::of(CauseKind::InvalidJob))?;
+        let askings =
+            evaluation.questions.iter().map(|question| self.asking(question, version, progress));
+        let askings = askings.collect::<Result<Vec<_>, _>>()?;
+        draft.asks(&askings);
 
         // The first scored result with this id stands.
         let id = draft.id();
         let _turn = self.turns.take(&id).await;
-        let (judged, cached) = match &asking {
-            None => (None, false),
-            Some(asking) => {
-                if let Some(standing) = self.records.scored(&id).await? {
-                    return Ok(self.repeat(standing));
-                }
-                // Memory, the store, and only then the gate and the judge.
-                let ask = asking.ask(self, job, progress);
-                let (verdict, asked) = match self.source.afresh() {
-                    Some(_) => (ask.await.map(Arc::new), true),
-                    None => self.cache.get_or_ask(asking.content_hash, ask).await,
-                };
-                let verdict = if asked { verdict } else { verdict.map_err(Setback::second_hand) };
-                (Some(verdict?), !asked)
-            }
-        };
+        if !askings.is_empty()
+            && let Some(standing) = self.records.scored(&id).await?
+        {
+            return Ok(self.repeat(standing));
+        }
 
-        let (verdict, parts) = rubric
-            .conclude(&evaluation, judged.as_deref())
-            .expect("a rubric with a prompt has been judged");
+        let (mut answers, mut cached) = (Vec::new(), !askings.is_empty());
+        for asking in &askings {
+            let (verdict, asked) = self.answer(asking, job, progress).await?;
+            answers.push(verdict);
+            cached &= !asked;
+        }
+        let answers: Vec<_> = answers.iter().map(|verdict| &**verdict).collect();
+        let (verdict, parts) =
+            version.rubric.conclude(&evaluation, &answers).expect("each question has its answer");
         Ok(self.save(draft.scored(verdict, parts, cached, progress), Some(job), false).await)
     }
 

@@ -15,6 +15,8 @@ pub struct Progress {
     /// How it was chosen, once that is decided.
     pub(super) sampled: Option<Sampled>,
     pub attempts: u32,
+    /// The attempts that succeeded, where a rubric asks several questions.
+    pub(super) answered: u32,
     pub cost_usd: Usd,
     pub(super) usage: Usage,
     /// When the judge last forbade this job's call.
@@ -40,6 +42,7 @@ impl Progress {
             in_shadow: false,
             sampled: None,
             attempts: 0,
+            answered: 0,
             cost_usd: Usd::ZERO,
             usage: Usage::default(),
             forbidden_at: None,

@@ -36,7 +36,10 @@ impl Pipeline {
 
     /// Ready once the job should not start a call as it is: the rollout has moved on, or the broker
     /// has taken it back.
-    pub(super) async fn unwanted(&self, job: &Job, progress: &Progress) {
+    pub(super) async fn unwanted(&self, job: Option<&Job>, progress: &Progress) {
+        let (Some(job), Source::Queue) = (job, &self.source) else {
+            return std::future::pending().await;
+        };
         let moved_on = async {
             loop {
                 tokio::time::sleep(RECHECK).await;

@@ -2,12 +2,10 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{Block, Report, Tone};
+use super::{Block, Report, SHORT_CELL_BYTES, Tone};
 
 const STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
-/// A longer cell is prose, and wraps.
-const SHORT_CELL_BYTES: usize = 24;
 
 impl Report {
     pub fn to_html(&self) -> anyhow::Result<String> {

@@ -5,16 +5,18 @@ mod plots;
 
 use std::path::PathBuf;
 
-use comfy_table::{ContentArrangement, Table, presets};
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use juror_core::limits::clip;
 use serde::Serialize;
 
 pub use self::plots::Plot;
 use crate::{
-    exit::bad_input,
+    files::write_text,
     terminal::{Format, harmless},
 };
 
+/// A longer cell is prose, and wraps.
+const SHORT_CELL_BYTES: usize = 24;
 const TERMINAL_CELL_BYTES: usize = 160;
 
 pub struct Report {
@@ -87,8 +89,7 @@ impl Report {
     /// Writes `data` as JSON, or else this report, and the page if one is asked for.
     pub fn print(&self, data: &impl Serialize, format: Format, page: &Page) -> anyhow::Result<()> {
         if let Some(path) = &page.html {
-            std::fs::write(path, self.to_html()?)
-                .map_err(|error| bad_input(format!("{}: {error}", path.display())))?;
+            write_text(path, &self.to_html()?)?;
         }
         Ok(format.print(data, |_| self.to_text())?)
     }
@@ -110,6 +111,14 @@ fn text_table(header: &[String], rows: &[Vec<String>]) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
     table.set_header(header.iter().map(cell)).add_rows(rows.iter().map(|row| row.iter().map(cell)));
+    // Only prose wraps.
+    for (column, width) in table.column_max_content_widths().into_iter().enumerate() {
+        if let Some(column) =
+            table.column_mut(column).filter(|_| usize::from(width) <= SHORT_CELL_BYTES)
+        {
+            column.set_constraint(ColumnConstraint::ContentWidth);
+        }
+    }
     table.trim_fmt()
 }
 

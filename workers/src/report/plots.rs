@@ -94,7 +94,6 @@ fn shares(area: &Area<'_>, series: &[(String, Vec<(String, f64)>)]) -> anyhow::R
         .max_light_lines(0)
         .bold_line_style(GRID)
         .label_style(FONT)
-        .set_tick_mark_size(LabelAreaPosition::Bottom, 0)
         .x_labels(bins.len() + 1)
         .y_labels(6)
         .x_label_formatter(&|at| category(*at, &bins))
@@ -126,6 +125,7 @@ fn intervals(area: &Area<'_>, rows: &[(String, f64, [f64; 2])]) -> anyhow::Resul
         .bold_line_style(GRID)
         .label_style(FONT)
         .x_labels(7)
+        .x_label_formatter(&|at| ((at * 1e6).round() / 1e6 + 0.0).to_string())
         .y_labels(rows.len() + 1)
         .y_label_formatter(&|at| category(*at, &names))
         .draw()?;

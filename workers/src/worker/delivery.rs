@@ -13,7 +13,7 @@ use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    broker::{Envelope, Publisher, Queue, Taken},
+    broker::{Envelope, Publisher, Taken},
     metrics::Metrics,
     pipeline::{Outcome, Pipeline},
 };
@@ -50,18 +50,14 @@ impl Handler {
         publisher: &Publisher,
         abandoned: CancellationToken,
     ) -> anyhow::Result<()> {
-        let Taken { delivery, from, unacked } = &taken;
+        let Taken { delivery, suspect, unacked } = &taken;
         let mut envelope = Envelope::read(&delivery.properties);
         envelope.progress.unacked = envelope.progress.unacked.saturating_add(*unacked);
         envelope.progress.abandoned = abandoned;
         let unacked = envelope.progress.unacked;
         let crashed =
             || CauseKind::WorkerCrashed.because("workers kept ending while they had this job");
-        match (*from == Queue::Suspects, unacked) {
-            // The wait queues return every job to the jobs queue.
-            _ if envelope.progress.in_shadow && *from != Queue::Shadow => {
-                self.shadow(delivery, &envelope, publisher).await
-            }
+        match (suspect, unacked) {
             (_, SUSPECT_AFTER..) if envelope.progress.in_shadow => self.metrics.shadow_dropped(),
             _ if envelope.progress.in_shadow => {
                 self.replace(delivery, envelope, None, publisher).await?

@@ -89,7 +89,7 @@ pub(super) async fn find(
 
 type Stratum = (RubricId, Option<String>);
 
-/// The only one with scores, or else the one in use.
+/// The only one with scores, or else the newer of the live version and the file's.
 fn choose<'a>(
     evidence: &Evidence,
     reference: &RubricRef,
@@ -106,13 +106,16 @@ fn choose<'a>(
         format!("{rubric} by {}", model.as_deref().unwrap_or("no model"))
     };
     let all = strata.iter().map(name).collect::<Vec<_>>().join(", ");
-    let has = |digest: &str, stratum: &Stratum| stratum.0.digest.as_deref() == Some(digest);
-    let mut current = evidence.current_digests(&reference.name);
-    if let Some(digest) =
-        current.find(|digest| strata.len() > 1 && strata.iter().any(|it| has(digest, it)))
-    {
-        strata.retain(|stratum| has(digest, stratum));
-        warnings.push(format!("There are scores from {all}. Only the wording in use counts here; NAME@N chooses another."));
+    let current: Vec<_> = evidence.current_digests(&reference.name).map(Some).collect();
+    let in_use = strata
+        .iter()
+        .map(|stratum| &stratum.0)
+        .filter(|it| current.contains(&it.digest.as_deref()));
+    if let Some(newest) = in_use.max_by_key(|it| it.version).filter(|_| strata.len() > 1).cloned() {
+        strata.retain(|stratum| stratum.0 == newest);
+        warnings.push(format!(
+            "There are scores from {all}. Only {newest} counts here; NAME@N chooses another."
+        ));
     }
     match <[_; 1]>::try_from(strata) {
         Ok([only]) => Ok(only),

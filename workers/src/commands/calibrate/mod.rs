@@ -22,6 +22,9 @@ use crate::{
     terminal::Format,
 };
 
+/// The confusion matrix rounds a continuous scale to this many steps.
+const CONTINUOUS_STEPS: f64 = 4.0;
+
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// NAME, NAME@N or a rubric file
@@ -66,6 +69,8 @@ struct Calibration {
     disagreeing: usize,
     disagreements: Vec<Disagreement>,
     min_kappa: Option<f64>,
+    #[serde(skip)]
+    gated: &'static str,
     passed: Option<bool>,
     warnings: Vec<String>,
     #[serde(skip)]
@@ -136,9 +141,22 @@ async fn assess(
         );
     }
 
-    let confusion = Confusion::of(&pairs, off_scale.is_none());
+    let is_continuous = scale.category == Category::Continuous;
+    let step = scale.range() / CONTINUOUS_STEPS;
+    let nearest = |value: f64| {
+        ((scale.min.0 + ((value - scale.min.0) / step).round() * step) * 1e6).round() / 1e6
+    };
+    let binned = pairs.iter().map(|&(label, score)| {
+        (if off_scale.is_none() { nearest(label) } else { label }, nearest(score))
+    });
+    let confusion = Confusion::of(
+        &if is_continuous { binned.collect() } else { pairs.clone() },
+        off_scale.is_none(),
+    );
     let classes = confusion.as_ref().filter(|_| off_scale.is_none()).map(Confusion::classes);
-    samples.retain(|(label, score, _)| off_scale.is_none() && label != score);
+    samples.retain(|(label, score, _)| {
+        off_scale.is_none() && !scale.agree(Score(*label), Score(*score))
+    });
     samples.sort_by(|a, b| {
         (b.0 - b.1).abs().total_cmp(&(a.0 - a.1).abs()).then(a.2.job_id.cmp(&b.2.job_id))
     });
@@ -147,11 +165,7 @@ async fn assess(
         disagreements
             .push(Disagreement { label: Score(label), sample: evidence.sample(seen).await? });
     }
-    let gated = if scale.category == Category::Continuous {
-        agreement.quadratic_kappa
-    } else {
-        agreement.kappa
-    };
+    let gated = if is_continuous { agreement.quadratic_kappa } else { agreement.kappa };
     Ok(Calibration {
         rubric,
         model,
@@ -164,6 +178,7 @@ async fn assess(
         disagreeing,
         disagreements,
         min_kappa,
+        gated: if is_continuous { "quadratic kappa" } else { "kappa" },
         passed: min_kappa.map(|least| gated.is_some_and(|kappa| kappa >= least - 1e-12)),
         warnings,
         histograms,

@@ -6,15 +6,15 @@ use super::{Calibration, Disagreement, LeftOut};
 use crate::report::{Plot, Report, Tone, figure};
 
 pub(super) fn of(calibration: &Calibration) -> Report {
-    let Calibration { rubric, agreement, n, .. } = calibration;
+    let Calibration { rubric, agreement, n, gated, .. } = calibration;
     let by = calibration.model.as_ref().map(|model| format!(" by {model}")).unwrap_or_default();
     let mut report = Report::new(format!("{rubric}{by} against the labels"));
     match calibration.passed.zip(calibration.min_kappa) {
         Some((true, least)) => {
-            report.verdict(Tone::Good, format!("Passed: kappa is at least {least}."))
+            report.verdict(Tone::Good, format!("Passed: {gated} is at least {least}."))
         }
         Some((false, least)) => {
-            report.verdict(Tone::Bad, format!("Failed: kappa does not reach {least}."))
+            report.verdict(Tone::Bad, format!("Failed: {gated} does not reach {least}."))
         }
         None => {}
     }

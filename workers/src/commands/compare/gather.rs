@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use juror_core::{
-    RubricId, RubricRef, Status,
+    Role, RubricId, RubricRef, Status,
     experiment::{Arm, Measure},
     limits::clip,
     stats::Tally,
@@ -25,6 +25,7 @@ pub(super) struct Stratum {
     pub(super) scores: [Tally; 2],
     pub(super) lowest: [Vec<Seen>; 2],
     pub(super) spent_usd: f64,
+    is_partial: bool,
     counted: HashSet<u64>,
     /// The arm and status of samples that failed, and may have been scored as well.
     failed: HashMap<u64, (usize, Status)>,
@@ -72,8 +73,10 @@ pub(super) async fn strata(
         if others.is_empty() { "none".to_owned() } else { Vec::from_iter(others).join(", ") };
     let missing: Vec<_> =
         variants.iter().zip(found).filter(|(_, found)| !found).map(|it| *it.0).collect();
+    let is_filtered = only.is_some() || evidence.is_filtered();
+    let filtered = if is_filtered { " that passes the filters" } else { "" };
     let absent = format!(
-        "No result has the variant `{}`. Other variants: {others}.",
+        "No result{filtered} has the variant `{}`. Other variants: {others}.",
         missing.join("` or `")
     );
     let mut notes = match missing.len() {
@@ -81,6 +84,9 @@ pub(super) async fn strata(
         1 => vec![absent],
         _ => return Err(bad_input(absent)),
     };
+    if is_filtered {
+        notes.push("A guardrail whose results the filters leave out is not checked.".to_owned());
+    }
     if unplaced > 0 {
         notes.push(format!("Jobs that named no known rubric are left out: {unplaced}."));
     }
@@ -109,7 +115,7 @@ fn place_failures(strata: Vec<Stratum>) -> Vec<Stratum> {
 fn choose(mut strata: Vec<Stratum>, notes: &mut Vec<String>) -> Vec<Stratum> {
     strata.sort_by_key(|it| (it.rubric.name.clone(), it.rubric.version, it.model.clone()));
     for alike in
-        strata.chunk_by(|a, b| a.rubric.name == b.rubric.name).filter(|alike| alike.len() > 1)
+        strata.chunk_by_mut(|a, b| a.rubric.name == b.rubric.name).filter(|alike| alike.len() > 1)
     {
         let names: Vec<_> = alike.iter().map(|it| it.name(alike)).collect();
         notes.push(format!(
@@ -121,12 +127,33 @@ fn choose(mut strata: Vec<Stratum>, notes: &mut Vec<String>) -> Vec<Stratum> {
             notes.extend(lone.map(|(_, name)| {
                 format!("{name} is left out, as it does not have results for both variants.")
             }));
+            weigh(alike, notes);
         }
     }
     let compared: HashSet<_> =
         strata.iter().filter(|it| it.has_both_arms()).map(|it| it.rubric.name.clone()).collect();
     strata.retain(|it| it.has_both_arms() || !compared.contains(&it.rubric.name));
     strata
+}
+
+/// Decides how far each of one rubric's strata counts.
+fn weigh(alike: &mut [Stratum], notes: &mut Vec<String>) {
+    let scored = |compared: bool, arm: usize| -> u64 {
+        alike
+            .iter()
+            .filter(|it| it.has_both_arms() == compared && !it.meaning.is_candidate)
+            .map(|it| it.scores[arm].n())
+            .sum()
+    };
+    let is_partial = (0..2).any(|arm| scored(false, arm) > scored(true, arm));
+    let has_proven = alike.iter().any(|it| it.has_both_arms() && !it.meaning.is_candidate);
+    for stratum in alike.iter_mut().filter(|it| it.has_both_arms()) {
+        stratum.is_partial = is_partial && has_proven;
+        if has_proven && stratum.meaning.is_candidate {
+            stratum.meaning.role = Role::Info;
+            notes.push(format!("{} is not live, so it decides nothing here.", stratum.rubric));
+        }
+    }
 }
 
 impl Stratum {
@@ -138,6 +165,7 @@ impl Stratum {
             scores: [(); 2].map(|()| Tally::new(meaning.scale)),
             lowest: Default::default(),
             spent_usd: 0.0,
+            is_partial: false,
             counted: HashSet::new(),
             failed: HashMap::new(),
         }
@@ -195,6 +223,11 @@ impl Stratum {
             });
             Arm { scores: self.scores[arm].clone(), errors, skipped }
         };
-        Measure { name: self.name(all), role: self.meaning.role, arms: [0, 1].map(arm) }
+        Measure {
+            name: self.name(all),
+            role: self.meaning.role,
+            arms: [0, 1].map(arm),
+            is_partial: self.is_partial,
+        }
     }
 }

@@ -64,6 +64,8 @@ struct Metric {
     model: Option<String>,
     role: Role,
     category: Category,
+    #[serde(skip)]
+    range: f64,
     #[serde(flatten)]
     finding: Finding,
     control: Side,
@@ -147,6 +149,7 @@ async fn metric(
         model: stratum.model,
         role: measure.role,
         category: stratum.meaning.scale.category,
+        range: stratum.meaning.scale.range(),
         finding,
         control: side(control, evidence.samples(low_control).await?),
         candidate: side(candidate, evidence.samples(low_candidate).await?),

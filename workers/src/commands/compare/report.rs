@@ -24,6 +24,15 @@ pub(super) fn of(comparison: &Comparison) -> Report {
         let rubric = rubric.as_deref().unwrap_or_default();
         report.text(format!("{rubric} gave {score} to all {n} samples, for ${spent_usd:.4}. A score that never moves guards nothing."));
     }
+    for metric in metrics.iter().filter(|metric| metric.finding.lopsided_errors) {
+        report.verdict(
+            Tone::Open,
+            format!(
+                "{} failed to score more often in one arm, which can bias its means.",
+                metric.name
+            ),
+        );
+    }
     let header = [
         "Rubric",
         "Role",
@@ -36,12 +45,19 @@ pub(super) fn of(comparison: &Comparison) -> Report {
         "Reading",
     ];
     report.table(&header, metrics.iter().map(row));
-    let intervals = metrics.iter().filter_map(|Metric { name, finding, .. }| {
-        Some((name.clone(), finding.difference.difference?, finding.difference.interval?))
+    let intervals = metrics.iter().filter_map(|Metric { name, finding, range, .. }| {
+        Some((
+            name.clone(),
+            finding.difference.difference? / range,
+            finding.difference.interval?.map(|end| end / range),
+        ))
     });
     let intervals: Vec<_> = intervals.collect();
     if !intervals.is_empty() {
-        report.plot("Candidate less control, with 95% intervals", Plot::Intervals(intervals));
+        report.plot(
+            "Candidate less control, as a share of the scale, with 95% intervals",
+            Plot::Intervals(intervals),
+        );
     }
     for metric in metrics {
         details(

@@ -117,12 +117,10 @@ async fn check_judge(
     config: &Config,
     candidate: &StoredVersion,
 ) -> anyhow::Result<()> {
-    let Some((name, _)) = candidate.rubric.judge() else { return Ok(()) };
     let fleet = store.members.shares().await?;
-    if fleet.contains_key(name) || config.judges.contains_key(name) {
-        return Ok(());
-    }
-    Err(bad_input(judge::missing(candidate.rubric.name(), name)))
+    let is_missing = |name: &&str| !fleet.contains_key(*name) && !config.judges.contains_key(*name);
+    let missing = candidate.rubric.judges().find(is_missing);
+    missing.map_or(Ok(()), |name| Err(bad_input(judge::missing(candidate.rubric.name(), name))))
 }
 
 async fn start(stage: Stage, args: Start, config: &Config, format: Format) -> anyhow::Result<Exit> {

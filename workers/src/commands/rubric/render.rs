@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use juror_core::{Evaluation, Job, Prompt, Rubric};
+use juror_core::{Ask, Evaluation, Job, Prompt, Rubric};
 use serde::Serialize;
 
 use crate::{
@@ -33,10 +33,13 @@ struct Message {
 }
 
 impl Rendered {
-    pub(in crate::commands) fn new(rubric: &Rubric, evaluation: &Evaluation) -> Self {
-        let messages = evaluation.prompt.clone().into_iter().flat_map(|Prompt { system, user }| {
-            [Message { role: "system", content: system }, Message { role: "user", content: user }]
-        });
+    pub(in crate::commands) fn new(rubric: &Rubric, evaluation: &Evaluation<'_>) -> Self {
+        let messages =
+            evaluation.questions.iter().flat_map(|question| match question.ask.clone() {
+                Ask::Verdict(Prompt { system, user }, _) => [("system", system), ("user", user)],
+                Ask::Similarity(texts) => texts.map(|text| ("embedded", text)),
+            });
+        let messages = messages.map(|(role, content)| Message { role, content });
         let (rubric, digest) = (rubric.name().to_owned(), rubric.digest().to_owned());
         Self { rubric, digest, messages: messages.collect() }
     }

@@ -1,7 +1,7 @@
 //! `juror rubric test`: a rubric's own examples, against its judge.
 
 use futures_util::future::join_all;
-use juror_core::{Category, Cause, JobResult, Score, Usd};
+use juror_core::{Cause, JobResult, Score, Usd};
 use serde::Serialize;
 use serde_json::json;
 
@@ -15,9 +15,6 @@ use crate::{
     store::Store,
     terminal::Format,
 };
-
-/// How far a continuous score may be from its example's, as a share of the scale.
-const TOLERANCE: f64 = 0.1;
 
 #[derive(clap::Args)]
 pub(in crate::commands) struct Args {
@@ -67,15 +64,11 @@ pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyho
     let results = join_all(running).await;
     store.close().await;
 
-    let tolerance =
-        if scale.category == Category::Continuous { TOLERANCE * scale.range() } else { 0.0 };
     let (mut tested, mut exit) = (Vec::new(), Exit::Done);
     for ((number, (example, _)), result) in (1..).zip(rubric.examples()).zip(results) {
         let JobResult { score, reason, cause, .. } = result.map_err(anyhow::Error::msg)?;
         let (status, outcome) = match score {
-            Some(score) if (score.0 - example.score.0).abs() <= tolerance + 1e-9 => {
-                ("pass", Exit::Done)
-            }
+            Some(score) if scale.agree(score, example.score) => ("pass", Exit::Done),
             Some(_) => ("fail", Exit::Refused),
             None => ("error", Exit::Incomplete),
         };

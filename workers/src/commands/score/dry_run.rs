@@ -5,7 +5,6 @@ use std::{
     io::{self, BufWriter, Write},
 };
 
-use jiff::Timestamp;
 use juror_core::{Cause, CauseKind, Job, RubricRef, Usd};
 use serde::Serialize;
 
@@ -112,15 +111,8 @@ fn price(
     let rubric = found.rubric();
     let evaluation = rubric.evaluate(job).map_err(|why| CauseKind::InvalidJob.because(why))?;
     planned.rendered = Some(Rendered::new(rubric, &evaluation));
-    planned.worst_case_usd = Some(match rubric.judge().zip(evaluation.prompt.as_ref()) {
-        None => Usd::ZERO,
-        Some(((name, verdict), prompt)) => {
-            let missing = || CauseKind::NotConfigured.because(judge::missing(rubric.name(), name));
-            let judge = judges.get(name).ok_or_else(missing)?;
-            let request = judge.request(prompt, verdict, rubric.max_output_tokens());
-            judge.worst_case(&request, Timestamp::now()).usd
-        }
-    });
+    let worst_case = judge::worst_case(judges, rubric, &evaluation);
+    planned.worst_case_usd = Some(worst_case.map_err(|why| CauseKind::NotConfigured.because(why))?);
     Ok(())
 }
 

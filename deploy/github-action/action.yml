@@ -1,0 +1,38 @@
+name: Juror regression gate
+description: Holds a suite against its baselines, and keeps one comment on the pull request up to date.
+inputs:
+  suite:
+    description: The suite's file.
+    required: true
+  model:
+    description: The model under test, as a judge from the config.
+    default: default
+  max-usd:
+    description: The most that one run may spend.
+    required: true
+  config:
+    description: The config file.
+    default: juror.toml
+  token:
+    description: A token that may write to pull requests.
+    default: ${{ github.token }}
+outputs:
+  junit:
+    description: The path of the JUnit XML report.
+    value: ${{ runner.temp }}/juror.xml
+runs:
+  using: composite
+  steps:
+    - name: Install Juror
+      shell: bash
+      run: command -v juror || cargo install --locked --path "$GITHUB_ACTION_PATH/../../workers"
+    - name: Run the gate
+      shell: bash
+      env:
+        SUITE: ${{ inputs.suite }}
+        MODEL: ${{ inputs.model }}
+        MAX_USD: ${{ inputs.max-usd }}
+        CONFIG: ${{ inputs.config }}
+        PULL_REQUEST: ${{ github.event.pull_request.number }}
+        GH_TOKEN: ${{ inputs.token }}
+      run: '"$GITHUB_ACTION_PATH/gate.sh"'

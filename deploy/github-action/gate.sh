@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Runs the gate, reports on it, and exits as it did. action.yml sets the variables.
+set -euo pipefail
+
+report=$RUNNER_TEMP/juror.md
+echo "Juror could not run the suite. The log of the workflow says why." >"$report"
+status=0
+juror --config "$CONFIG" suite run --model "$MODEL" --max-usd "$MAX_USD" \
+  --markdown "$report" --junit "$RUNNER_TEMP/juror.xml" -- "$SUITE" >"$RUNNER_TEMP/juror.json" || status=$?
+cat "$report" >>"$GITHUB_STEP_SUMMARY"
+
+# The marker tells this suite's comment from all others.
+comment() {
+  local issues=repos/$GITHUB_REPOSITORY/issues marker id
+  marker="<!-- juror $(printf '%s %s' "$SUITE" "$MODEL" | git hash-object --stdin) -->"
+  id=$(gh api --paginate "$issues/$PULL_REQUEST/comments" \
+    --jq ".[] | select(.body | startswith(\"$marker\")) | .id") || return
+  local request=(--method POST "$issues/$PULL_REQUEST/comments")
+  [[ -z $id ]] || request=(--method PATCH "$issues/comments/${id%%$'\n'*}")
+  { echo "$marker" && cat "$report"; } | gh api --silent "${request[@]}" --field body=@-
+}
+
+# A pull request from a fork has no right to comment, and its check must still count.
+[[ -z $PULL_REQUEST ]] || comment || echo "::warning::Juror could not comment on the pull request."
+exit "$status"

@@ -1,0 +1,65 @@
+//! `juror suite add`.
+
+use std::{io::Write, path::PathBuf};
+
+use futures_util::TryStreamExt;
+use juror_core::{
+    limits::clip,
+    suite::{Case, add_case},
+};
+
+use super::in_file;
+use crate::{
+    config::Config,
+    exit::{Exit, bad_input},
+    files::{read_text, write_text},
+    store::{Filter, Store},
+    terminal,
+};
+
+#[derive(clap::Args)]
+pub(in crate::commands) struct Args {
+    job_id: String,
+    /// The suite to add it to, which need not exist yet [default: print the case]
+    file: Option<PathBuf>,
+    /// The case's id [default: the job's]
+    #[arg(long)]
+    id: Option<String>,
+}
+
+pub(super) async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
+    let none = || {
+        bad_input(format!("{} has no scored sample for the job `{}`", config.store, args.job_id))
+    };
+    let store = Store::open_existing(&config.store).await?.ok_or_else(none)?;
+    let filter =
+        Filter { job_id: Some(args.job_id.clone()), with_samples: true, ..Filter::default() };
+    let mut results: Vec<_> = store.records.list(filter).try_collect().await?;
+    results.retain(|(result, job)| job.is_some() && result.rubric.version.is_some());
+    let (latest, job) = results.last().ok_or_else(none)?;
+    let of_sample =
+        results.iter().map(|(result, _)| result).filter(|result| result.sample == latest.sample);
+
+    let mut rubrics: Vec<_> =
+        of_sample.clone().filter_map(|result| result.rubric.name.clone()).collect();
+    rubrics.sort();
+    rubrics.dedup();
+    let scores = of_sample.filter_map(|it| {
+        Some(format!(" {} gave {}: {}", it.rubric, it.score?, clip(it.reason.as_ref()?, 200)))
+    });
+    let description = format!("From the job {}.{}", args.job_id, scores.collect::<String>());
+    let (id, job) = (args.id.as_ref().unwrap_or(&args.job_id), job.as_ref().ok_or_else(none)?);
+    let case = Case::of_job(id, job, rubrics, description).map_err(bad_input)?;
+
+    let Some(path) = &args.file else {
+        std::io::stdout().write_all(add_case("", &case).map_err(bad_input)?.as_bytes())?;
+        return Ok(Exit::Done);
+    };
+    let source = if path.exists() { read_text(path)? } else { String::new() };
+    write_text(path, &add_case(&source, &case).map_err(in_file(path))?)?;
+    terminal::note(format_args!(
+        "Added `{id}` to {}. It holds a customer's text, so read it before you commit it.",
+        path.display()
+    ));
+    Ok(Exit::Done)
+}
