@@ -7,7 +7,7 @@ RABBITMQ_IMAGE ?= juror-stand-in-rabbitmq:bookworm
 POSTGRES_IMAGE ?= juror-stand-in-postgres:bookworm
 REFERENCE_DATA ?= ../shared/data
 
-.PHONY: help run fleet test test-chaos test-container test-model test-reference lint schemas bench
+.PHONY: help run fleet test test-chaos test-container test-deploy test-model test-otel test-reference lint schemas bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s%s\n", $$1, $$2 }' Makefile
@@ -16,7 +16,7 @@ run: ## Score the example traffic with a real model
 	cargo build --workspace --locked
 	@deploy/local/run.sh "$(TARGET)/debug/juror"
 
-fleet: ## Run RabbitMQ, PostgreSQL and two workers until Ctrl-C; CONFIG names a config
+fleet: ## Run a fleet and Prometheus until Ctrl-C; CONFIG names a config, and TRAFFIC=1 feeds it
 	cargo build --workspace --locked
 	@exec deploy/local/fleet.sh "$(TARGET)/debug/juror" "$(CONFIG)"
 
@@ -32,6 +32,12 @@ test-container: ## Run the store, queue and fleet tests through testcontainers (
 	JUROR_TEST_RABBITMQ_IMAGE=$(RABBITMQ_IMAGE) JUROR_TEST_POSTGRES_IMAGE=$(POSTGRES_IMAGE) \
 		$(CARGO_TEST) -- store:: queue:: fleet::
 
+test-deploy: ## Build the image, score jobs on the Compose stack, and validate the rest (needs root)
+	tests/deploy.sh
+
+test-otel: ## Export traces from the OpenTelemetry Python SDK to `juror serve`
+	tests/with-python.sh tests/otel/requirements.txt $(CARGO_TEST) --test e2e -- --ignored sdk::
+
 test-model: ## Run jobs through RabbitMQ against real llama.cpp
 	tests/with-model.sh $(CARGO_TEST) --test e2e -- --ignored model::
 
@@ -43,7 +49,7 @@ lint: $(LINTERS)/bin/mypy ## Check formatting, lints and types
 	cargo clippy --workspace --locked --all-targets -- -D warnings
 	cargo check --workspace --locked
 	shellcheck --external-sources $(SCRIPTS)
-	deploy/local/tool.sh actionlint deploy/github-action/example.yml
+	deploy/local/tool.sh actionlint deploy/github-action/example.yml .github/workflows/ci.yml
 	$(LINTERS)/bin/ruff check deploy
 	$(LINTERS)/bin/ruff format --check deploy
 	$(LINTERS)/bin/mypy --strict deploy

@@ -12,6 +12,14 @@ has() { command -v "$1" >/dev/null 2>&1; }
 
 listening() { (: <"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
 
+# answers PORT PATH: whether that gives HTTP 200.
+answers() {
+  listening "$1" && {
+    printf 'GET %s HTTP/1.0\r\n\r\n' "$2" >&0
+    grep -q '^HTTP.* 200 '
+  } <>"/dev/tcp/127.0.0.1/$1"
+}
+
 # Below the ephemeral range, so that no outgoing connection takes it meanwhile.
 free_port() {
   local port
@@ -29,13 +37,13 @@ wait_until() {
   done
 }
 
-# from_conda_forge FOLDER PACKAGE
+# from_conda_forge FOLDER PACKAGE...
 from_conda_forge() {
   local tool
   for tool in micromamba mamba conda; do
     if has "$tool"; then
-      say "Installing $2 from conda-forge into $1"
-      "$tool" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "$2" >&2
+      say "Installing ${*:2} from conda-forge into $1"
+      "$tool" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
       return
     fi
   done

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs RabbitMQ, PostgreSQL and two workers on loopback, until Ctrl-C or SIGTERM.
+# Runs RabbitMQ, PostgreSQL, two workers and Prometheus on loopback, until Ctrl-C or SIGTERM.
 # Usage: fleet.sh JUROR_BINARY [CONFIG]. The queues and the store are thrown away at the end.
+# With TRAFFIC set, it submits the example jobs every few seconds.
 set -euo pipefail
 # shellcheck source=deploy/local/common.sh
 . "$(dirname "$0")/common.sh"
@@ -27,18 +28,12 @@ if [[ -z $config ]]; then
 fi
 config=$(cd "$(dirname "$config")" && pwd)/$(basename "$config")
 # A mistake in the config shows now, and not after the servers have started.
-JUROR_STORE=sqlite://$folder/none.db "$juror" --config "$config" results 2>&1 | { ! grep -A9 '^error' >&2; }
-
-is_ready() {
-  listening "$1" && {
-    printf 'GET /readyz HTTP/1.0\r\n\r\n' >&0
-    grep -q ' 200 '
-  } <>"/dev/tcp/127.0.0.1/$1"
-}
+mistake=$(JUROR_STORE=sqlite://$folder/none.db "$juror" --config "$config" results 2>&1) ||
+  { say "$mistake" && exit 2; }
 
 pipes=$(mktemp -d)
-mkfifo "$pipes"/{life,postgres,rabbitmq}
-workers=()
+mkfifo "$pipes"/{life,postgres,rabbitmq,prometheus}
+workers=() addresses=()
 stop() {
   trap '' INT TERM HUP
   set +m
@@ -47,7 +42,7 @@ stop() {
     kill "${workers[@]}" 2>/dev/null || true
     wait "${workers[@]}" || true
   fi
-  exec 3>&- 4<&- 5<&-
+  exec 3>&- 4<&- 5<&- 6<&-
   wait
   rm -rf "$pipes" "$folder"/{env,pid}
   say "The fleet has stopped."
@@ -70,13 +65,17 @@ export JUROR_STORE JUROR_BROKER
 for worker in 1 2; do
   log=$folder/worker-$worker.log address=127.0.0.1:$(free_port)
   JUROR_LISTEN=$address "$juror" --config "$config" work </dev/null >"$log" 2>&1 3>&- &
-  workers+=($!)
-  if ! wait_until $! 60 is_ready "${address#*:}"; then
+  workers+=($!) addresses+=("$address")
+  if ! wait_until $! 60 answers "${address#*:}" /readyz; then
     cat "$log" >&2
     exit 1
   fi
-  say "Worker $worker: http://$address/metrics, logging to $log"
+  say "Worker $worker: http://$address/, logging to $log"
 done
+"$ROOT/deploy/local/prometheus.sh" "${addresses[@]}" <"$pipes/life" >"$pipes/prometheus" 3>&- &
+exec 6<"$pipes/prometheus"
+read -r prometheus <&6
+say "Prometheus: $prometheus"
 
 (
   umask 077
@@ -90,4 +89,12 @@ The fleet is ready, and Ctrl-C stops it. In another terminal:
   juror submit $(printf %q "$ROOT/examples/structured.jsonl")
   juror results
 TEXT
+
+# Each round has new ids and the same samples, so a judge is paid for the first alone.
+examples=("$ROOT/examples/structured.jsonl")
+! grep -q '^\[judges.default\]' "$config" || examples+=("$ROOT/examples/conversations.jsonl")
+while [[ -n ${TRAFFIC:-} ]] && kill -0 "${workers[@]}"; do
+  sed "s/\"id\": *\"/&$SECONDS-/" "${examples[@]}" | "$juror" --config "$config" submit - >/dev/null
+  read -r -t 3 _ <&6 || true
+done
 wait "${workers[@]}"

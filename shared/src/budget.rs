@@ -60,6 +60,19 @@ impl Cap {
         }
     }
 
+    /// How much of it an amount is, in the unit in which that is most.
+    pub fn share(&self, amount: Amount) -> f64 {
+        let units = [
+            (self.usd.map(Usd::nanos), amount.usd.nanos()),
+            (self.tokens, amount.tokens),
+            (self.calls, amount.calls),
+        ];
+        units
+            .into_iter()
+            .filter_map(|(cap, used)| Some(used as f64 / cap?.max(1) as f64))
+            .fold(0.0, f64::max)
+    }
+
     /// This share of it, in each unit.
     pub fn percent(self, percent: u64) -> Self {
         let part = |whole: u64| (u128::from(whole) * u128::from(percent) / 100) as u64;
@@ -166,6 +179,9 @@ pub struct Budget {
     /// The age at which a deferred job is skipped.
     pub longest_deferral: Duration,
     pub scope: Scope,
+    /// Whether live traffic is sampled so that it lasts its window.
+    #[serde(default)]
+    pub pace: bool,
 }
 
 impl Budget {
@@ -178,6 +194,7 @@ impl Budget {
             when_exhausted: WhenExhausted::Skip,
             longest_deferral: Duration::from_secs(48 * 3600),
             scope: Scope::default(),
+            pace: false,
         }
     }
 

@@ -6,7 +6,7 @@ use std::{
     fmt,
 };
 
-use jiff::{Timestamp, civil, tz::Offset};
+use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserializer as _, de};
 use serde_json::{Map, Value};
@@ -70,14 +70,18 @@ impl JobIds {
 
 impl Job {
     pub fn decode(bytes: &[u8], ids: &mut JobIds) -> Result<Self, InvalidJob> {
+        Self::from_fields(Self::read_fields(bytes)?, ids)
+    }
+
+    /// One JSON object, whatever its fields.
+    pub fn read_fields(bytes: &[u8]) -> Result<Map<String, Value>, InvalidJob> {
         if bytes.len() > JOB_BYTES {
             return Err(InvalidJob::too_large());
         }
-        let fields = read_object(bytes).map_err(|error| InvalidJob::unreadable(explain(&error)))?;
-        Self::from_fields(fields, ids)
+        read_object(bytes).map_err(|error| InvalidJob::unreadable(explain(&error)))
     }
 
-    pub fn from_fields(
+    pub(crate) fn from_fields(
         mut fields: Map<String, Value>,
         ids: &mut JobIds,
     ) -> Result<Self, InvalidJob> {
@@ -97,7 +101,11 @@ impl Job {
             variant: label(&fields, "variant").map_err(invalid)?,
             session: label(&fields, "session").map_err(invalid)?,
             tags: fields.get("tags").map_or(Ok(BTreeMap::new()), tags).map_err(invalid)?,
-            timestamp: fields.get("timestamp").map(timestamp).transpose().map_err(invalid)?,
+            timestamp: fields
+                .get("timestamp")
+                .map(crate::timestamp::read)
+                .transpose()
+                .map_err(invalid)?,
             id: id.unwrap_or_else(|| ids.derive(&fields)),
             fields,
         };
@@ -200,6 +208,10 @@ fn label(fields: &Map<String, Value>, name: &str) -> Result<Option<String>, Stri
         }
         Some(Value::String(text)) => Ok((!text.is_empty()).then(|| text.clone())),
         Some(Value::Number(number)) if !number.is_f64() => Ok(Some(number.to_string())),
+        // A column of numbers with a gap in it is exported as 81.0.
+        Some(number) if number.as_f64().is_some_and(|it| it.fract() == 0.0 && it.abs() < 1e15) => {
+            Ok(number.as_f64().map(|whole| whole.to_string()))
+        }
         Some(_) => Err(format!("`{name}` must be text, or a whole number that fits 64 bits")),
     }
 }
@@ -209,23 +221,6 @@ fn tags(value: &Value) -> Result<BTreeMap<String, String>, String> {
         value.as_object().ok_or(r#"`tags` must be an object, such as {"tenant": "acme"}"#)?;
     let present = tags.iter().filter(|(_, value)| !value.is_null());
     Ok(present.map(|(key, value)| (key.clone(), as_text(value).into_owned())).collect())
-}
-
-fn timestamp(value: &Value) -> Result<Timestamp, String> {
-    let parsed = match value {
-        Value::String(text) => text.parse().ok().or_else(|| {
-            text.parse::<civil::DateTime>().and_then(|time| Offset::UTC.to_timestamp(time)).ok()
-        }),
-        // As seconds, 1e11 is past the year 5000; as milliseconds it is 1973.
-        Value::Number(number) => number.as_f64().and_then(|time| {
-            Timestamp::from_millisecond(if time < 1e11 { time * 1e3 } else { time } as i64).ok()
-        }),
-        _ => None,
-    };
-    parsed.ok_or_else(|| {
-        let value = clip(&value.to_string(), 60);
-        format!("`timestamp` is {value}; write it like 2026-12-01T10:00:00Z, or as Unix time")
-    })
 }
 
 /// Text as it is, and any other value as JSON.

@@ -11,10 +11,13 @@ mod money;
 mod result;
 mod rollout;
 mod rubric;
+pub mod sampling;
 mod scale;
 pub mod stats;
 pub mod suite;
 mod template;
+mod timestamp;
+pub mod traffic;
 mod verdict;
 mod yaml;
 

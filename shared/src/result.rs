@@ -129,17 +129,35 @@ pub enum CauseKind {
     JudgeRejected,
     JudgeUnavailable,
     BudgetExhausted,
+    /// Sampling did not choose it.
+    SampledOut,
     /// Workers kept ending while they had this job.
     WorkerCrashed,
 }
 
 impl CauseKind {
+    pub const ALL: [Self; 9] = [
+        Self::InvalidJob,
+        Self::UnknownRubric,
+        Self::NotConfigured,
+        Self::InvalidVerdict,
+        Self::JudgeRejected,
+        Self::JudgeUnavailable,
+        Self::BudgetExhausted,
+        Self::SampledOut,
+        Self::WorkerCrashed,
+    ];
+
     pub fn because(self, message: impl fmt::Display) -> Cause {
         Cause { kind: self, message: message.to_string() }
     }
 
     pub fn status(self) -> Status {
-        if self == Self::BudgetExhausted { Status::Skipped } else { Status::Error }
+        if matches!(self, Self::BudgetExhausted | Self::SampledOut) {
+            Status::Skipped
+        } else {
+            Status::Error
+        }
     }
 
     pub fn as_str(self) -> &'static str {
@@ -151,6 +169,7 @@ impl CauseKind {
             Self::JudgeRejected => "judge_rejected",
             Self::JudgeUnavailable => "judge_unavailable",
             Self::BudgetExhausted => "budget_exhausted",
+            Self::SampledOut => "sampled_out",
             Self::WorkerCrashed => "worker_crashed",
         }
     }

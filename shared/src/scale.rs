@@ -58,7 +58,7 @@ pub struct Scale {
 
 impl Scale {
     pub(crate) const BINARY: Self = Self { category: Category::Binary, ..Self::UNIT };
-    pub(crate) const UNIT: Self =
+    pub const UNIT: Self =
         Self { category: Category::Continuous, min: Score(0.0), max: Score(1.0) };
 
     pub(crate) fn new(category: Category, range: Option<[Score; 2]>) -> Result<Self, String> {

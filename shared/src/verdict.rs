@@ -10,6 +10,9 @@ use crate::{Category, Scale, Score, evaluator::describe_violation};
 /// Ordinal scales up to this many steps are sent to the judge as a list of values.
 const LISTED_STEPS: f64 = 101.0;
 
+/// Every judge's system message has this, by which Juror knows its own calls in traffic.
+pub(crate) const INSTRUCTION: &str = "Reply with one JSON object and nothing else. It has exactly two fields: \"reason\", a brief explanation";
+
 /// A score and why it was given. A rubric also holds the score to its category and scale.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -61,11 +64,7 @@ impl VerdictSchema {
 
     /// Tells the judge what to reply with. Servers without structured output have only this.
     pub(crate) fn instruction(&self) -> String {
-        format!(
-            "Reply with one JSON object and nothing else. It has exactly two fields: \"reason\", \
-             a brief explanation of one or two sentences, and \"score\", {}.",
-            self.scale
-        )
+        format!("{INSTRUCTION} of one or two sentences, and \"score\", {}.", self.scale)
     }
 
     /// The schema for a provider's structured output, in the keywords that all of them accept.

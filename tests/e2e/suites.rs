@@ -17,6 +17,9 @@ fn triage(call: &Call) -> Reply {
     match (call.body["model"].as_str().unwrap(), call.system().contains("JSON")) {
         ("down", _) => Reply::error(400, json!({"message": "No."})),
         ("flaky", _) if team == "account" => Reply::error(503, json!({"message": "Down."})),
+        ("gone", _) if team == "billing" => Reply::error(404, json!({})),
+        ("busy", _) => Reply::error(429, json!({})).header("retry-after", "3600"),
+        ("deep", _) => call.says(&("[".repeat(200) + &"]".repeat(200))),
         ("cut", _) => {
             call.says("").edit(|body| body["choices"][0]["finish_reason"] = "length".into())
         }
@@ -35,9 +38,21 @@ fn project(judge: &ScriptedJudge, suite: &str) -> Project {
     let named = |name| {
         judge.config().replace("default", name).replace("scripted", name) + "max_attempts = 1\n"
     };
-    let judges =
-        ["default", "down", "flaky", "cut", "refusing", "fencing", "embeddings"].map(named);
-    let project = Project::with_config(&(judges.concat() + &budget(1.0)));
+    let judges = [
+        "default",
+        "down",
+        "flaky",
+        "cut",
+        "refusing",
+        "fencing",
+        "embeddings",
+        "gone",
+        "busy",
+        "deep",
+    ]
+    .map(named);
+    let project =
+        Project::with_config(&format!("concurrency = 1\n{}{}", judges.concat(), budget(1.0)));
     project.write("suite.yaml", suite);
     project
 }
@@ -83,6 +98,9 @@ async fn a_model_that_fences_its_json_is_red_and_a_provider_that_fails_is_orange
     );
     assert!(project.read("comment.md").contains("🟠 error"));
     run("--model down").await.exits(3);
+    run("--model busy").await.exits(3);
+    run("--model deep --tag structured").await.exits(1);
+    assert_eq!(cases(&run("--model gone").await.exits(0), "/score"), json!([null, 1, 1, null, 1]));
     for model in ["cut", "refusing"] {
         assert_eq!(
             cases(&run(&format!("--model {model} --tag label")).await.exits(1), "/score"),

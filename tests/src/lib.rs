@@ -5,6 +5,7 @@ mod database;
 mod fleet;
 mod judge;
 mod project;
+mod prometheus;
 mod proxy;
 mod queues;
 mod service;
@@ -18,11 +19,16 @@ pub use self::{
     fleet::{Ending, Fleet},
     judge::{Call, Reply, ScriptedJudge},
     project::{Project, RUBRIC, Run, budget, jobs, nanos},
+    prometheus::Prometheus,
     proxy::{Proxy, Then},
     queues::{Message, Queues},
     service::Service,
     worker::Worker,
 };
+
+fn client() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
 
 /// Waits for a signal. The deadline only turns a hang into a failure.
 async fn signal<T>(what: &str, future: impl Future<Output = T>) -> T {

@@ -123,7 +123,10 @@ impl Project {
         let mut command = Command::new(&*BINARY);
         command.args(words.split_whitespace()).current_dir(self.path()).kill_on_drop(true);
         command.env_clear().env("JUROR_LISTEN", "127.0.0.1:0");
-        if ["work", "submit", "dead"].iter().any(|command| words.starts_with(command)) {
+        if ["work", "serve", "submit", "dead", "doctor"]
+            .iter()
+            .any(|command| words.starts_with(command))
+        {
             command.env("JUROR_BROKER", self.broker_url());
         }
         command.envs(self.environment.clone());
@@ -164,6 +167,13 @@ impl Project {
     /// Starts `juror work`, and waits until it listens.
     pub async fn start_worker(&self) -> Worker {
         Worker::watch(self.command("work").spawn().unwrap()).await
+    }
+
+    /// Starts `juror serve`, and waits until it takes traffic.
+    pub async fn intake(&self) -> Worker {
+        let mut intake = Worker::watch(self.command("serve").spawn().unwrap()).await;
+        intake.logs("taking traffic").await;
+        intake
     }
 
     pub async fn queues(&self) -> Queues {

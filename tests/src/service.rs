@@ -1,4 +1,4 @@
-//! Throwaway RabbitMQ and PostgreSQL servers.
+//! Throwaway RabbitMQ, PostgreSQL and Prometheus servers.
 //!
 //! Each has a helper process that cleans up when its standard input closes. That happens however
 //! the tests end, and also for servers in statics, which are never dropped.
@@ -90,6 +90,13 @@ impl Service {
     pub async fn own_postgres(tls_folder: Option<&Path>) -> Self {
         let mut script = local("postgres.sh", tls_folder);
         blocking(move || Self::from_script(&mut script)).await
+    }
+
+    /// A Prometheus with Juror's rules, which scrapes these addresses.
+    pub(crate) async fn own_prometheus(targets: Vec<String>) -> Self {
+        let mut script = local("prometheus.sh", None);
+        blocking(move || Self::from_script(script.args(targets).env("JUROR_SCRAPE_INTERVAL", "1s")))
+            .await
     }
 
     /// Runs one of the commands that the server's script lists, and returns its answer.

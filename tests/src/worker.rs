@@ -1,4 +1,4 @@
-//! A running `juror work`.
+//! A running `juror work` or `juror serve`.
 
 use nix::{
     sys::signal::{Signal, kill},
@@ -10,11 +10,13 @@ use tokio::{
     sync::mpsc,
 };
 
+use crate::client;
+
 pub struct Worker {
     child: Child,
     log: mpsc::UnboundedReceiver<String>,
     read: String,
-    url: String,
+    pub url: String,
 }
 
 impl Worker {
@@ -48,8 +50,25 @@ impl Worker {
     }
 
     pub async fn get(&self, path: &str) -> (u16, String) {
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let response = client.get(format!("{}{path}", self.url)).send().await.unwrap();
+        self.send(path, &[], None).await
+    }
+
+    /// With a body it is a POST. An answer of 503 to that must say when to come back.
+    pub async fn send(
+        &self,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: Option<Vec<u8>>,
+    ) -> (u16, String) {
+        let (url, is_post) = (format!("{}{path}", self.url), body.is_some());
+        let request =
+            body.map_or_else(|| client().get(&url), |body| client().post(&url).body(body));
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let response = request.send().await.unwrap();
+        assert!(
+            !is_post || response.status() != 503 || response.headers().contains_key("retry-after")
+        );
         (response.status().as_u16(), response.text().await.unwrap())
     }
 

@@ -9,6 +9,7 @@ mod evidence;
 mod exit;
 mod files;
 mod gate;
+mod intake;
 mod judge;
 mod labels;
 mod metrics;

@@ -84,10 +84,13 @@ pub fn progress_bar(bytes: Option<u64>) -> ProgressBar {
 }
 
 /// `JUROR_LOG` sets the level, or levels by module, such as `juror=debug,lapin=info`.
+/// `JUROR_LOG_FORMAT=json` writes each line as an object.
 pub fn start_logging() {
     let default = || Targets::new().with_target("juror", Level::INFO);
     let asked = std::env::var("JUROR_LOG").ok().and_then(|levels| levels.parse().ok());
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Stderr);
+    let as_json = std::env::var("JUROR_LOG_FORMAT").is_ok_and(|format| format == "json");
+    let lines = if as_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
     tracing_subscriber::registry().with(lines).with(asked.unwrap_or_else(default)).init();
 }
 

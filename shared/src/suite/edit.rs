@@ -16,6 +16,9 @@ impl Case {
     ) -> Result<Self, String> {
         let text = |field| job.get(field).map(|value| as_text(value).into_owned());
         let input = job.get("input").ok_or("the job has no `input` to send to a model")?;
+        let plain =
+            Some(input).filter(|it| it[0].get("role").is_some()).map(crate::traffic::plain_input);
+        let input = plain.as_ref().unwrap_or(input);
         let messages = Vec::<Message>::deserialize(input).ok();
         let schema = job.get("schema").map(|schema| {
             schema
@@ -26,7 +29,7 @@ impl Case {
         Ok(Self {
             id: id.to_owned(),
             description: Some(description),
-            input: text("input").filter(|_| messages.is_none()),
+            input: messages.is_none().then(|| as_text(input).into_owned()),
             messages,
             expected: text("expected"),
             criteria: text("criteria"),
@@ -44,8 +47,8 @@ pub fn add_case(source: &str, case: &Case) -> Result<String, String> {
     let mut fields = json!(case);
     fields.as_object_mut().expect("a case is an object").retain(|_, value| !value.is_null());
     let item = serde_saphyr::to_string(&[&fields]).map_err(|error| error.to_string())?;
-    if source.trim().is_empty() {
-        return Ok(item);
+    if source.lines().all(|line| line.trim().is_empty() || line.trim().starts_with('#')) {
+        return Ok(source.lines().map(|line| format!("{line}\n")).chain([item]).collect());
     }
     if Suite::from_yaml(source)?.cases.iter().any(|known| known.case.id == case.id) {
         return Err(case.blame("the suite has it already"));
@@ -85,6 +88,7 @@ mod tests {
             Case::of_job("1.10", &job, vec!["exact-match".to_owned()], "Why.".to_owned()).unwrap();
         for source in [
             "",
+            "# Kept.",
             "# Kept.\n- {id: a, input: b, expected: c, evaluators: [exact-match]}",
             "cases:\r\n    -\r\n      id: a # Kept.\r\n      input: b\r\n      expected: c\r\nevaluators:\r\n    - exact-match\r\n",
         ] {

@@ -38,6 +38,8 @@ pub struct CheckedCase {
     pub threshold: f64,
     /// Each with its share of the score.
     pub scorers: Vec<(Scorer, f64)>,
+    /// Its keys that no evaluator reads.
+    pub unread: Vec<&'static str>,
 }
 
 pub enum Scorer {
@@ -121,7 +123,11 @@ fn check(case: &Case, suite: &SuiteFile, built_ins: &mut BuiltIns) -> Result<Che
         (uses("exact-match") && case.expected.is_none(), "`exact-match` needs `expected`"),
         (uses("rubric-checklist") && case.rubric.is_none(), "`rubric-checklist` needs a `rubric`"),
         (
-            uses("llm-judge") && case.criteria.is_none() && case.expected.is_none(),
+            uses("llm-judge")
+                && [&case.criteria, &case.expected]
+                    .into_iter()
+                    .flatten()
+                    .all(|text| text.trim().is_empty()),
             "`llm-judge` needs `criteria` or `expected`",
         ),
     ];
@@ -134,10 +140,20 @@ fn check(case: &Case, suite: &SuiteFile, built_ins: &mut BuiltIns) -> Result<Che
         .iter()
         .zip(shares)
         .map(|(evaluator, share)| Ok((scorer(evaluator, built_ins)?, share)));
+    let scorers: Vec<_> = scorers.collect::<Result<_, String>>()?;
+    let has_rubric = scorers.iter().any(|(scorer, _)| matches!(scorer, Scorer::Named(_)));
+    let keys = [
+        ("schema", case.schema.is_some(), "json-schema"),
+        ("criteria", case.criteria.is_some(), "llm-judge"),
+        ("rubric", case.rubric.is_some(), "rubric-checklist"),
+    ];
+    let unread =
+        keys.into_iter().filter(|(_, is_given, reader)| *is_given && !has_rubric && !uses(reader));
     Ok(CheckedCase {
         case: case.clone(),
         threshold,
-        scorers: scorers.collect::<Result<_, String>>()?,
+        scorers,
+        unread: unread.map(|key| key.0).collect(),
     })
 }
 

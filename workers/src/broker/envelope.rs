@@ -17,6 +17,7 @@ const CAUSE: &str = "juror-cause";
 const CAUSE_MESSAGE: &str = "juror-cause-message";
 const ATTEMPTS: &str = "juror-attempts";
 const DIED_AT: &str = "juror-died-at";
+const SUBMITTED_AT: &str = "juror-submitted-at";
 const PERSISTENT: u8 = 2;
 
 /// A job's history, for when it comes back from a wait.
@@ -30,9 +31,15 @@ pub struct Envelope {
 impl Envelope {
     /// A job without a readable history starts afresh.
     pub fn read(properties: &BasicProperties) -> Self {
-        text(properties, PROGRESS)
-            .and_then(|json| serde_json::from_str(&json).ok())
-            .unwrap_or_else(|| Self { progress: Progress::start(), still_to_wait: Duration::ZERO })
+        let history = text(properties, PROGRESS).and_then(|json| serde_json::from_str(&json).ok());
+        history.unwrap_or_else(|| {
+            let stamped =
+                || Timestamp::from_second(i64::try_from((*properties.timestamp())?).ok()?).ok();
+            let mut progress = Progress::start();
+            progress.submitted_at =
+                text(properties, SUBMITTED_AT).and_then(|time| time.parse().ok()).or_else(stamped);
+            Self { progress, still_to_wait: Duration::ZERO }
+        })
     }
 
     pub(super) fn waiting(&self, original: &BasicProperties) -> BasicProperties {
@@ -66,6 +73,10 @@ pub(super) fn death(properties: &BasicProperties) -> (String, String, Option<u32
 
 pub(super) fn died_at(properties: &BasicProperties) -> Option<Timestamp> {
     text(properties, DIED_AT)?.parse().ok()
+}
+
+pub(super) fn submitted() -> BasicProperties {
+    moved(&json(), [(SUBMITTED_AT, Timestamp::now().to_string())])
 }
 
 pub(super) fn afresh(original: &BasicProperties) -> BasicProperties {

@@ -1,7 +1,10 @@
 //! RabbitMQ: connections, queues, and confirmed publishing.
 
 mod dead;
+mod depths;
+mod door;
 mod envelope;
+mod feed;
 mod publisher;
 mod subscription;
 mod topology;
@@ -13,7 +16,10 @@ use lapin::{Channel, Connection, ConnectionProperties, uri::AMQPUri};
 
 pub use self::{
     dead::{DeadLetter, DeadQueue},
+    depths::Depths,
+    door::Door,
     envelope::Envelope,
+    feed::langfuse_feed,
     publisher::{JobSender, Publisher},
     subscription::{Subscription, Taken},
 };
@@ -56,7 +62,7 @@ async fn connect_to(uri: &AMQPUri, purpose: &str) -> anyhow::Result<Connection> 
         .with_context(place)
 }
 
-async fn close(connection: &Connection) {
+pub async fn close(connection: &Connection) {
     let _ = tokio::time::timeout(CLOSE_TIMEOUT, connection.close(200, "done".into())).await;
 }
 

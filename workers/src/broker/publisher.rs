@@ -218,7 +218,7 @@ impl JobSender {
 
     pub async fn send(&mut self, job: &[u8]) -> anyhow::Result<()> {
         self.unconfirmed
-            .push_back(to_queue(&self.channel, &self.queue, job, envelope::json()).await?);
+            .push_back(to_queue(&self.channel, &self.queue, job, envelope::submitted()).await?);
         self.confirm_down_to(UNCONFIRMED_JOBS).await
     }
 

@@ -17,6 +17,8 @@ const SHADOW_WAIT_SECONDS: [u64; 2] = [4, 60];
 /// A job that is delivered this often without an ack moves to the dead queue.
 const DELIVERY_LIMIT: i32 = 20;
 const BOUNDED_QUEUE_BYTES: i32 = 1 << 30;
+/// Past this many, a sink that is behind loses the oldest.
+const SINK_RESULTS: u32 = 1_000_000;
 /// Past this many, the oldest shadow jobs are dropped.
 const SHADOW_JOBS: u32 = 100_000;
 
@@ -28,6 +30,7 @@ pub(super) struct Names {
     pub(super) dead: String,
     pub(super) shadow_jobs: String,
     pub(super) shadow_results: String,
+    pub(super) langfuse: String,
 }
 
 impl Names {
@@ -42,6 +45,7 @@ impl Names {
             dead: name("dead"),
             shadow_jobs: name("shadow.jobs"),
             shadow_results: name("shadow"),
+            langfuse: name("langfuse"),
         }
     }
 
@@ -53,7 +57,7 @@ impl Names {
         (queue, wait.min(length))
     }
 
-    fn wait_queues(&self, in_shadow: bool) -> Vec<(String, Duration)> {
+    pub(super) fn wait_queues(&self, in_shadow: bool) -> Vec<(String, Duration)> {
         let (prefix, lengths) = match in_shadow {
             true => (&self.shadow_results, &SHADOW_WAIT_SECONDS[..]),
             false => (&self.namespace, &WAIT_SECONDS[..]),
@@ -94,7 +98,23 @@ pub(super) async fn declare_all(
     }
     declare_queue(connection, &names.shadow_jobs, bounded(SHADOW_JOBS)).await?;
     declare_results(connection, &names.results, config.results_queue_limit).await?;
-    declare_results(connection, &names.shadow_results, config.results_queue_limit).await
+    declare_results(connection, &names.shadow_results, config.results_queue_limit).await?;
+    if config.feeds_langfuse {
+        declare_queue(connection, &names.langfuse, bounded(SINK_RESULTS)).await?;
+        let (queue, exchange) = (names.langfuse.as_str().into(), names.results.as_str().into());
+        let channel = connection.create_channel().await?;
+        channel
+            .queue_bind(
+                queue,
+                exchange,
+                "*.scored".into(),
+                Default::default(),
+                FieldTable::default(),
+            )
+            .await?;
+        channel.close(200, "done".into()).await?;
+    }
+    Ok(())
 }
 
 /// An exchange, and a queue of the same name that keeps the last `limit` of all its messages.

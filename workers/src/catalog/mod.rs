@@ -9,7 +9,9 @@ use std::{
     time::Duration,
 };
 
-use juror_core::{Cause, CauseKind, Job, Rollout, Rubric, RubricRef};
+use juror_core::{
+    Cause, CauseKind, InvalidJob, Job, Rollout, Rubric, RubricRef, limits::JOB_BYTES,
+};
 use moka::future::Cache;
 
 pub use self::files::{Written, is_rubric_file, rubric_files};
@@ -78,6 +80,10 @@ impl Catalog {
     fn new(files: BTreeMap<String, Written>, stored: Option<Rubrics>) -> Self {
         let rollouts = Cache::builder().max_capacity(1024).time_to_live(ROLLOUT_FOR).build();
         Self { files, stored, resolved: Cache::new(1024), rollouts }
+    }
+
+    pub fn empty() -> Self {
+        Self::new(BTreeMap::new(), None)
     }
 
     /// For commands, which use files as they stand. `choice` is a `--rubric`: a name, `NAME@N` or
@@ -232,4 +238,11 @@ pub fn reference(job: &Job) -> Result<RubricRef, Cause> {
         || CauseKind::InvalidJob.because("the job has no `rubric`; add one, or pass --rubric");
     let text = job.rubric.as_deref().ok_or_else(missing)?;
     text.parse().map_err(|message| CauseKind::UnknownRubric.because(message))
+}
+
+/// A job as a message, if a worker could take it.
+pub fn message(job: &Job) -> Result<String, String> {
+    reference(job).map_err(|cause| cause.message)?;
+    let message = job.encode();
+    if message.len() > JOB_BYTES { Err(InvalidJob::too_large().message) } else { Ok(message) }
 }

@@ -1,4 +1,4 @@
-//! Writes results one at a time, as JSON Lines or as rows.
+//! Writes results one at a time, as JSON Lines, CSV or rows.
 
 use std::io::{self, Write};
 
@@ -6,6 +6,7 @@ use juror_core::{JobResult, limits::clip};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::spreadsheet;
 use crate::terminal::{Format, beside_progress, harmless};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -15,6 +16,8 @@ pub(super) struct Listing {
     buffer: Vec<u8>,
     /// Of all columns but the last. `None` until the header is written.
     widths: Option<[usize; 4]>,
+    /// For CSV, whether it has columns for the sample.
+    csv: Option<bool>,
 }
 
 #[derive(Serialize)]
@@ -27,11 +30,18 @@ struct WithJob<'a> {
 
 impl Listing {
     pub(super) fn new(format: Format) -> Self {
-        Self { format, buffer: Vec::new(), widths: None }
+        Self { format, buffer: Vec::new(), widths: None, csv: None }
+    }
+
+    pub(super) fn csv(with_samples: bool) -> io::Result<Self> {
+        let mut listing = Self { csv: Some(with_samples), ..Self::new(Format::Json) };
+        spreadsheet::header(with_samples, &mut listing.buffer).map(|()| listing)
     }
 
     pub(super) fn add(&mut self, result: &JobResult, job: Option<&Value>) -> io::Result<()> {
-        if self.format == Format::Json {
+        if let Some(with_samples) = self.csv {
+            spreadsheet::row(result, job, with_samples, &mut self.buffer)?;
+        } else if self.format == Format::Json {
             serde_json::to_writer(&mut self.buffer, &WithJob { result, job })?;
             self.buffer.push(b'\n');
         } else {

@@ -6,6 +6,9 @@ mod budget;
 mod calibrate;
 mod compare;
 mod dead;
+mod doctor;
+mod explain;
+mod forget;
 mod init;
 mod judge;
 mod listing;
@@ -14,13 +17,16 @@ mod results;
 mod rollout;
 mod rubric;
 mod score;
+mod serve;
+mod spreadsheet;
 mod submit;
 mod suite;
+mod summary;
 mod work;
 
-use std::path::PathBuf;
+use std::{io::Write, path::PathBuf};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{config::Config, exit::Exit, terminal::Format};
 
@@ -51,10 +57,18 @@ enum Command {
     Score(score::Args),
     /// Run a worker that scores jobs from RabbitMQ
     Work,
+    /// Take jobs and OpenTelemetry traces over HTTP
+    Serve,
     /// Publish a file of jobs to RabbitMQ
     Submit(submit::Args),
     /// List stored results
     Results(results::Args),
+    /// Show mean scores, with their intervals
+    Summary(summary::Args),
+    /// Say what became of a job, and why
+    Explain(explain::Args),
+    /// Delete jobs' results, samples and cached verdicts
+    Forget(forget::Args),
     /// Show what each budget has spent, or override a cap
     Budget(budget::Args),
     /// Check, publish and inspect rubrics
@@ -80,6 +94,10 @@ enum Command {
     Dead(dead::Command),
     /// List who changed what the fleet does
     Audit,
+    /// Check the config, the store, the broker, prices and each judge
+    Doctor,
+    /// Write completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Cli {
@@ -99,6 +117,16 @@ impl Cli {
             Command::Calibrate(args) => calibrate::run(args, config()?, format).await,
             Command::Compare(args) => compare::run(args, config()?, format).await,
             Command::Suite(command) => suite::run(command, config()?, format).await,
+            Command::Serve => serve::run(config()?).await,
+            Command::Summary(args) => summary::run(args, config()?, format).await,
+            Command::Explain(args) => explain::run(args, config()?, format).await,
+            Command::Forget(args) => forget::run(args, config()?, format).await,
+            Command::Doctor => doctor::run(config(), format).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "juror", &mut script);
+                Ok(std::io::stdout().write_all(&script).map(|()| Exit::Done)?)
+            }
             Command::Judge(command) => judge::run(command, config()?, format).await,
             Command::Dead(command) => dead::run(command, config()?, format).await,
             Command::Audit => audit::run(config()?, format).await,

@@ -24,8 +24,8 @@ pub(super) struct Options {
     pub(super) afresh: bool,
     /// Leave the last of a shared budget to live traffic.
     pub(super) gives_way: bool,
-    /// The samples are no traffic, so their results stay out of the store.
-    pub(super) unrecorded: bool,
+    /// The samples are no traffic.
+    pub(super) is_test: bool,
 }
 
 #[derive(Clone)]
@@ -48,7 +48,7 @@ impl Offline {
         let judges = judge::all(config)?;
         config.budgets.extend(options.max_usd.map(run_budget));
         catalog::warn_of_idle_budgets(config, store).await?;
-        let (metrics, stop) = (Metrics::new()?, exit::stop_on_signal()?.child_token());
+        let (metrics, stop) = (Metrics::new(config), exit::stop_on_signal()?.child_token());
         let mut gate = Gate::new(config, judges, store, metrics.clone(), stop.clone());
         gate.gives_way = options.gives_way;
         rubrics
@@ -56,9 +56,13 @@ impl Offline {
             .try_for_each(|rubric| gate.check(rubric, Lane::Offline))
             .map_err(bad_input)?;
         gate.join_fleet(Lane::Offline).await?;
+        if let Some(age) = config.retention {
+            store.erasure.prune(age).await?;
+        }
         let afresh = options.afresh.then(|| fastrand::u64(..));
-        let source = Source::File { afresh, recorded: !options.unrecorded, stop: stop.clone() };
-        let pipeline = Pipeline::new(source, catalog, gate, store.records.clone(), metrics.clone());
+        let source = Source::File { afresh, is_test: options.is_test, stop: stop.clone() };
+        let pipeline =
+            Pipeline::new(config, source, catalog, gate, store.records.clone(), metrics.clone());
         Ok(Self { pipeline: pipeline.into(), metrics, stop })
     }
 

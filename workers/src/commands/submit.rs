@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use juror_core::{InvalidJob, RubricRef, limits::JOB_BYTES};
+use juror_core::RubricRef;
 use serde::Serialize;
 
 use crate::{
@@ -11,14 +11,16 @@ use crate::{
     catalog::{self, is_rubric_file},
     config::Config,
     exit::{Exit, bad_input},
-    files::{JobFile, Line},
+    files::{JobFile, Line, Reading},
     terminal::{self, Format, counted},
 };
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// JSON Lines, one job a line, or - for standard input
+    /// Jobs or exported traffic, as JSON Lines, a JSON array or CSV; or - for standard input
     file: PathBuf,
+    #[command(flatten)]
+    reading: Reading,
     /// Score every job with this rubric: NAME or NAME@N
     #[arg(long, short)]
     rubric: Option<String>,
@@ -39,7 +41,7 @@ pub(super) async fn run(args: Args, config: Config, format: Format) -> anyhow::R
         }
         rubric.parse::<RubricRef>().map_err(bad_input)?;
     }
-    let mut file = JobFile::open(&args.file, args.rubric)?;
+    let mut file = JobFile::open(&args.file, args.rubric, &args.reading)?;
     let mut sender = JobSender::open(&config.broker).await?;
     if !sender.has_workers().await? {
         terminal::note("No worker takes jobs from this queue now, so they will wait there.");
@@ -77,7 +79,5 @@ async fn send_all(file: &mut JobFile, sender: &mut JobSender) -> anyhow::Result<
 /// The message carries the job's id, so that repeats of a line each count on the queue too.
 fn message(line: &Line) -> Result<String, String> {
     let job = line.job.as_ref().map_err(ToString::to_string)?;
-    catalog::reference(job).map_err(|cause| cause.message)?;
-    let message = job.encode();
-    if message.len() > JOB_BYTES { Err(InvalidJob::too_large().message) } else { Ok(message) }
+    catalog::message(job)
 }

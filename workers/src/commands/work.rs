@@ -1,9 +1,10 @@
 //! `juror work`.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use juror_core::Lane;
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{sync::watch, task::JoinSet};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     catalog::{self, Catalog},
@@ -15,46 +16,58 @@ use crate::{
     pipeline::{Pipeline, Source},
     server::{self, Readiness},
     store::{Location, Store, StoreError},
-    worker::Worker,
+    worker::{Langfuse, Worker, upkeep, watch_queues},
 };
 
+const PORT: u16 = 9464;
 const STORE_RETRY: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(config: Config) -> anyhow::Result<Exit> {
-    if !config.store_is_named {
-        return Err(bad_input(
-            "a worker needs its store named, since workers with a store each would multiply the \
-             cap; set `store` in juror.toml, or JUROR_STORE, to `postgres://...` or `sqlite://PATH`",
-        ));
-    }
+    config.require_named_store()?;
     let judges = judge::all(&config)?;
-    let listener = TcpListener::bind(config.listen).await.map_err(|error| {
-        bad_input(format!(
-            "cannot listen on {}: {error}; set `listen` or JUROR_LISTEN",
-            config.listen
-        ))
-    })?;
     judges.values().try_for_each(judge::Judge::ready).map_err(bad_input)?;
-
     let store = Store::unprepared(&config.store);
-    let (metrics, stop) = (Metrics::new()?, exit::stop_on_signal()?);
+    let (metrics, stop) = (Metrics::new(&config), exit::stop_on_signal()?);
+    let sink = config
+        .langfuse
+        .as_ref()
+        .map(|it| Langfuse::new(it, store.rubrics.clone(), &metrics))
+        .transpose()?;
     let gate = Gate::new(&config, judges, &store, metrics.clone(), stop.clone());
-    let readiness = watch::Sender::new(Readiness::NoStore);
-    let routes = server::routes(server::Status {
+
+    let (readiness, state) = watch::channel(Readiness::NoStore);
+    let status = server::Status {
         metrics: metrics.clone(),
         store: store.clone(),
-        budgets: config.budgets.clone(),
-        judges: config.judges.keys().cloned().collect(),
-        readiness: readiness.subscribe(),
-    });
-    tracing::info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
-    tokio::spawn(axum::serve(listener, routes).into_future());
+        store_is_up: store.members.in_contact(),
+        readiness: Box::new(move || *state.borrow()),
+    };
+    // It answers while the worker drains, too.
+    tokio::spawn(server::serve(&config, PORT, status, None, CancellationToken::new()).await?);
 
     let work = async {
-        let joined = stop.run_until_cancelled(join_when_possible(&config, &store, &gate)).await;
+        let joined =
+            stop.run_until_cancelled(join_when_possible(&config, &store, &gate, &metrics)).await;
         let Some(catalog) = joined.transpose()? else { return Ok(()) };
-        let pipeline =
-            Pipeline::new(Source::Queue, catalog, gate, store.records.clone(), metrics.clone());
+        let pipeline = Arc::new(Pipeline::new(
+            &config,
+            Source::Queue,
+            catalog,
+            gate,
+            store.records.clone(),
+            metrics.clone(),
+        ));
+        let mut beside = JoinSet::new();
+        beside.spawn(upkeep(
+            pipeline.clone(),
+            store.clone(),
+            config.budgets.clone(),
+            config.retention,
+        ));
+        beside.spawn(watch_queues(config.broker.clone(), metrics.clone()));
+        if let Some(sink) = sink {
+            beside.spawn(sink.run(config.broker.clone()));
+        }
         let worker = Worker::new(pipeline, metrics, readiness, store.members.in_contact());
         worker.run(&config.broker, config.concurrency, &stop).await
     };
@@ -68,10 +81,11 @@ async fn join_when_possible(
     config: &Config,
     store: &Store,
     gate: &Gate,
+    metrics: &Metrics,
 ) -> anyhow::Result<Catalog> {
     let remote = matches!(config.store, Location::Postgres(_));
     loop {
-        match join(config, store, gate).await {
+        match join(config, store, gate, metrics).await {
             Err(error) if remote && error.is::<StoreError>() => {
                 tracing::warn!("{error:#}; trying again in {STORE_RETRY:?}");
                 tokio::time::sleep(STORE_RETRY).await;
@@ -81,11 +95,17 @@ async fn join_when_possible(
     }
 }
 
-async fn join(config: &Config, store: &Store, gate: &Gate) -> anyhow::Result<Catalog> {
+async fn join(
+    config: &Config,
+    store: &Store,
+    gate: &Gate,
+    metrics: &Metrics,
+) -> anyhow::Result<Catalog> {
     store.prepare().await?;
     let (catalog, live) = Catalog::of_store(&config.rubrics, store.rubrics.clone()).await?;
     catalog::warn_of_idle_budgets(config, store).await?;
     for version in live {
+        metrics.start_version(&version.rubric, version.number, Lane::Live);
         gate.check(&version.rubric, Lane::Live).map_err(bad_input)?;
     }
     for (own, standing) in config.budgets.iter().zip(store.ledger.standings(&config.budgets).await?)
@@ -96,6 +116,7 @@ async fn join(config: &Config, store: &Store, gate: &Gate) -> anyhow::Result<Cat
             tracing::warn!("{by} holds the budget `{name}` to {cap}, and not to {}", own.cap);
         }
     }
+    gate.update_pacing().await?;
     gate.join_fleet(Lane::Live).await?;
     Ok(catalog)
 }

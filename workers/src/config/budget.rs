@@ -24,6 +24,9 @@ pub(super) struct BudgetConfig {
     when_exhausted: WhenExhausted,
     /// The age at which a deferred job is skipped. Defaults to 48.
     defer_hours: Option<f64>,
+    /// Sample live traffic so that the budget lasts its window.
+    #[serde(default)]
+    pace: bool,
     /// Count only this rubric's calls.
     rubric: Option<String>,
     /// Count only this judge's calls.
@@ -38,7 +41,7 @@ pub(super) fn check(
 ) -> Result<Vec<Budget>, String> {
     let mut budgets: Vec<Budget> = Vec::new();
     for entry in entries {
-        let BudgetConfig { name, when_exhausted, rubric, judge, lane, .. } = entry;
+        let BudgetConfig { name, when_exhausted, rubric, judge, lane, pace, .. } = entry;
         let cap = Cap { usd: entry.usd, tokens: entry.tokens, calls: entry.calls };
         if !is_name(&name) {
             return Err(format!("`{name}` is not a name: {NAME_RULE}"));
@@ -55,8 +58,14 @@ pub(super) fn check(
         if let Some(rubric) = rubric.as_ref().filter(|rubric| !is_name(rubric)) {
             return Err(format!("`{name}` is for `{rubric}`; name a rubric, without a version"));
         }
+        if pace && (entry.per == Period::Total || lane.is_some_and(|lane| lane != Lane::Live)) {
+            return Err(format!(
+                "`{name}`: `pace` spreads live traffic over an hour, a day or a month"
+            ));
+        }
         let scope = Scope { rubric, judge, lane };
-        let mut budget = Budget { when_exhausted, scope, ..Budget::new(&name, cap, entry.per) };
+        let mut budget =
+            Budget { when_exhausted, scope, pace, ..Budget::new(&name, cap, entry.per) };
         if let Some(hours) = entry.defer_hours {
             if when_exhausted != WhenExhausted::Defer {
                 return Err(format!("`{name}`: `defer_hours` needs `when_exhausted = \"defer\"`"));

@@ -2,6 +2,7 @@
 
 mod budget;
 mod judge;
+mod langfuse;
 #[cfg(test)]
 mod tests;
 
@@ -9,23 +10,29 @@ use std::{
     collections::BTreeMap,
     net::SocketAddr,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use juror_core::{
     Budget,
     limits::{NAME_RULE, is_name},
+    sampling::Rule,
 };
 use lapin::uri::AMQPUri;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::budget::BudgetConfig;
-pub use self::judge::{Api, JudgeConfig, OutputCapField, StructuredOutput};
+pub use self::{
+    judge::{Api, JudgeConfig, OutputCapField, StructuredOutput},
+    langfuse::LangfuseConfig,
+};
 use crate::{exit::bad_input, files, store::Location};
 
 /// A quorum queue lets one consumer hold this many deliveries.
 pub const MAX_CONCURRENCY: u16 = 2000;
 
+const LOCAL_BROKER: &str = "amqp://guest:guest@127.0.0.1:5672/%2f";
 /// A broker that has gone silent is given up after about two of these.
 const HEARTBEAT_SECONDS: u16 = 10;
 
@@ -34,37 +41,51 @@ const HEARTBEAT_SECONDS: u16 = 10;
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Config")]
 pub struct ConfigFile {
-    /// `sqlite://PATH` or a `postgres://` URL. Defaults to `.juror/juror.db`, except for `juror work`.
+    /// `sqlite://PATH` or a `postgres://` URL. Defaults to `.juror/juror.db`, except for `work` and `serve`.
     store: Option<String>,
     /// An `amqp://` or `amqps://` URL, or one for each node of a cluster, with spaces between them.
-    broker: String,
+    /// RabbitMQ on this host, as guest, by default.
+    broker: Option<String>,
     /// The prefix of every exchange and queue.
     namespace: String,
     /// The folder of rubric files. Defaults to `rubrics`.
     rubrics: Option<PathBuf>,
-    /// Where a worker serves /metrics, /healthz and /readyz.
-    listen: String,
+    /// Where `work` (127.0.0.1:9464 by default) or `serve` (127.0.0.1:4318) listens.
+    listen: Option<String>,
     /// Judge calls in flight, per process.
     #[schemars(range(min = 1, max = MAX_CONCURRENCY))]
     concurrency: u16,
     /// How many results the results queue keeps before it drops the oldest. 0 turns it off.
     results_queue_limit: u32,
+    /// Whether the store keeps samples and raw replies. It keeps reasons in any case.
+    store_samples: bool,
+    /// After this many days, results are deleted with their samples. By default they are kept.
+    retention_days: Option<f64>,
+    /// The values of `variant` that metrics tell apart. All others are `other`.
+    variants: Vec<String>,
     judges: BTreeMap<String, JudgeConfig>,
     budgets: Vec<BudgetConfig>,
+    rules: Vec<Rule>,
+    langfuse: Option<LangfuseConfig>,
 }
 
 impl Default for ConfigFile {
     fn default() -> Self {
         Self {
             store: None,
-            broker: "amqp://guest:guest@127.0.0.1:5672/%2f".to_owned(),
+            broker: None,
             namespace: "juror".to_owned(),
             rubrics: None,
-            listen: "127.0.0.1:9464".to_owned(),
+            listen: None,
             concurrency: 64,
             results_queue_limit: 100_000,
             judges: BTreeMap::new(),
             budgets: Vec::new(),
+            store_samples: true,
+            retention_days: None,
+            variants: Vec::new(),
+            rules: Vec::new(),
+            langfuse: None,
         }
     }
 }
@@ -74,11 +95,19 @@ pub struct Config {
     /// Whether the user chose `store`, as a worker demands.
     pub store_is_named: bool,
     pub broker: BrokerConfig,
+    pub broker_is_named: bool,
     pub rubrics: PathBuf,
-    pub listen: SocketAddr,
+    pub listen: Option<SocketAddr>,
+    /// From `JUROR_TOKEN`.
+    pub token: Option<String>,
     pub concurrency: u16,
     pub judges: BTreeMap<String, JudgeConfig>,
     pub budgets: Vec<Budget>,
+    pub rules: Vec<Rule>,
+    pub store_samples: bool,
+    pub retention: Option<Duration>,
+    pub variants: Vec<String>,
+    pub langfuse: Option<LangfuseConfig>,
 }
 
 /// It holds a password, so it has no `Debug`.
@@ -87,6 +116,7 @@ pub struct BrokerConfig {
     pub nodes: Vec<AMQPUri>,
     pub namespace: String,
     pub results_queue_limit: u32,
+    pub feeds_langfuse: bool,
 }
 
 impl Config {
@@ -97,6 +127,17 @@ impl Config {
         let text = if named || path.exists() { files::read_text(path)? } else { String::new() };
         let environment = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         Self::parse(&text, path, environment).map_err(bad_input)
+    }
+
+    /// For the commands that run beside each other for good.
+    pub fn require_named_store(&self) -> anyhow::Result<()> {
+        if self.store_is_named {
+            return Ok(());
+        }
+        Err(bad_input(
+            "this needs its store named, since processes with a store each would multiply the \
+             cap; set `store` in juror.toml, or JUROR_STORE, to `postgres://...` or `sqlite://PATH`",
+        ))
     }
 
     fn parse(
@@ -117,10 +158,18 @@ impl Config {
                 .map(Ok)
                 .or_else(|| Some(Location::parse(file.store.as_deref()?, folder)));
         let store = store.transpose().map_err(|why| at("store", &why))?;
-        let nodes = overridden(&environment, "JUROR_BROKER", broker_nodes)?
-            .map_or_else(|| broker_nodes(&file.broker).map_err(|why| at("broker", &why)), Ok)?;
+        let nodes = overridden(&environment, "JUROR_BROKER", broker_nodes)?.map_or_else(
+            || {
+                broker_nodes(file.broker.as_deref().unwrap_or(LOCAL_BROKER))
+                    .map_err(|why| at("broker", &why))
+            },
+            Ok,
+        )?;
         let listen = overridden(&environment, "JUROR_LISTEN", address)?
-            .map_or_else(|| address(&file.listen).map_err(|why| at("listen", &why)), Ok)?;
+            .map(Ok)
+            .or(file.listen.as_deref().map(address))
+            .transpose()
+            .map_err(|why| at("listen", &why))?;
 
         if file.namespace.len() > 128 || !file.namespace.split('.').all(is_name) {
             return Err(at("namespace", "use up to 128 letters, digits, `_`, `-` or `.`"));
@@ -135,21 +184,47 @@ impl Config {
         let budgets =
             budget::check(file.budgets, &file.judges).map_err(|why| at("budgets", &why))?;
 
+        let rules = check_rules(file.rules).map_err(|why| at("rules", &why))?;
+        if file.retention_days.is_some_and(|days| !(days > 0.0 && days <= 36_500.0)) {
+            return Err(at("retention_days", "use a number above 0, up to 36500"));
+        }
+
         Ok(Self {
+            rules,
+            token: environment("JUROR_TOKEN")
+                .map(|token| token.trim().to_owned())
+                .filter(|token| !token.is_empty()),
+            store_samples: file.store_samples,
+            retention: file.retention_days.map(|days| Duration::from_secs_f64(days * 86_400.0)),
+            variants: file.variants,
+            broker_is_named: file.broker.is_some() || environment("JUROR_BROKER").is_some(),
             store_is_named: store.is_some(),
             store: store.unwrap_or_else(|| Location::Sqlite(folder.join(".juror/juror.db"))),
             broker: BrokerConfig {
                 nodes,
                 namespace: file.namespace,
                 results_queue_limit: file.results_queue_limit,
+                feeds_langfuse: file.langfuse.is_some(),
             },
             rubrics: folder.join(file.rubrics.unwrap_or_else(|| "rubrics".into())),
             listen,
             concurrency: file.concurrency,
             judges: file.judges,
             budgets,
+            langfuse: file.langfuse,
         })
     }
+}
+
+fn check_rules(mut rules: Vec<Rule>) -> Result<Vec<Rule>, String> {
+    for (number, rule) in (1..).zip(&mut rules) {
+        if rule.name.is_empty() {
+            rule.name = format!("rule-{number}");
+        }
+        let checked = if is_name(&rule.name) { rule.check() } else { Err(NAME_RULE.to_owned()) };
+        checked.map_err(|why| format!("`{}`: {why}", rule.name))?;
+    }
+    Ok(rules)
 }
 
 fn overridden<T>(

@@ -66,5 +66,5 @@ fn the_environment_overrides_the_file() {
         (&*config.broker.nodes[0].authority.host, &*config.broker.nodes[0].vhost),
         ("mq", "/")
     );
-    assert_eq!(config.listen.to_string(), "0.0.0.0:1");
+    assert_eq!(config.listen.unwrap().to_string(), "0.0.0.0:1");
 }

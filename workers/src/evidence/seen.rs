@@ -1,6 +1,9 @@
 //! A result as the statistics read it. Another program may have written it, so little is required.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+};
 
 use jiff::Timestamp;
 use juror_core::{Lane, RubricId, Scale, Score, Status, limits::clip, stats::Draw};
@@ -30,6 +33,8 @@ pub struct Seen {
     #[serde(default)]
     sampled_by_session: bool,
     session: Option<String>,
+    #[serde(default)]
+    pub tags: BTreeMap<String, String>,
     timestamp: Option<Timestamp>,
     pub received_at: Option<Timestamp>,
     pub(super) job: Option<Value>,
@@ -85,6 +90,17 @@ impl Seen {
     /// The same for one sample in every lane and version.
     pub fn sample_key(&self) -> u64 {
         hash((&self.job_id, &self.variant, &self.sample))
+    }
+
+    /// The same for one sample under one wording and one model.
+    pub fn measure_key(&self) -> u64 {
+        hash((
+            self.sample_key(),
+            &self.rubric.name,
+            self.rubric.version,
+            &self.rubric.digest,
+            &self.model,
+        ))
     }
 
     pub fn draw(&self) -> Draw {

@@ -1,5 +1,6 @@
 //! Reading users' files: small ones whole, and the others record by record.
 
+mod batch;
 mod jobs;
 mod json;
 mod records;
@@ -15,7 +16,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use juror_core::limits::FILE_BYTES;
 
 pub use self::{
-    jobs::{JobFile, Line},
+    jobs::{JobFile, Line, Reading, pair},
     records::{Content, Input},
 };
 use crate::exit::bad_input;

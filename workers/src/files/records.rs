@@ -7,6 +7,10 @@ use std::{
 };
 
 use flate2::bufread::MultiGzDecoder;
+use juror_core::{
+    InvalidJob, Job,
+    traffic::{self, Mapping},
+};
 use serde_json::{Map, Value};
 
 use super::{
@@ -37,6 +41,17 @@ pub enum Content {
     Row(Map<String, Value>),
     TooLarge,
     Damaged(String),
+}
+
+impl Content {
+    pub fn into_fields(self, mapping: &Mapping) -> Result<Map<String, Value>, InvalidJob> {
+        match self {
+            Self::Json(json) => Job::read_fields(&json),
+            Self::Row(row) => Ok(traffic::from_row(row, mapping)),
+            Self::TooLarge => Err(InvalidJob::too_large()),
+            Self::Damaged(why) => Err(InvalidJob::unreadable(why)),
+        }
+    }
 }
 
 /// A file that is open, and of which nothing is read yet.

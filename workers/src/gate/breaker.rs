@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use prometheus::IntGauge;
+use prometheus::Gauge;
 
 /// This many failures in a row pause the judge.
 const RUN: u32 = 10;
@@ -45,7 +45,7 @@ pub struct Paused {
 
 pub(super) struct Breaker {
     judge: String,
-    gauge: Option<IntGauge>,
+    gauge: Option<Gauge>,
     state: Mutex<State>,
 }
 
@@ -72,7 +72,7 @@ pub(super) struct Pass<'a> {
 }
 
 impl Breaker {
-    pub(super) fn new(judge: &str, gauge: Option<IntGauge>) -> Self {
+    pub(super) fn new(judge: &str, gauge: Option<Gauge>) -> Self {
         Self { judge: judge.to_owned(), gauge, state: Mutex::default() }
     }
 
@@ -169,7 +169,7 @@ mod tests {
     use super::*;
 
     fn breaker() -> (Breaker, Instant) {
-        (Breaker::new("j", Some(IntGauge::new("paused", "help").unwrap())), Instant::now())
+        (Breaker::new("j", Some(Gauge::new("paused", "help").unwrap())), Instant::now())
     }
 
     fn fail(breaker: &Breaker, charged: bool, now: Instant) {
@@ -183,7 +183,7 @@ mod tests {
     fn a_run_of_charged_failures_pauses_until_a_probe_succeeds() {
         let (breaker, mut now) = breaker();
         (0..RUN).for_each(|_| fail(&breaker, true, now));
-        assert_eq!(breaker.gauge.as_ref().unwrap().get(), 1);
+        assert_eq!(breaker.gauge.as_ref().unwrap().get(), 1.0);
         for seconds in [1, 2, 4] {
             let wait = breaker.admit(now).err().unwrap().next_probe_in;
             assert_eq!(wait, Duration::from_secs(seconds));
@@ -195,7 +195,7 @@ mod tests {
         assert!(breaker.admit(now).is_err(), "one probe at a time");
         probe.report(Health::Good, now);
         assert!([breaker.admit(now), breaker.admit(now)].iter().all(Result::is_ok));
-        assert_eq!(breaker.gauge.as_ref().unwrap().get(), 0);
+        assert_eq!(breaker.gauge.as_ref().unwrap().get(), 0.0);
     }
 
     #[test]

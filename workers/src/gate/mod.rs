@@ -5,6 +5,7 @@ mod backlog;
 mod breaker;
 mod denied;
 mod pace;
+mod pacing;
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -22,8 +23,9 @@ use self::{
     backlog::Backlog,
     breaker::{Breaker, Health},
     pace::Pace,
+    pacing::Paced,
 };
-pub use self::{breaker::Paused, denied::Denied};
+pub use self::{breaker::Paused, denied::Denied, pacing::Bid};
 use crate::{
     config::Config,
     judge::{self, Billed, Fault, Judge, Reply, Request},
@@ -41,6 +43,7 @@ pub struct Gate {
     pub gives_way: bool,
     stations: BTreeMap<String, Station>,
     budgets: Vec<Budget>,
+    paced: Vec<Paced>,
     ledger: Ledger,
     members: Members,
     /// One for each call in flight.
@@ -117,7 +120,7 @@ impl Gate {
     ) -> Self {
         let stations = judges.into_iter().map(|(name, judge)| {
             let station = Station {
-                breaker: Breaker::new(&name, Some(metrics.judge(&name))),
+                breaker: Breaker::new(&name, Some(metrics.judges.start(&name))),
                 shadow_breaker: Breaker::new(&format!("{name}, in shadow"), None),
                 backlog: Backlog::default(),
                 pace: Mutex::default(),
@@ -130,6 +133,7 @@ impl Gate {
             gives_way: false,
             stations: stations.collect(),
             budgets: config.budgets.clone(),
+            paced: config.budgets.iter().filter(|budget| budget.pace).map(Paced::new).collect(),
             ledger: store.ledger.clone(),
             members: store.members.clone(),
             slots: Semaphore::new(config.concurrency.into()),
@@ -210,7 +214,14 @@ impl Gate {
         };
         let charged = if let Charge::Known(amount) = charge { amount } else { worst_case };
         let answer = reply.text.and_then(|text| read(&text));
-        self.metrics.judge_call(&judge.name, answer.as_ref().err(), started.elapsed());
+        let Line { rubric, version, model } = &*route.line;
+        self.metrics.judges.spent(
+            [rubric, &version.to_string(), model],
+            route.lane,
+            charged.usd.into(),
+            usage,
+        );
+        self.metrics.judges.called(&judge.name, answer.as_ref().err(), started.elapsed());
 
         // A brake must be in the ledger before another call takes this one's slot.
         let halt = self.overrun(route, &hold, charged, worst_case);
@@ -238,7 +249,7 @@ impl Gate {
              `output_cap_field`, or raise its `input_overhead_tokens` or `output_overhead_tokens`",
             charged.usd, charged.tokens, held.usd, held.tokens
         );
-        self.metrics.overrun(&route.judge.name);
+        self.metrics.judges.overrun(&route.judge.name);
         Some(reason)
     }
 }

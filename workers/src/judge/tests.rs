@@ -51,7 +51,7 @@ fn each_server_gets_one_output_cap_and_no_temperature_unless_asked() {
             "max_completion_tokens response_format seed temperature",
         ),
         ("api = 'anthropic'", "messages system output_config"),
-        ("api = 'anthropic'\nstructured_output = 'none'", "system messages"),
+        ("api = 'anthropic'\nstructured_output = 'none'", "messages system"),
     ] {
         assert_eq!(keys(&body(settings)), expected, "{settings}");
     }

@@ -2,20 +2,28 @@
 
 use std::sync::Arc;
 
-use juror_core::{Ask, CauseKind, Digest, Job, Question, Verdict, suite::Message};
+use juror_core::{Ask, CauseKind, Digest, Job, Question, Usd, suite::Message};
 
 use super::{Pipeline, Progress, setback::Setback};
 use crate::{
+    cache::Paid,
     catalog::Version,
     gate::Route,
-    judge::{self, Fault},
+    judge::{self, Fault, Request},
 };
 
 pub(super) struct Asking<'a> {
     pub(super) route: Route<'a>,
     pub(super) digest: Digest,
+    pub(super) content_hash: Digest,
     ask: &'a Ask,
     version: &'a Version,
+}
+
+impl Asking<'_> {
+    pub(super) fn request(&self) -> Request {
+        self.route.judge.request(self.ask, self.version.rubric.max_output_tokens())
+    }
 }
 
 impl Pipeline {
@@ -32,12 +40,9 @@ impl Pipeline {
             self.source.lane(progress),
         );
         let route = route.map_err(Setback::of(CauseKind::NotConfigured))?;
-        Ok(Asking {
-            digest: route.judge.question_digest(&question.ask),
-            route,
-            ask: &question.ask,
-            version,
-        })
+        let digest = route.judge.question_digest(&question.ask);
+        let content_hash = route.judge.content_hash(version.rubric.digest(), &digest);
+        Ok(Asking { route, digest, content_hash, ask: &question.ask, version })
     }
 
     /// The verdict, and whether this job asked for it.
@@ -46,29 +51,31 @@ impl Pipeline {
         asking: &Asking<'_>,
         job: &Job,
         progress: &mut Progress,
-    ) -> Result<(Arc<Verdict>, bool), Setback> {
-        let (judge, rubric) = (asking.route.judge, &asking.version.rubric);
+    ) -> Result<(Arc<Paid>, bool), Setback> {
         let read = |text: &str| {
-            let Ask::Verdict(_, schema) = asking.ask else { return judge::similarity(text) };
+            let Ask::Verdict(_, schema) = asking.ask else {
+                return Ok((judge::similarity(text)?, None));
+            };
             let (verdict, fenced) =
                 schema.read(text).map_err(|invalid| Fault::Malformed(invalid.to_string()))?;
             if fenced {
-                self.metrics.fenced_verdict(&judge.name);
+                self.metrics.judges.fenced_verdict(&asking.route.judge.name);
             }
-            Ok(verdict)
+            Ok((verdict, self.keeps_samples.then(|| text.to_owned())))
         };
         let ask = async {
-            let request = judge.request(asking.ask, rubric.max_output_tokens());
-            self.call(&asking.route, &request, read, Some(job), progress).await
+            let before = progress.cost_usd.nanos();
+            let (verdict, reply) =
+                self.call(&asking.route, &asking.request(), read, Some(job), progress).await?;
+            Ok(((verdict, Usd::from_nanos(progress.cost_usd.nanos() - before)), reply))
         };
         let (verdict, asked) = match self.source.afresh() {
-            Some(_) => (ask.await.map(Arc::new), true),
-            None => {
-                self.cache
-                    .get_or_ask(judge.content_hash(rubric.digest(), &asking.digest), ask)
-                    .await
-            }
+            Some(_) => (ask.await.map(|(verdict, _)| verdict.into()), true),
+            None => self.cache.get_or_ask(asking.content_hash, ask).await,
         };
+        if let (Ok(paid), false) = (&verdict, asked) {
+            self.metrics.jobs.saved(paid.1);
+        }
         Ok((if asked { verdict? } else { verdict.map_err(Setback::second_hand)? }, asked))
     }
 

@@ -18,6 +18,8 @@ use crate::{
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 /// Longer than a paused judge's first cooldown, so that another job probes it first.
 const AFTER_FORBIDDEN: Duration = Duration::from_millis(1500);
+/// Longer than a paused judge takes to be probed twice.
+const SECOND_CHANCE: Duration = Duration::from_secs(4);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 /// What to do after a setback.
@@ -39,6 +41,7 @@ impl Pipeline {
         progress: &mut Progress,
     ) -> Result<T, Setback> {
         let (source, judge) = (&self.source, route.judge);
+        let is_test = matches!(source, Source::File { is_test: true, .. });
         let queued = matches!(source, Source::Queue);
         let (has_history, mut bad_replies, mut last_reply) = (progress.attempts > 0, 0, None);
         loop {
@@ -56,6 +59,12 @@ impl Pipeline {
                         queued,
                         age,
                     )
+                }
+                // The call that paused the judge may have been another job's fault.
+                Err(Denied::Paused { paused, .. })
+                    if is_test && paused.blocked && paused.silent_for < SECOND_CHANCE =>
+                {
+                    Next::Wait(AFTER_FORBIDDEN / 6, paused.reason)
                 }
                 Err(denied) => after_denial(denied, queued, age),
                 Ok(Called { answer, raw_reply, cost, usage }) => {
@@ -93,14 +102,16 @@ impl Pipeline {
                 }
                 (Next::Stop(setback), _) => return Err(setback.with_reply(last_reply)),
                 (Next::Wait(Duration::ZERO, _), _) => {}
-                (Next::Wait(after, why), Source::Queue) => {
+                (Next::Wait(after, why), _) if queued || (is_test && after > LONGEST_BACKOFF) => {
                     return Err(Setback::Later { after, why });
                 }
-                (Next::Wait(after, why), Source::File { stop, .. }) => {
+                (Next::Wait(after, why), _) => {
                     if after > LONGEST_BACKOFF {
                         tracing::warn!("waiting {after:.0?}, as the judge asked: {why}");
                     }
-                    stop.run_until_cancelled(tokio::time::sleep(after)).await;
+                    if let Source::File { stop, .. } = source {
+                        stop.run_until_cancelled(tokio::time::sleep(after)).await;
+                    }
                 }
             }
         }

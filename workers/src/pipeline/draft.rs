@@ -18,6 +18,8 @@ pub(super) struct Draft<'a> {
     rubric: RubricId,
     /// The model, and the digest of what it is asked.
     question: Option<(String, Digest)>,
+    /// The keys of its verdicts in the cache.
+    pub(super) content_hashes: Vec<Digest>,
 }
 
 impl<'a> Draft<'a> {
@@ -43,7 +45,16 @@ impl<'a> Draft<'a> {
         let name = rubric.and_then(|text| text.parse::<RubricRef>().ok()).map(|named| named.name);
         let (rubric, lane) =
             (RubricId { name, ..RubricId::default() }, source.lane(&Progress::start()));
-        Self { job_id, job: None, place, lane, afresh: source.afresh(), rubric, question: None }
+        Self {
+            job_id,
+            job: None,
+            place,
+            lane,
+            afresh: source.afresh(),
+            rubric,
+            question: None,
+            content_hashes: Vec::new(),
+        }
     }
 
     pub(super) fn uses(&mut self, version: &Version) {
@@ -57,6 +68,7 @@ impl<'a> Draft<'a> {
             Hasher::new("questions").part(all.as_bytes()).part(next.as_bytes()).finish()
         };
         let model = askings.first().map(|asking| asking.route.judge.config.model.clone());
+        self.content_hashes = askings.iter().map(|asking| asking.content_hash).collect();
         self.question = model.zip(askings.iter().map(|asking| asking.digest).reduce(both));
     }
 
@@ -110,8 +122,10 @@ impl<'a> Draft<'a> {
             raw_reply: None,
             cached: false,
             cost_usd: progress.cost_usd,
-            sample_rate: progress.sampled.map_or(1.0, |sampled| sampled.rate),
-            sampled_by_session: progress.sampled.is_some_and(|sampled| sampled.by_session),
+            sample_rate: progress.chance.map_or(1.0, |chance| chance.rate),
+            sampled_by_session: progress
+                .chance
+                .is_some_and(|chance| chance.by_session && chance.rate < 1.0),
             model: self.question.as_ref().map(|(model, _)| model.clone()),
             usage: progress.usage,
             attempts: progress.attempts,

@@ -4,13 +4,16 @@ mod asking;
 mod attempts;
 mod draft;
 mod progress;
+mod sampling;
 mod setback;
 mod turns;
 mod versions;
 
 use std::{sync::Arc, time::Duration};
 
-use juror_core::{Cause, CauseKind, InvalidJob, Job, JobResult, Lane, Usage, Usd};
+use juror_core::{
+    Cause, CauseKind, Digest, InvalidJob, Job, JobResult, Lane, Usage, Usd, sampling::Rule,
+};
 use tokio_util::sync::CancellationToken;
 
 pub use self::progress::Progress;
@@ -22,6 +25,7 @@ use self::{
 use crate::{
     cache::VerdictCache,
     catalog::{Catalog, Version},
+    config::Config,
     gate::Gate,
     metrics::Metrics,
     store::Records,
@@ -29,12 +33,14 @@ use crate::{
 
 pub struct Pipeline {
     catalog: Catalog,
-    gate: Gate,
-    cache: VerdictCache,
+    pub gate: Gate,
+    pub cache: VerdictCache,
     records: Records,
     metrics: Metrics,
     source: Source,
     turns: Turns,
+    rules: Vec<Rule>,
+    keeps_samples: bool,
 }
 
 /// Where jobs come from.
@@ -46,8 +52,8 @@ pub enum Source {
     /// its value sets this run's result ids apart.
     File {
         afresh: Option<u64>,
-        /// Whether the store keeps the results.
-        recorded: bool,
+        /// A test stores no results, and each of its jobs fails alone and without a long wait.
+        is_test: bool,
         stop: CancellationToken,
     },
 }
@@ -68,13 +74,14 @@ impl Source {
 
 pub enum Outcome {
     /// The result is stored. A `dead` job is unreadable or has used its attempts.
-    Ended { result: Box<JobResult>, dead: bool },
+    Ended { result: Box<JobResult>, dead: bool, is_repeat: bool },
     /// The job has no result yet, and should come again.
     Later { after: Duration, why: String },
 }
 
 impl Pipeline {
     pub fn new(
+        config: &Config,
         source: Source,
         catalog: Catalog,
         gate: Gate,
@@ -82,7 +89,17 @@ impl Pipeline {
         metrics: Metrics,
     ) -> Self {
         let cache = VerdictCache::new(records.clone());
-        Self { catalog, gate, cache, records, metrics, source, turns: Turns::default() }
+        Self {
+            catalog,
+            gate,
+            cache,
+            records,
+            metrics,
+            source,
+            turns: Turns::default(),
+            rules: config.rules.clone(),
+            keeps_samples: config.store_samples,
+        }
     }
 
     /// Takes one job as far as it can go now. `place` prefixes a complaint about the job itself.
@@ -113,8 +130,11 @@ impl Pipeline {
             Ok(outcome) => outcome,
             Err(Setback::Later { after, why }) => Outcome::Later { after, why },
             Err(Setback::Final(failure) | Setback::UsedUp(failure)) => {
-                let dead = failure.dead;
-                self.save(draft.failed(failure, progress), Some(job), dead).await
+                let (dead, job) = (
+                    failure.dead,
+                    Some(job).filter(|_| failure.cause.kind != CauseKind::SampledOut),
+                );
+                self.save(draft.failed(failure, progress), job, &draft.content_hashes, dead).await
             }
         }
     }
@@ -123,12 +143,13 @@ impl Pipeline {
     pub async fn give_up(&self, job: &Job, cause: Cause, progress: &Progress) -> Outcome {
         let result =
             Draft::new(job, "", &self.source, progress).failed(Failure::new(cause, true), progress);
-        self.save(result, None, true).await
+        self.save(result, None, &[], true).await
     }
 
     /// Records that some bytes are not a job.
     pub async fn reject(&self, invalid: &InvalidJob, place: &str, stand_in_id: &str) -> Outcome {
-        self.save(Draft::unreadable(invalid, place, stand_in_id, &self.source), None, true).await
+        self.save(Draft::unreadable(invalid, place, stand_in_id, &self.source), None, &[], true)
+            .await
     }
 
     async fn evaluate(
@@ -138,8 +159,9 @@ impl Pipeline {
         draft: &mut Draft<'_>,
         progress: &mut Progress,
     ) -> Result<Outcome, Setback> {
-        // Run what costs nothing, and render.
+        // Sample, run what costs nothing, and render.
         draft.uses(version);
+        self.sample(job, progress)?;
         let evaluation =
             version.rubric.evaluate(job).map_err(Setback::of(CauseKind::InvalidJob))?;
         let askings =
@@ -153,31 +175,49 @@ impl Pipeline {
         if !askings.is_empty()
             && let Some(standing) = self.records.scored(&id).await?
         {
+            self.metrics.jobs.saved(standing.cost_usd);
             return Ok(self.repeat(standing));
         }
 
+        let bid = self.pace(job, &askings, progress)?;
         let (mut answers, mut cached) = (Vec::new(), !askings.is_empty());
         for asking in &askings {
             let (verdict, asked) = self.answer(asking, job, progress).await?;
             answers.push(verdict);
             cached &= !asked;
         }
-        let answers: Vec<_> = answers.iter().map(|verdict| &**verdict).collect();
+        bid.ended(progress.spent());
+        let answers: Vec<_> = answers.iter().map(|paid| &paid.0).collect();
         let (verdict, parts) =
             version.rubric.conclude(&evaluation, &answers).expect("each question has its answer");
-        Ok(self.save(draft.scored(verdict, parts, cached, progress), Some(job), false).await)
+        let outcome = self
+            .save(
+                draft.scored(verdict, parts, cached, progress),
+                Some(job),
+                &draft.content_hashes,
+                false,
+            )
+            .await;
+        if let Outcome::Ended { result, is_repeat: false, .. } = &outcome {
+            self.metrics.jobs.scored(result, version.rubric.scale());
+        }
+        Ok(outcome)
     }
 
-    async fn save(&self, result: JobResult, job: Option<&Job>, dead: bool) -> Outcome {
+    async fn save(
+        &self,
+        mut result: JobResult,
+        job: Option<&Job>,
+        verdicts: &[Digest],
+        dead: bool,
+    ) -> Outcome {
+        result.raw_reply.take_if(|_| !self.keeps_samples);
         let saved = match self.source {
-            Source::File { recorded: false, .. } => Ok(None),
-            _ => self.records.save(&result, job).await,
+            Source::File { is_test: true, .. } => Ok(None),
+            _ => self.records.save(&result, job.filter(|_| self.keeps_samples), verdicts).await,
         };
         match saved {
-            Ok(None) => {
-                self.metrics.result(&result, result.cached);
-                Outcome::Ended { result: result.into(), dead }
-            }
+            Ok(None) => Outcome::Ended { result: result.into(), dead, is_repeat: false },
             Ok(Some(standing)) => self.repeat(standing),
             Err(error) => Outcome::Later { after: setback::STORE_WAIT, why: error.to_string() },
         }
@@ -189,7 +229,6 @@ impl Pipeline {
             (standing.cached, standing.cost_usd) = (true, Usd::ZERO);
             (standing.attempts, standing.usage) = (0, Usage::default());
         }
-        self.metrics.result(&standing, true);
-        Outcome::Ended { result: standing.into(), dead: false }
+        Outcome::Ended { result: standing.into(), dead: false, is_repeat: true }
     }
 }

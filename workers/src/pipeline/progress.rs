@@ -1,7 +1,7 @@
 //! What a job has been through. It travels with the job when that waits in the broker.
 
 use jiff::Timestamp;
-use juror_core::{JobResult, Usage, Usd};
+use juror_core::{Amount, JobResult, Usage, Usd, sampling::Chance};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -9,11 +9,16 @@ use tokio_util::sync::CancellationToken;
 #[serde(default = "Progress::start")]
 pub struct Progress {
     pub received_at: Timestamp,
+    /// When it entered the queue, if its sender said so.
+    pub submitted_at: Option<Timestamp>,
+    pub has_waited: bool,
     /// The version of its last attempt, or the candidate that it is a shadow job for.
     pub(super) version: Option<u32>,
     pub in_shadow: bool,
-    /// How it was chosen, once that is decided.
-    pub(super) sampled: Option<Sampled>,
+    /// The chance with which it was drawn, once a rule has.
+    pub(super) chance: Option<Chance>,
+    /// Whether the paced budgets have had their say in that.
+    pub(super) paced: bool,
     pub attempts: u32,
     /// The attempts that succeeded, where a rubric asks several questions.
     pub(super) answered: u32,
@@ -28,19 +33,16 @@ pub struct Progress {
     pub abandoned: CancellationToken,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Sampled {
-    pub(super) rate: f64,
-    pub(super) by_session: bool,
-}
-
 impl Progress {
     pub fn start() -> Self {
         Self {
             received_at: Timestamp::now(),
+            submitted_at: None,
+            has_waited: false,
             version: None,
             in_shadow: false,
-            sampled: None,
+            chance: None,
+            paced: false,
             attempts: 0,
             answered: 0,
             cost_usd: Usd::ZERO,
@@ -53,8 +55,20 @@ impl Progress {
 
     /// For another score of a result's sample, which stands for as much traffic as it did.
     pub fn again(result: &JobResult) -> Self {
-        let sampled =
-            Some(Sampled { rate: result.sample_rate, by_session: result.sampled_by_session });
-        Self { received_at: result.received_at, sampled, ..Self::start() }
+        let chance = Chance { rate: result.sample_rate, by_session: result.sampled_by_session };
+        Self { received_at: result.received_at, ..Self::drawn(chance) }
+    }
+
+    /// For a job that a rule has drawn already.
+    pub fn drawn(chance: Chance) -> Self {
+        Self { chance: Some(chance), ..Self::start() }
+    }
+
+    pub(super) fn spent(&self) -> Amount {
+        Amount {
+            usd: self.cost_usd,
+            tokens: self.usage.total_tokens(),
+            calls: self.attempts.into(),
+        }
     }
 }

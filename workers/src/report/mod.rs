@@ -111,6 +111,9 @@ fn text_table(header: &[String], rows: &[Vec<String>]) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
     table.set_header(header.iter().map(cell)).add_rows(rows.iter().map(|row| row.iter().map(cell)));
+    if table.width().is_some_and(|width| width < 80) {
+        table.set_width(80);
+    }
     // Only prose wraps.
     for (column, width) in table.column_max_content_widths().into_iter().enumerate() {
         if let Some(column) =

@@ -33,6 +33,17 @@ impl Audit {
         Self(database)
     }
 
+    /// Changes whenever an entry is made.
+    pub async fn latest(&self) -> Result<Option<i64>> {
+        let row = self
+            .0
+            .reader()
+            .await?
+            .row::<(Option<i64>,)>(Sql::new("SELECT MAX(seq) FROM audit"))
+            .await?;
+        Ok(row.and_then(|row| row.0))
+    }
+
     /// Oldest first.
     pub async fn entries(&self) -> Result<Vec<Entry>> {
         let sql = Sql::new("SELECT made_at, change, actor, reason FROM audit ORDER BY seq");

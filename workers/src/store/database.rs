@@ -47,6 +47,8 @@ impl Database {
                     .filename(path)
                     .create_if_missing(true)
                     .synchronous(SqliteSynchronous::Full)
+                    // What is forgotten must leave the file too.
+                    .pragma("secure_delete", "on")
                     .busy_timeout(Duration::from_secs(20));
                 let pool = |size| {
                     SqlitePoolOptions::new().max_connections(size).test_before_acquire(false)

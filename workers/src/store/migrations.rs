@@ -12,10 +12,11 @@ use super::{
 use crate::exit::bad_input;
 
 /// In order. A released one is never edited: the store keeps each one's checksum.
-const MIGRATIONS: [(&str, &str); 3] = [
+const MIGRATIONS: [(&str, &str); 4] = [
     ("start", include_str!("migrations/0001_start.sql")),
     ("fleet", include_str!("migrations/0002_fleet.sql")),
     ("rollouts", include_str!("migrations/0003_rollouts.sql")),
+    ("traffic", include_str!("migrations/0004_traffic.sql")),
 ];
 
 /// Migrations are written for SQLite. These count towards the checksums too.

@@ -3,7 +3,9 @@
 mod audit;
 mod batch;
 mod database;
+mod erasure;
 mod ledger;
+mod listing;
 mod location;
 mod members;
 mod migrations;
@@ -21,13 +23,15 @@ use anyhow::Context;
 use self::database::Database;
 pub use self::{
     audit::{Audit, Author},
+    erasure::Erasure,
     ledger::{
         Brake, Charge, Claim, Controls, GIVES_WAY_AT_PERCENT, Hold, Ledger, Line, NoRoom, Standing,
         Stop, StopKind,
     },
+    listing::Filter,
     location::Location,
     members::{Members, Rate, Share},
-    records::{Filter, Records},
+    records::Records,
     rubrics::{Rubrics, StoredVersion},
 };
 
@@ -74,6 +78,7 @@ pub struct Store {
     pub records: Records,
     pub rubrics: Rubrics,
     pub audit: Audit,
+    pub erasure: Erasure,
     database: Database,
     place: String,
 }
@@ -104,6 +109,7 @@ impl Store {
             records: Records::new(database.clone()),
             rubrics: Rubrics::new(database.clone()),
             audit: Audit::new(database.clone()),
+            erasure: Erasure::new(database.clone()),
             database,
             place: location.to_string(),
         }

@@ -2,11 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use juror_core::{Digest, Job, JobResult, RubricRef, Status, Verdict};
+use juror_core::{Digest, Job, JobResult, Status, Usd, Verdict};
 
 use super::{
-    Database, Result, StoreError,
+    Database, Result,
     batch::Batcher,
     session::Session,
     sql::{Sql, runs},
@@ -14,8 +13,8 @@ use super::{
 
 #[derive(Clone)]
 pub struct Records {
-    database: Database,
-    verdicts: Batcher<Digest, Option<String>>,
+    pub(super) database: Database,
+    verdicts: Batcher<Digest, Option<(String, i64)>>,
     scored: Batcher<String, Option<String>>,
     /// Answers a result with the scored one that already has its id, if there is one.
     writes: Batcher<Write, Option<String>>,
@@ -23,7 +22,7 @@ pub struct Records {
 
 #[derive(Clone)]
 enum Write {
-    Verdict { content_hash: Digest, verdict: String },
+    Verdict { content_hash: Digest, verdict: String, cost: Usd, reply: Option<String> },
     Result(ResultRow),
     Nothing,
 }
@@ -37,23 +36,7 @@ struct ResultRow {
     status: Status,
     result: String,
     job: Option<String>,
-}
-
-/// Which results to list. A field that is `None` matches all.
-#[derive(Default)]
-pub struct Filter {
-    pub rubric: Option<String>,
-    pub version: Option<u32>,
-    pub status: Option<Status>,
-    pub job_id: Option<String>,
-    pub with_samples: bool,
-}
-
-impl Filter {
-    pub fn of(rubric: Option<&RubricRef>) -> Self {
-        let version = rubric.and_then(|rubric| rubric.version);
-        Self { rubric: rubric.map(|rubric| rubric.name.clone()), version, ..Self::default() }
-    }
+    verdicts: Vec<u8>,
 }
 
 impl Records {
@@ -67,14 +50,26 @@ impl Records {
         }
     }
 
-    pub async fn verdict(&self, content_hash: Digest) -> Result<Option<Verdict>> {
-        parse(self.verdicts.ask(content_hash).await?)
+    /// With what it cost.
+    pub async fn verdict(&self, content_hash: Digest) -> Result<Option<(Verdict, Usd)>> {
+        let Some((json, nanos)) = self.verdicts.ask(content_hash).await? else { return Ok(None) };
+        Ok(Some((serde_json::from_str(&json)?, Usd::from_nanos(nanos as u64))))
     }
 
     /// The verdict is committed with the next result that is saved, or before it.
-    pub fn keep_verdict(&self, content_hash: Digest, verdict: &Verdict) {
+    pub fn keep_verdict(
+        &self,
+        content_hash: Digest,
+        (verdict, cost): &(Verdict, Usd),
+        reply: Option<String>,
+    ) {
         let verdict = serde_json::to_string(verdict).expect("a verdict serialises");
-        self.writes.tell(Write::Verdict { content_hash, verdict });
+        self.writes.tell(Write::Verdict {
+            content_hash,
+            verdict,
+            cost: *cost,
+            reply: reply.map(|text| serde_json::Value::from(text).to_string()),
+        });
     }
 
     /// The `scored` result with this id.
@@ -84,7 +79,12 @@ impl Records {
 
     /// Stores `result`, in place of an error or a skip with its id. If a `scored` result has the
     /// id, that one stands and is returned.
-    pub async fn save(&self, result: &JobResult, job: Option<&Job>) -> Result<Option<JobResult>> {
+    pub async fn save(
+        &self,
+        result: &JobResult,
+        job: Option<&Job>,
+        verdicts: &[Digest],
+    ) -> Result<Option<JobResult>> {
         let row = ResultRow {
             id: result.id.clone(),
             job_id: result.job_id.clone(),
@@ -93,62 +93,9 @@ impl Records {
             status: result.status,
             result: serde_json::to_string(result)?,
             job: job.map(Job::encode),
+            verdicts: verdicts.iter().flat_map(Digest::as_bytes).copied().collect(),
         };
         parse(self.writes.ask(Write::Result(row)).await?)
-    }
-
-    /// Results, oldest first, each with its job if the filter asks for that.
-    pub fn list(
-        &self,
-        filter: Filter,
-    ) -> impl Stream<Item = Result<(JobResult, Option<serde_json::Value>)>> {
-        self.rows(filter).map(|row| {
-            let (result, job) = row?;
-            Ok((serde_json::from_str(&result)?, parse(job)?))
-        })
-    }
-
-    /// The same, as JSON.
-    pub fn rows(&self, filter: Filter) -> impl Stream<Item = Result<(String, Option<String>)>> {
-        let pages = stream::try_unfold((filter, 0), async |(filter, after)| {
-            let rows = self.page(&filter, after).await?;
-            Ok::<_, StoreError>(rows.last().map(|row| row.0).map(|last| (rows, (filter, last))))
-        });
-        let rows =
-            pages.map_ok(|rows| stream::iter(rows).map(|(_, result, job)| Ok((result, job))));
-        rows.try_flatten().boxed()
-    }
-
-    /// The job behind a result.
-    pub async fn job_of(&self, id: &str) -> Result<Option<serde_json::Value>> {
-        let sql =
-            Sql::new("SELECT job FROM samples JOIN results ON seq = result_seq WHERE id = $1");
-        let row = self.database.reader().await?.row::<(String,)>(sql.bind(id)).await?;
-        parse(row.map(|(job,)| job))
-    }
-
-    /// In pages, so that a slow reader keeps no statement open.
-    async fn page(
-        &self,
-        filter: &Filter,
-        after: i64,
-    ) -> Result<Vec<(i64, String, Option<String>)>> {
-        let sql = Sql::new(
-            "SELECT seq, result,
-                    CASE WHEN $5 THEN (SELECT job FROM samples WHERE result_seq = seq) END
-             FROM results
-             WHERE seq > $6 AND ($1 IS NULL OR rubric = $1) AND ($2 IS NULL OR version = $2)
-               AND ($3 IS NULL OR status = $3) AND ($4 IS NULL OR job_id = $4)
-             ORDER BY seq LIMIT $7",
-        )
-        .bind(filter.rubric.as_deref())
-        .bind(filter.version)
-        .bind(filter.status.map(Status::as_str))
-        .bind(filter.job_id.as_deref().map(str::as_bytes))
-        .bind(filter.with_samples)
-        .bind(after)
-        .bind(if filter.with_samples { 64_i64 } else { 1024 });
-        self.database.reader().await?.patient().rows(sql).await
     }
 
     pub(super) async fn flush(&self) {
@@ -156,17 +103,22 @@ impl Records {
     }
 }
 
-fn parse<T: serde::de::DeserializeOwned>(json: Option<String>) -> Result<Option<T>> {
+pub(super) fn parse<T: serde::de::DeserializeOwned>(json: Option<String>) -> Result<Option<T>> {
     Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
 }
 
-async fn find_verdicts(database: Database, hashes: Vec<Digest>) -> Result<Vec<Option<String>>> {
+async fn find_verdicts(
+    database: Database,
+    hashes: Vec<Digest>,
+) -> Result<Vec<Option<(String, i64)>>> {
     let mut session = database.reader().await?;
     let mut found = HashMap::new();
     for run in runs(&hashes) {
-        let sql = Sql::new("SELECT content_hash, verdict FROM verdicts WHERE content_hash IN");
+        let sql =
+            Sql::new("SELECT content_hash, verdict, nanos FROM verdicts WHERE content_hash IN");
         let sql = sql.list(run.iter().map(Digest::as_bytes));
-        found.extend(session.rows::<(Vec<u8>, String)>(sql).await?);
+        let rows = session.rows::<(Vec<u8>, String, i64)>(sql).await?;
+        found.extend(rows.into_iter().map(|(hash, verdict, nanos)| (hash, (verdict, nanos))));
     }
     Ok(hashes.iter().map(|hash| found.get(hash.as_bytes()).cloned()).collect())
 }
@@ -189,7 +141,9 @@ async fn write(database: Database, writes: Vec<Write>) -> Result<Vec<Option<Stri
     let (mut verdicts, mut results) = (Vec::new(), Vec::new());
     for write in &writes {
         match write {
-            Write::Verdict { content_hash, verdict } => verdicts.push((content_hash, verdict)),
+            Write::Verdict { content_hash, verdict, cost, reply } => {
+                verdicts.push((content_hash, verdict, *cost, reply.as_deref()))
+            }
             Write::Result(row) => results.push(row),
             Write::Nothing => {}
         }
@@ -205,7 +159,7 @@ async fn write(database: Database, writes: Vec<Write>) -> Result<Vec<Option<Stri
 
     // Processes that lock rows in one order cannot deadlock.
     chosen.sort_unstable_by_key(|row| &row.id);
-    verdicts.sort_by_key(|(content_hash, _)| content_hash.as_bytes());
+    verdicts.sort_by_key(|(content_hash, ..)| content_hash.as_bytes());
 
     let mut transaction = database.transaction().await?;
     insert_verdicts(&mut transaction, &verdicts).await?;
@@ -224,10 +178,16 @@ async fn write(database: Database, writes: Vec<Write>) -> Result<Vec<Option<Stri
     Ok(writes.iter().map(answer).collect())
 }
 
-async fn insert_verdicts(session: &mut Session, verdicts: &[(&Digest, &String)]) -> Result<()> {
+async fn insert_verdicts(
+    session: &mut Session,
+    verdicts: &[(&Digest, &String, Usd, Option<&str>)],
+) -> Result<()> {
     for run in runs(verdicts) {
-        let rows = run.iter().map(|&(hash, verdict)| [hash.as_bytes().into(), verdict.into()]);
-        let sql = Sql::new("INSERT INTO verdicts (content_hash, verdict)").values(rows);
+        let rows = run.iter().map(|&(hash, verdict, cost, reply)| {
+            [hash.as_bytes().into(), verdict.into(), cost.nanos().into(), reply.into()]
+        });
+        let sql =
+            Sql::new("INSERT INTO verdicts (content_hash, verdict, nanos, reply)").values(rows);
         session.run(sql.then(" ON CONFLICT DO NOTHING")).await?;
     }
     Ok(())
@@ -237,8 +197,8 @@ async fn insert_verdicts(session: &mut Session, verdicts: &[(&Digest, &String)])
 async fn insert_results(session: &mut Session, results: &[&ResultRow]) -> Result<usize> {
     let mut written = HashMap::new();
     for run in runs(results) {
-        let rows =
-            run.iter().map(|ResultRow { id, job_id, rubric, version, status, result, .. }| {
+        let rows = run.iter().map(
+            |ResultRow { id, job_id, rubric, version, status, result, verdicts, .. }| {
                 let (job_id, rubric) = (job_id.as_bytes().into(), rubric.as_deref().into());
                 [
                     id.into(),
@@ -247,11 +207,15 @@ async fn insert_results(session: &mut Session, results: &[&ResultRow]) -> Result
                     (*version).into(),
                     status.as_str().into(),
                     result.into(),
+                    verdicts[..].into(),
                 ]
-            });
-        let sql = Sql::new("INSERT INTO results (id, job_id, rubric, version, status, result)");
+            },
+        );
+        let sql =
+            Sql::new("INSERT INTO results (id, job_id, rubric, version, status, result, verdicts)");
         let sql = sql.values(rows).then(
-            " ON CONFLICT (id) DO UPDATE SET status = excluded.status, result = excluded.result
+            " ON CONFLICT (id) DO UPDATE SET status = excluded.status, result = excluded.result,
+              verdicts = excluded.verdicts
               WHERE results.status <> 'scored' RETURNING id, seq",
         );
         written.extend(session.rows::<(String, i64)>(sql).await?);
@@ -271,10 +235,14 @@ async fn insert_results(session: &mut Session, results: &[&ResultRow]) -> Result
 
 #[cfg(test)]
 mod tests {
+    use futures_util::TryStreamExt;
     use serde_json::json;
 
     use super::*;
-    use crate::store::tests::{Scratch, on_both_stores};
+    use crate::store::{
+        Filter,
+        tests::{Scratch, on_both_stores},
+    };
 
     fn result(status: &str, reason: &str) -> JobResult {
         let result = json!({
@@ -295,11 +263,11 @@ mod tests {
     async fn a_success_replaces_a_failure_and_then_stands(scratch: Scratch) {
         let store = scratch.open().await;
         let (records, first) = (&store.records, result("scored", "first \0 😀"));
-        assert_eq!(records.save(&result("error", ""), None).await.unwrap(), None);
+        assert_eq!(records.save(&result("error", ""), None, &[]).await.unwrap(), None);
         assert_eq!(records.scored("r").await.unwrap(), None);
-        assert_eq!(records.save(&first, None).await.unwrap(), None);
+        assert_eq!(records.save(&first, None, &[]).await.unwrap(), None);
         for later in [result("scored", "second"), result("skipped", "")] {
-            assert_eq!(records.save(&later, None).await.unwrap().as_ref(), Some(&first));
+            assert_eq!(records.save(&later, None, &[]).await.unwrap().as_ref(), Some(&first));
         }
         assert_eq!(records.scored("r").await.unwrap(), Some(first));
     }
@@ -311,7 +279,7 @@ mod tests {
                 (0..1100).map(|id| JobResult { id: id.to_string(), ..own.clone() }).collect();
             fastrand::Rng::with_seed(seed).shuffle(&mut twins);
             let saves = twins.iter().map(async |twin| {
-                let standing = store.records.save(twin, None).await.unwrap();
+                let standing = store.records.save(twin, None, &[]).await.unwrap();
                 (twin.id.clone(), standing.unwrap_or(twin.clone()))
             });
             futures_util::future::join_all(saves).await.into_iter().collect::<HashMap<_, _>>()
@@ -330,7 +298,7 @@ mod tests {
     async fn twins_in_one_batch_agree_on_the_scored_result(scratch: Scratch) {
         let store = scratch.open().await;
         let twins = [result("error", ""), result("scored", "first"), result("scored", "second")];
-        let saves = twins.iter().map(|twin| store.records.save(twin, None));
+        let saves = twins.iter().map(|twin| store.records.save(twin, None, &[]));
         let standing = futures_util::future::try_join_all(saves).await.unwrap();
         assert_eq!(standing, [Some(twins[1].clone()), None, Some(twins[1].clone())]);
     }

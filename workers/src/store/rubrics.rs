@@ -1,7 +1,7 @@
 //! Rubric versions, and which of them is live.
 
 use jiff::Timestamp;
-use juror_core::{Role, Rollout, Rubric, RubricRef};
+use juror_core::{Role, Rollout, Rubric, RubricRef, Trial};
 
 use super::{
     Author, Database, Result, StoreError, audit,
@@ -79,6 +79,24 @@ impl Rubrics {
 
     pub async fn rollout(&self, name: &str) -> Result<Option<Rollout>> {
         rollout(&mut self.0.reader().await?, name).await
+    }
+
+    /// The versions that are live or on trial, each with its rubric's trial.
+    pub async fn in_use(&self) -> Result<Vec<(StoredVersion, Option<Trial>)>> {
+        let sql = Sql::new("SELECT name, rollout FROM rubrics ORDER BY name");
+        let (rubrics, mut in_use) =
+            (self.0.reader().await?.rows::<(String, String)>(sql).await?, Vec::new());
+        for (name, rollout) in rubrics {
+            let trial = serde_json::from_str::<Rollout>(&rollout)?.trial;
+            for version in [None].into_iter().chain(trial.map(|trial| Some(trial.version))) {
+                in_use.extend(
+                    self.find(&RubricRef { name: name.clone(), version })
+                        .await?
+                        .map(|found| (found, trial)),
+                );
+            }
+        }
+        Ok(in_use)
     }
 
     /// Changes a rollout. `change` gives the words for the audit trail, or else why it refuses.

@@ -1,21 +1,21 @@
 //! One delivery. It is acked last, once the broker has confirmed whatever takes its place.
 
 use std::{
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use anyhow::ensure;
 use jiff::Timestamp;
-use juror_core::{Cause, CauseKind, Job, JobIds};
+use juror_core::{Cause, CauseKind, Job, JobIds, JobResult, Status};
 use lapin::message::Delivery;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     broker::{Envelope, Publisher, Taken},
-    metrics::Metrics,
-    pipeline::{Outcome, Pipeline},
+    metrics::{Metrics, Unanswered},
+    pipeline::{Outcome, Pipeline, Progress},
 };
 
 /// A crash returns every job that the worker had. After this many, a job becomes a suspect.
@@ -32,7 +32,7 @@ const SHADOW_PATIENCE: Duration = Duration::from_secs(3600);
 const POSTPONED_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Handler {
-    pipeline: Pipeline,
+    pipeline: Arc<Pipeline>,
     metrics: Metrics,
     /// A job that runs alone takes all of it.
     floor: RwLock<()>,
@@ -40,7 +40,7 @@ pub(super) struct Handler {
 }
 
 impl Handler {
-    pub(super) fn new(pipeline: Pipeline, metrics: Metrics) -> Self {
+    pub(super) fn new(pipeline: Arc<Pipeline>, metrics: Metrics) -> Self {
         Self { pipeline, metrics, floor: RwLock::default(), postponed_logged: Mutex::default() }
     }
 
@@ -54,20 +54,29 @@ impl Handler {
         let mut envelope = Envelope::read(&delivery.properties);
         envelope.progress.unacked = envelope.progress.unacked.saturating_add(*unacked);
         envelope.progress.abandoned = abandoned;
-        let unacked = envelope.progress.unacked;
+        self.metrics.jobs.delivered(std::mem::replace(&mut envelope.progress.has_waited, true));
+        let Progress { unacked, in_shadow, .. } = envelope.progress;
         let crashed =
             || CauseKind::WorkerCrashed.because("workers kept ending while they had this job");
         match (suspect, unacked) {
-            (_, SUSPECT_AFTER..) if envelope.progress.in_shadow => self.metrics.shadow_dropped(),
-            _ if envelope.progress.in_shadow => {
-                self.replace(delivery, envelope, None, publisher).await?
+            (_, SUSPECT_AFTER..) if in_shadow => {
+                self.metrics.jobs.unanswered(Unanswered::DroppedShadow)
             }
-            (false, SUSPECT_AFTER..) => publisher.suspect(delivery, &envelope).await?,
-            (true, UNREADABLE_AFTER..) => self.bury(delivery, &crashed(), 0, publisher).await?,
+            _ if in_shadow => self.replace(delivery, envelope, None, publisher).await?,
+            (false, SUSPECT_AFTER..) => {
+                self.metrics.jobs.postponed();
+                publisher.suspect(delivery, &envelope).await?;
+            }
+            (true, UNREADABLE_AFTER..) => self.bury(delivery, None, &crashed(), publisher).await?,
             (true, ALONE_AFTER..) => {
                 let _alone = self.floor.write().await;
-                let verdict = (unacked >= GUILTY_AFTER).then(crashed);
-                self.replace(delivery, envelope, verdict, publisher).await?;
+                self.replace(
+                    delivery,
+                    envelope,
+                    (unacked >= GUILTY_AFTER).then(crashed),
+                    publisher,
+                )
+                .await?;
             }
             _ => {
                 let _beside_others = self.floor.read().await;
@@ -87,75 +96,114 @@ impl Handler {
         publisher: &Publisher,
     ) -> anyhow::Result<()> {
         if !still_to_wait.is_zero() {
+            self.metrics.jobs.postponed();
             return publisher.postpone(delivery, progress, still_to_wait).await;
         }
         let job = Job::decode(&delivery.data, &mut JobIds::default());
         let outcome = match (&job, given_up) {
-            (Ok(job), _) if self.pipeline.is_obsolete(job, &progress).await => return Ok(()),
-            (Ok(job), None) => self.pipeline.score(job, "", &mut progress).await,
-            (Ok(job), Some(cause)) => self.pipeline.give_up(job, cause, &progress).await,
+            (Ok(job), _) if self.pipeline.is_obsolete(job, &progress).await => None,
+            (Ok(job), None) => Some(self.pipeline.score(job, "", &mut progress).await),
+            (Ok(job), Some(cause)) => Some(self.pipeline.give_up(job, cause, &progress).await),
             (Err(invalid), _) => match &invalid.id {
-                Some(id) => self.pipeline.reject(invalid, "", id).await,
+                Some(id) => Some(self.pipeline.reject(invalid, "", id).await),
                 // Nobody could match a result to it.
                 None => {
-                    let cause = CauseKind::InvalidJob.because(invalid);
-                    return self.bury(delivery, &cause, 0, publisher).await;
+                    return self
+                        .bury(delivery, None, &CauseKind::InvalidJob.because(invalid), publisher)
+                        .await;
                 }
             },
         };
+        let is_overdue =
+            || progress.in_shadow && progress.received_at + SHADOW_PATIENCE < Timestamp::now();
         match outcome {
-            Outcome::Ended { result, dead } => {
-                publisher.result(&result).await?;
-                if let Ok(job) = &job
-                    && let Some(progress) = self.pipeline.second_opinion(job, &result).await
-                {
-                    self.shadow(delivery, &Envelope { progress, still_to_wait }, publisher).await;
-                }
-                match &result.cause {
-                    Some(cause) if dead && !progress.in_shadow => {
-                        self.bury(delivery, cause, result.attempts, publisher).await
-                    }
-                    _ => Ok(()),
-                }
+            Some(Outcome::Ended { result, dead, is_repeat }) => {
+                self.metrics.jobs.answered(
+                    &result,
+                    is_repeat,
+                    progress.submitted_at.unwrap_or(progress.received_at),
+                );
+                self.answer(
+                    delivery,
+                    job.ok().as_ref(),
+                    &result,
+                    dead && !progress.in_shadow,
+                    publisher,
+                )
+                .await
             }
-            Outcome::Later { .. }
-                if progress.in_shadow
-                    && progress.received_at + SHADOW_PATIENCE < Timestamp::now() =>
-            {
-                self.metrics.shadow_dropped();
-                Ok(())
-            }
-            Outcome::Later { after, why } => {
+            Some(Outcome::Later { after, why }) if !is_overdue() => {
+                self.metrics.jobs.postponed();
                 publisher.postpone(delivery, progress, after).await?;
-                self.metrics.postponed();
                 let mut logged = self.postponed_logged.lock().expect("no holder panics");
                 if logged.is_none_or(|at| at.elapsed() >= POSTPONED_LOG_INTERVAL) {
                     *logged = Some(Instant::now());
-                    tracing::warn!("jobs are waiting in the broker: {why}");
+                    tracing::warn!(
+                        job_id = job.ok().map(|job| job.id),
+                        "jobs are waiting in the broker: {why}"
+                    );
                 }
+                Ok(())
+            }
+            _ => {
+                self.metrics.jobs.unanswered(Unanswered::DroppedShadow);
                 Ok(())
             }
         }
     }
 
-    /// Shadow work is dropped sooner than that it holds a live job up.
-    async fn shadow(&self, delivery: &Delivery, envelope: &Envelope, publisher: &Publisher) {
-        if publisher.shadow(delivery, envelope).await.is_err() {
-            self.metrics.shadow_dropped();
+    /// The log leaves out reasons and the messages of causes, which can quote the sample.
+    async fn answer(
+        &self,
+        delivery: &Delivery,
+        job: Option<&Job>,
+        result: &JobResult,
+        dead: bool,
+        publisher: &Publisher,
+    ) -> anyhow::Result<()> {
+        publisher.result(result).await?;
+        let (job_id, rubric, cause) = (
+            &result.job_id,
+            &result.rubric,
+            result.cause.as_ref().map(|cause| cause.kind.as_str()),
+        );
+        match result.status {
+            Status::Error => tracing::warn!(job_id, %rubric, cause, "a job ended as an error"),
+            status => tracing::debug!(job_id, %rubric, cause, "a job was {}", status.as_str()),
+        }
+        // Shadow work is dropped sooner than that it holds a live job up.
+        if let Some(job) = job
+            && let Some(progress) = self.pipeline.second_opinion(job, result).await
+            && publisher
+                .shadow(delivery, &Envelope { progress, still_to_wait: Duration::ZERO })
+                .await
+                .is_err()
+        {
+            self.metrics.jobs.shadow_unsent();
+        }
+        match &result.cause {
+            Some(cause) if dead => self.bury(delivery, Some(result), cause, publisher).await,
+            _ => Ok(()),
         }
     }
 
-    /// The log leaves out the cause's message, which can quote the sample.
     async fn bury(
         &self,
         delivery: &Delivery,
+        result: Option<&JobResult>,
         cause: &Cause,
-        attempts: u32,
         publisher: &Publisher,
     ) -> anyhow::Result<()> {
-        publisher.bury(delivery, cause, attempts).await?;
-        self.metrics.dead_letter(cause.kind);
-        tracing::warn!(cause = cause.kind.as_str(), "a job went to the dead queue");
+        if result.is_none() {
+            self.metrics.jobs.unanswered(Unanswered::Dead);
+        }
+        publisher.bury(delivery, cause, result.map_or(0, |result| result.attempts)).await?;
+        self.metrics.jobs.dead_letter(cause.kind);
+        tracing::warn!(
+            job_id = result.map(|result| &result.job_id),
+            cause = cause.kind.as_str(),
+            "a job went to the dead queue"
+        );
         Ok(())
     }
 }

@@ -1,6 +1,8 @@
 //! Takes jobs from the broker for as long as both it and the store can be reached.
 
 mod delivery;
+mod langfuse;
+mod upkeep;
 
 use std::{
     sync::Arc,
@@ -12,6 +14,10 @@ use tokio::{sync::watch, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::delivery::Handler;
+pub use self::{
+    langfuse::Langfuse,
+    upkeep::{upkeep, watch_queues},
+};
 use crate::{
     broker::{Publisher, Subscription, Taken},
     config::{BrokerConfig, MAX_CONCURRENCY},
@@ -37,11 +43,22 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(
-        pipeline: Pipeline,
+        pipeline: Arc<Pipeline>,
         metrics: Metrics,
         readiness: watch::Sender<Readiness>,
         store_in_contact: watch::Receiver<bool>,
     ) -> Self {
+        let (ready, mut state) = (
+            metrics.series().gauge("juror_worker_ready", "1 while /readyz answers 200.", &[]),
+            readiness.subscribe(),
+        );
+        tokio::spawn(async move {
+            while state.changed().await.is_ok() {
+                ready
+                    .with_label_values::<&str>(&[])
+                    .set((*state.borrow() == Readiness::Ready).into());
+            }
+        });
         let (handler, jobs) = (Handler::new(pipeline, metrics).into(), TaskTracker::new());
         jobs.close();
         readiness.send_replace(Readiness::NotConsuming);

@@ -92,7 +92,7 @@ pub(super) async fn run(
     };
     match file {
         Some(path) => {
-            let mut file = JobFile::open(path, None)?;
+            let mut file = JobFile::open(path, None, &Default::default())?;
             while let Some(line) = file.next().await? {
                 let job = line.job.map_err(|invalid| invalid.message);
                 render(format!("{}: line {}", file.name, line.number), job)?;

@@ -51,7 +51,7 @@ pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyho
     let options = Options {
         max_usd: args.max_usd,
         afresh: args.no_cache,
-        unrecorded: true,
+        is_test: true,
         ..Options::default()
     };
     let offline = Offline::start(&mut config, &store, catalog, &[rubric], options).await?;

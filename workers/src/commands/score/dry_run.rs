@@ -44,7 +44,8 @@ pub(super) async fn run(args: &Args, config: &Config, format: Format) -> anyhow:
         catalog.find(chosen).await?.map_err(bad_input)?;
     }
     let mut planner = Planner { catalog, found: HashMap::new(), judges: judge::all(config)? };
-    let mut file = JobFile::open(&args.file, chosen.as_ref().map(ToString::to_string))?;
+    let mut file =
+        JobFile::open(&args.file, chosen.as_ref().map(ToString::to_string), &args.reading)?;
 
     let mut output = BufWriter::new(io::stdout());
     let (mut jobs, mut calls, mut failing, mut total) = (0, 0, 0, Usd::ZERO);

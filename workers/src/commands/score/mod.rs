@@ -15,7 +15,7 @@ use crate::{
     catalog::{Catalog, Found},
     config::Config,
     exit::{Exit, bad_input},
-    files::{JobFile, Line},
+    files::{JobFile, Line, Reading},
     pipeline::{Outcome, Pipeline, Progress},
     store::Store,
     terminal::{self, Format},
@@ -27,8 +27,10 @@ const BYTES_AHEAD: usize = 32 << 20;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// JSON Lines, one job a line, or - for standard input
+    /// Jobs or exported traffic, as JSON Lines, a JSON array or CSV; or - for standard input
     file: PathBuf,
+    #[command(flatten)]
+    reading: Reading,
     /// Score every job with this rubric: NAME, NAME@N or a rubric file
     #[arg(long, short)]
     rubric: Option<String>,
@@ -48,7 +50,8 @@ pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyho
         return dry_run::run(&args, &config, format).await;
     }
     let (catalog, chosen) = Catalog::of_files(&config.rubrics, args.rubric.as_deref())?;
-    let mut file = JobFile::open(&args.file, chosen.as_ref().map(ToString::to_string))?;
+    let mut file =
+        JobFile::open(&args.file, chosen.as_ref().map(ToString::to_string), &args.reading)?;
     let store = Store::open(&config.store).await?;
     let catalog = catalog.with_store(Some(&store));
     let found = match &chosen {
@@ -67,7 +70,7 @@ pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyho
     let read_all = feed(&mut file, pipeline, in_order, &stop).await;
     let summary: Summary = report.await?;
     store.close().await;
-    summary.conclude(read_all, metrics.fenced_verdicts())
+    summary.conclude(read_all, metrics.judges.fenced_verdicts())
 }
 
 /// Starts a task for each line, and says whether it reached the end of the file.

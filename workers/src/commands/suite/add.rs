@@ -4,6 +4,7 @@ use std::{io::Write, path::PathBuf};
 
 use futures_util::TryStreamExt;
 use juror_core::{
+    RubricRef,
     limits::clip,
     suite::{Case, add_case},
 };
@@ -49,7 +50,16 @@ pub(super) async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     });
     let description = format!("From the job {}.{}", args.job_id, scores.collect::<String>());
     let (id, job) = (args.id.as_ref().unwrap_or(&args.job_id), job.as_ref().ok_or_else(none)?);
-    let case = Case::of_job(id, job, rubrics, description).map_err(bad_input)?;
+    let case = Case::of_job(id, job, rubrics.clone(), description).map_err(bad_input)?;
+    for name in rubrics {
+        let Some(live) = store.rubrics.find(&RubricRef { name, version: None }).await? else {
+            continue;
+        };
+        let unfit = |why| {
+            bad_input(format!("a case cannot hold all that `{}` reads: {why}", live.rubric.name()))
+        };
+        live.rubric.evaluate(&case.job("A reply.")).map_err(unfit)?;
+    }
 
     let Some(path) = &args.file else {
         std::io::stdout().write_all(add_case("", &case).map_err(bad_input)?.as_bytes())?;

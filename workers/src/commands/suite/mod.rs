@@ -84,12 +84,13 @@ pub(super) async fn run(command: Command, config: Config, format: Format) -> any
         accept_into(&mut baselines, &mut run, force);
         write_text(&path, &baselines.to_json())?;
     }
+    let printed = format.print(&run, Run::to_text);
     for (path, render) in
         [(&args.junit, junit::of as fn(&Run) -> String), (&args.markdown, markdown::of)]
     {
         path.iter().try_for_each(|path| write_text(path, &render(&run)))?;
     }
-    format.print(&run, Run::to_text)?;
+    printed?;
     if format == Format::Json {
         terminal::note(run.headline());
     }

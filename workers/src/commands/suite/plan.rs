@@ -34,7 +34,10 @@ pub(super) async fn cases(
         return Err(in_file(&args.file)(format!("no case has the tag `{tag}`")));
     }
     let mut planned = Vec::new();
-    for CheckedCase { case, threshold, scorers } in suite.cases {
+    for CheckedCase { case, threshold, scorers, unread } in suite.cases {
+        for key in unread {
+            tracing::warn!("{}", case.blame(format!("no evaluator reads its `{key}`")));
+        }
         let mistake = |why: String| in_file(&args.file)(case.blame(why));
         let mut rubrics = Vec::new();
         for (scorer, share) in scorers {

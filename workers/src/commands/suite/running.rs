@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use juror_core::{
-    JobResult, Score, Usd,
+    CauseKind, JobResult, Score, Usd,
     limits::clip,
     suite::{Baseline, Message, Speaker, Suite},
 };
@@ -61,7 +61,7 @@ pub(super) async fn score(
         .flat_map(|case| &case.rubrics)
         .map(|(version, _)| &*version.rubric)
         .collect();
-    let options = Options { max_usd: args.max_usd, unrecorded: true, ..Options::default() };
+    let options = Options { max_usd: args.max_usd, is_test: true, ..Options::default() };
     let Offline { pipeline, stop, .. } =
         Offline::start(&mut config, &store, catalog, &rubrics, options).await?;
     if planned.iter().any(|planned| planned.case.output.is_none()) {
@@ -149,6 +149,13 @@ async fn parts(
         let JobResult { score, reason, cause, .. } = match outcome {
             Outcome::Ended { result, .. } => *result,
             Outcome::Later { why, .. } => return Err(failed(why)),
+        };
+        // The case was tried with another reply, so this one is what cannot be checked.
+        let (score, reason) = match &cause {
+            Some(cause) if cause.kind == CauseKind::InvalidJob => {
+                (Some(rubric.scale().min), Some(cause.message.clone()))
+            }
+            _ => (score, reason),
         };
         let score =
             score.ok_or_else(|| failed(cause.map(|cause| cause.message).unwrap_or_default()))?;

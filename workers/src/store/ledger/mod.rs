@@ -3,6 +3,8 @@
 mod books;
 mod caps;
 mod controls;
+mod history;
+mod pacers;
 mod rows;
 mod stops;
 #[cfg(test)]

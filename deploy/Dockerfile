@@ -1,0 +1,20 @@
+# From the project's root: docker build --file deploy/Dockerfile --tag juror .
+ARG BUILD_IMAGE=rust:1-slim-bookworm
+ARG RUNTIME_IMAGE=debian:bookworm-slim
+
+FROM $BUILD_IMAGE AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --locked --release --bin juror
+
+FROM $RUNTIME_IMAGE
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /source/target/release/juror /usr/local/bin/
+USER 65532:65532
+WORKDIR /etc/juror
+ENV JUROR_LISTEN=0.0.0.0:9464 JUROR_LOG_FORMAT=json
+EXPOSE 9464
+HEALTHCHECK --interval=5s --start-period=60s \
+  CMD ["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/${JUROR_LISTEN##*:} && printf 'GET /readyz HTTP/1.0\\r\\n\\r\\n' >&3 && grep -q ' 200 ' <&3"]
+ENTRYPOINT ["juror"]
+CMD ["work"]

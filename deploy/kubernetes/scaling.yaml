@@ -1,0 +1,21 @@
+apiVersion: keda.sh/v1alpha1
+kind: TriggerAuthentication
+metadata:
+  name: juror
+spec:
+  secretTargetRef:
+    - {parameter: host, name: juror, key: JUROR_BROKER}
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: juror-worker
+spec:
+  scaleTargetRef: {name: juror-worker}
+  # One worker must stay, to report the budgets and to prune.
+  minReplicaCount: 1
+  maxReplicaCount: 8
+  triggers:
+    - type: rabbitmq
+      metadata: {protocol: amqp, queueName: juror.jobs, mode: QueueLength, value: "500"}
+      authenticationRef: {name: juror}

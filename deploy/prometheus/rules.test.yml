@@ -1,0 +1,115 @@
+# Each alert is quiet at first, and then fires.
+rule_files: [rules.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'juror_budget_spent_usd{budget="daily"}', values: 0+0.01x60 0.6+0.2x60}
+      - {series: 'juror_budget_limit_usd{budget="daily"}', values: 25x120}
+      - {series: 'juror_budget_reset_timestamp_seconds{budget="daily"}', values: 86400x120}
+    alert_rule_test:
+      - {alertname: JurorBudgetWillRunOut, eval_time: 60m}
+      - alertname: JurorBudgetWillRunOut
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {budget: daily, severity: warning}
+            exp_annotations: {summary: "The budget daily will run out before it resets."}
+  - interval: 1m
+    input_series:
+      - {series: 'juror_budget_spent_calls{budget="daily", instance="a"}', values: 60x5 100x5}
+      - {series: 'juror_budget_spent_calls{budget="daily", instance="b"}', values: 60x5 100x5}
+      - {series: 'juror_budget_limit_calls{budget="daily", instance="a"}', values: 100x10}
+      - {series: 'juror_budget_limit_calls{budget="daily", instance="b"}', values: 100x10}
+    alert_rule_test:
+      - {alertname: JurorBudgetExhausted, eval_time: 5m}
+      - alertname: JurorBudgetExhausted
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {budget: daily, severity: critical}
+            exp_annotations: {summary: "A budget is exhausted, so jobs are skipped or deferred."}
+  - interval: 1m
+    input_series:
+      - {series: 'juror_unscored_total{cause="budget_exhausted"}', values: 0x5 1+1x5}
+    alert_rule_test:
+      - {alertname: JurorBudgetExhausted, eval_time: 5m}
+      - alertname: JurorBudgetExhausted
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "A budget is exhausted, so jobs are skipped or deferred."}
+  - interval: 1m
+    input_series:
+      - {series: 'juror_judge_halted{judge="default"}', values: 0 0 1}
+    alert_rule_test:
+      - {alertname: JurorUsageAboveHold, eval_time: 1m}
+      - alertname: JurorUsageAboveHold
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {judge: default, severity: critical}
+            exp_annotations: {summary: "A call to default cost more than was held, and the judge is halted."}
+  - interval: 1m
+    input_series:
+      - {series: 'juror_judge_paused{judge="default"}', values: 1x10}
+      - {series: 'juror_judge_paused_by_operator{judge="default"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: JurorJudgePaused, eval_time: 4m}
+      - alertname: JurorJudgePaused
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {judge: default, severity: warning}
+            exp_annotations: {summary: "The judge default is paused."}
+  - interval: 1m
+    input_series:
+      - {series: 'juror_judge_calls_total{judge="default", outcome="ok"}', values: 0+100x60}
+      - {series: 'juror_judge_calls_total{judge="default", outcome="invalid_verdict"}', values: 0+1x30 50+20x30}
+    alert_rule_test:
+      - {alertname: JurorInvalidVerdictsRising, eval_time: 30m}
+      - alertname: JurorInvalidVerdictsRising
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {judge: default, severity: warning}
+            exp_annotations: {summary: "Over 5% of the replies of default are not verdicts."}
+  - interval: 1m
+    input_series:
+      - {series: 'juror_queue_messages{queue="jobs"}', values: 5000x30 5000+50x30}
+    alert_rule_test:
+      - {alertname: JurorBacklogGrowing, eval_time: 30m}
+      - alertname: JurorBacklogGrowing
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Jobs come faster than they are scored."}
+  - interval: 1m
+    input_series:
+      - {series: 'juror_queue_messages{queue="dead"}', values: 0x5 1x10}
+    alert_rule_test:
+      - {alertname: JurorDeadLetters, eval_time: 5m}
+      - alertname: JurorDeadLetters
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {queue: dead, severity: warning}
+            exp_annotations: {summary: "Jobs are in the dead queue."}
+  - interval: 1m
+    input_series:
+      - {series: 'juror_rollout_ratio{rubric="safety", version="1", stage="live", role="guardrail"}', values: 1x300}
+      - {series: 'juror_score_count{rubric="safety", version="1", lane="live"}', values: 0+10x300}
+      - {series: 'juror_score_sum{rubric="safety", version="1", lane="live"}', values: 0+9x239 2160+6x60}
+      - {series: 'juror_score_count{rubric="info", version="1", lane="live"}', values: 0+10x300}
+      - {series: 'juror_score_sum{rubric="info", version="1", lane="live"}', values: 0+9x239 2160+6x60}
+    alert_rule_test:
+      - {alertname: JurorGuardrailDropping, eval_time: 240m}
+      - alertname: JurorGuardrailDropping
+        eval_time: 290m
+        exp_alerts:
+          - exp_labels: {rubric: safety, version: "1", lane: live, severity: critical}
+            exp_annotations: {summary: "The guardrail safety is well below its mean of the last day."}
+  - interval: 1m
+    input_series:
+      - {series: 'juror_worker_ready', values: 1x5 stale}
+    alert_rule_test:
+      - {alertname: JurorNoWorkerUp, eval_time: 5m}
+      - alertname: JurorNoWorkerUp
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No worker is taking jobs."}

@@ -1,0 +1,93 @@
+# Every process reports the whole fleet's budgets, queues and rollouts, so those take `max`.
+# Each alert has an entry of its name in docs/runbook.md.
+groups:
+  - name: juror-records
+    rules:
+      - record: juror:budget_spent_usd
+        expr: max by (budget) (juror_budget_spent_usd)
+      - record: juror:budget_breakdown_usd
+        expr: max by (budget, rubric, version, model) (juror_budget_breakdown_usd)
+      - record: juror:budget_left_usd
+        expr: max by (budget) (juror_budget_limit_usd) - juror:budget_spent_usd
+      # In whichever capped unit is nearest its cap.
+      - record: juror:budget_used:ratio
+        expr: |
+          max by (budget) (
+            label_replace(juror_budget_spent_usd / juror_budget_limit_usd, "unit", "usd", "", "")
+            or label_replace(juror_budget_spent_tokens / juror_budget_limit_tokens, "unit", "tokens", "", "")
+            or label_replace(juror_budget_spent_calls / juror_budget_limit_calls, "unit", "calls", "", "")
+          )
+      # Use only grows within a window, so `rate` takes a new window for a restart.
+      - record: juror:budget_lasts_seconds
+        expr: clamp_min(1 - juror:budget_used:ratio, 0) / (rate(juror:budget_used:ratio[30m]) > 0)
+      - record: juror:budget_resets_in_seconds
+        expr: max by (budget) (juror_budget_reset_timestamp_seconds) - time()
+      - record: juror:queue_messages
+        expr: max by (queue) (juror_queue_messages)
+      - record: juror:score:mean30m
+        expr: |
+          sum by (rubric, version, lane) (increase(juror_score_sum[30m]))
+          / (sum by (rubric, version, lane) (increase(juror_score_count[30m])) >= 30)
+      - record: juror:score:mean1d
+        expr: |
+          sum by (rubric, version, lane) (increase(juror_score_sum[1d]))
+          / (sum by (rubric, version, lane) (increase(juror_score_count[1d])) >= 30)
+      # Within one version, so that a new wording is no drop.
+      - record: juror:guardrail_drop
+        expr: |
+          (juror:score:mean1d{lane="live"} - juror:score:mean30m{lane="live"})
+          and on (rubric, version) juror_rollout_ratio{role="guardrail"}
+      - record: juror:invalid_verdicts:ratio
+        expr: |
+          sum by (judge) (increase(juror_judge_calls_total{outcome="invalid_verdict"}[15m]))
+          / (sum by (judge) (increase(juror_judge_calls_total[15m])) >= 20)
+      - record: juror:workers_up
+        expr: sum(juror_worker_ready) or vector(0)
+
+  - name: juror-alerts
+    rules:
+      - alert: JurorBudgetWillRunOut
+        expr: juror:budget_lasts_seconds / juror:budget_resets_in_seconds < 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The budget {{ $labels.budget }} will run out before it resets."}
+      # A small cap is exhausted well short of 100%, since a hold must fit. Skipped jobs show that.
+      - alert: JurorBudgetExhausted
+        expr: (juror:budget_used:ratio or sum(increase(juror_unscored_total{cause="budget_exhausted"}[5m]))) >= 0.995
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "A budget is exhausted, so jobs are skipped or deferred."}
+      - alert: JurorUsageAboveHold
+        expr: max by (judge) (juror_judge_halted) > 0
+        labels: {severity: critical}
+        annotations: {summary: "A call to {{ $labels.judge }} cost more than was held, and the judge is halted."}
+      - alert: JurorJudgePaused
+        expr: max by (judge) ({__name__=~"juror_judge_paused(_by_operator)?"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The judge {{ $labels.judge }} is paused."}
+      - alert: JurorInvalidVerdictsRising
+        expr: juror:invalid_verdicts:ratio > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Over 5% of the replies of {{ $labels.judge }} are not verdicts."}
+      - alert: JurorBacklogGrowing
+        expr: sum(delta(juror:queue_messages{queue=~"jobs|waiting"}[10m])) > 100
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Jobs come faster than they are scored."}
+      - alert: JurorDeadLetters
+        expr: juror:queue_messages{queue="dead"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Jobs are in the dead queue."}
+      - alert: JurorGuardrailDropping
+        expr: juror:guardrail_drop > 0.1
+        for: 15m
+        labels: {severity: critical}
+        annotations: {summary: "The guardrail {{ $labels.rubric }} is well below its mean of the last day."}
+      - alert: JurorNoWorkerUp
+        expr: juror:workers_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "No worker is taking jobs."}

@@ -1,0 +1,160 @@
+//! Which traffic is scored. Every process, and every replay, makes the same choice.
+
+mod pacing;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::pacing::{Demand, Pacer};
+use crate::{Hasher, Job, RubricRef, evaluator, traffic::Mapping};
+
+/// Chooses traffic, and the rubrics that score it.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// For metrics. `rule-N` by default.
+    #[serde(default)]
+    pub name: String,
+    /// Without one, all traffic matches.
+    #[serde(default, rename = "match")]
+    only: Match,
+    pub rubrics: Vec<String>,
+    /// The share that is scored, from 0 to 1.
+    #[serde(default = "all")]
+    sample: f64,
+    #[serde(default)]
+    sample_by: Unit,
+    #[serde(default)]
+    pub map: Mapping,
+    /// The JSON Schema for traffic that brings none, as a table or as JSON text.
+    pub schema: Option<Value>,
+}
+
+/// All of these must match. A value that ends in `*` matches by its start.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Match {
+    model: Option<String>,
+    service: Option<String>,
+    #[serde(default)]
+    tags: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Unit {
+    #[default]
+    Id,
+    /// A job without a session goes by its id.
+    Session,
+}
+
+fn all() -> f64 {
+    1.0
+}
+
+/// The chance that a job has of being scored.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Chance {
+    pub rate: f64,
+    pub by_session: bool,
+}
+
+impl Chance {
+    pub const CERTAIN: Self = Self { rate: 1.0, by_session: false };
+
+    /// A job has one place from 0 to 1, so lower rates nest inside higher ones.
+    pub fn takes(self, job_id: &str, session: Option<&str>) -> bool {
+        let unit = session.filter(|_| self.by_session).unwrap_or(job_id);
+        self.rate >= 1.0 || Hasher::new("sampling").part(unit).finish().fraction() < self.rate
+    }
+}
+
+impl Rule {
+    pub fn check(&self) -> Result<(), String> {
+        if self.rubrics.is_empty() {
+            return Err("`rubrics` is empty".to_owned());
+        }
+        if !(0.0..=1.0).contains(&self.sample) {
+            return Err("`sample` is a share from 0 to 1".to_owned());
+        }
+        self.rubrics.iter().try_for_each(|rubric| rubric.parse::<RubricRef>().map(drop))?;
+        self.schema.iter().try_for_each(evaluator::check_schema)
+    }
+
+    /// `label` gives the traffic's model, its service or one of its tags.
+    pub fn matches(&self, label: impl Fn(&str) -> Option<String>) -> bool {
+        let Match { model, service, tags } = &self.only;
+        let named = [("model", model), ("service", service)]
+            .into_iter()
+            .filter_map(|(name, wanted)| Some((name, wanted.as_ref()?)));
+        named.chain(tags.iter().map(|(name, wanted)| (name.as_str(), wanted))).all(
+            |(name, wanted)| {
+                label(name).is_some_and(|value| {
+                    wanted
+                        .strip_suffix('*')
+                        .map_or(value == *wanted, |start| value.starts_with(start))
+                })
+            },
+        )
+    }
+
+    pub fn chance(&self) -> Chance {
+        Chance { rate: self.sample, by_session: self.sample_by == Unit::Session }
+    }
+
+    /// By the first rule that lists the job's rubric and matches it. With none, the job is scored.
+    pub fn chance_of(rules: &[Self], job: &Job) -> Chance {
+        fn name(rubric: &str) -> Option<&str> {
+            rubric.split('@').next()
+        }
+        let lists = |rule: &&Self| {
+            rule.rubrics.iter().any(|rubric| name(rubric) == job.rubric.as_deref().and_then(name))
+        };
+        let label = |name: &str| {
+            job.tags.get(name).cloned().or_else(|| Some(job.field(name)?.as_str()?.to_owned()))
+        };
+        rules
+            .iter()
+            .filter(lists)
+            .find(|rule| rule.matches(label))
+            .map_or(Chance::CERTAIN, Self::chance)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::{Rollout, Stage, Trial};
+
+    fn taken(rate: f64, by_session: bool) -> BTreeSet<u32> {
+        (0..10_000)
+            .filter(|id| {
+                Chance { rate, by_session }.takes(&id.to_string(), Some(&format!("s{}", id / 10)))
+            })
+            .collect()
+    }
+
+    #[test]
+    fn lower_rates_nest_sessions_stay_whole_and_a_canary_draws_apart() {
+        let tenth = taken(0.1, false);
+        assert!((900..1100).contains(&tenth.len()) && tenth.is_subset(&taken(0.3, false)));
+        assert!(taken(0.0, false).is_empty());
+        let sessions = taken(0.1, true);
+        assert_eq!(
+            sessions.len(),
+            10 * sessions.iter().map(|id| id / 10).collect::<BTreeSet<_>>().len()
+        );
+
+        let mut rollout = Rollout::default();
+        rollout.start(Trial { stage: Stage::Canary, version: 2, percent: 10.0 });
+        let canaries =
+            tenth.iter().filter(|id| rollout.version_for("r", &id.to_string(), None) == 2);
+        assert!((60..140).contains(&canaries.count()));
+    }
+}

@@ -1,0 +1,186 @@
+//! Traffic as other tools record it, turned into jobs.
+
+mod logs;
+mod mapping;
+mod messages;
+mod otlp;
+#[cfg(test)]
+mod tests;
+
+use serde_json::{Map, Value};
+
+pub(crate) use self::messages::plain_input;
+pub use self::{logs::batch_id, mapping::Mapping};
+use crate::{InvalidJob, Job, JobIds};
+
+/// What one record says of one call to a model.
+pub struct Exchange {
+    /// The fields of its job.
+    fields: Map<String, Value>,
+    /// What a mapping reads. `None` where that is `fields`, as in a record that is a job already.
+    source: Option<Value>,
+    /// Further tool calls of the reply. Each has the fields in which its job differs.
+    more_calls: Vec<Map<String, Value>>,
+}
+
+/// Why traffic gives no job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PassedOver {
+    NotLlm,
+    Failed,
+    Redacted,
+    NoContent,
+    OwnCall,
+    NoRule,
+    NoSchema,
+    SampledOut,
+    Invalid,
+}
+
+impl PassedOver {
+    pub const ALL: [Self; 9] = [
+        Self::NotLlm,
+        Self::Failed,
+        Self::Redacted,
+        Self::NoContent,
+        Self::OwnCall,
+        Self::NoRule,
+        Self::NoSchema,
+        Self::SampledOut,
+        Self::Invalid,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NotLlm => "not_llm",
+            Self::Failed => "failed",
+            Self::Redacted => "redacted",
+            Self::NoContent => "no_content",
+            Self::OwnCall => "own_call",
+            Self::NoRule => "no_rule",
+            Self::NoSchema => "no_schema",
+            Self::SampledOut => "sampled_out",
+            Self::Invalid => "invalid",
+        }
+    }
+}
+
+/// Every exchange in a record of any known shape. One of no known shape is taken for a job.
+pub fn read(record: Map<String, Value>) -> Vec<Result<Exchange, PassedOver>> {
+    let is_job = record.contains_key("output") && record.contains_key("rubric");
+    if !is_job {
+        if let Some(resources) = field(&record, "resourcespans") {
+            return otlp::read(resources);
+        }
+        if let Some(page) = logs::page(&record) {
+            return page.iter().filter_map(Value::as_object).cloned().flat_map(read).collect();
+        }
+        if let Some(call) = logs::read(&record) {
+            return vec![call.and_then(|call| call.into_exchange(record.into()))];
+        }
+    }
+    vec![Ok(Exchange { fields: record, source: None, more_calls: Vec::new() })]
+}
+
+/// A table's row as a record. A cell is text, and an empty one is no value, unless it is the output.
+pub fn from_row(row: Map<String, Value>, mapping: &Mapping) -> Map<String, Value> {
+    let output = mapping.0.get("output").map_or("output".to_owned(), |path| path.to_lowercase());
+    let mut record = Map::new();
+    for (name, cell) in row {
+        let text = cell.as_str().unwrap_or_default().trim();
+        match &*name {
+            _ if name == output => {}
+            _ if text.is_empty() => continue,
+            "id" | "rubric" | "variant" | "session" | "timestamp" => {
+                record.insert(name, text.into());
+                continue;
+            }
+            "tags" | "schema" | "checklist" => {
+                record.insert(name, parsed(&cell));
+                continue;
+            }
+            _ => {}
+        }
+        mapping::set(&mut record, &name, cell);
+    }
+    record
+}
+
+impl Exchange {
+    /// The rubric that it names, if it is a job already.
+    pub fn rubric(&self) -> Option<&Value> {
+        self.fields.get("rubric").filter(|rubric| !rubric.is_null())
+    }
+
+    /// A tag, or else whatever its source has at that path.
+    pub fn label(&self, name: &str) -> Option<String> {
+        let tag = self.fields.get("tags").and_then(|tags| tags.get(name)).cloned();
+        Some(crate::job::as_text(&tag.or_else(|| self.find(name))?).into_owned())
+    }
+
+    fn find(&self, path: &str) -> Option<Value> {
+        mapping::find(self.source.as_ref().and_then(Value::as_object).unwrap_or(&self.fields), path)
+    }
+
+    /// Its jobs for one rubric, or for the one that it names. `schema` is for traffic that has none.
+    /// Only a check of shape takes each further tool call.
+    pub fn jobs(
+        &self,
+        rubric: Option<&str>,
+        mapping: &Mapping,
+        schema: Option<&Value>,
+        ids: &mut JobIds,
+    ) -> Vec<Result<Result<Job, InvalidJob>, PassedOver>> {
+        let checks_shape = self.source.is_some()
+            && rubric.is_some_and(|name| name.starts_with("output_conformance"));
+        let more = self.more_calls.iter().filter(|_| checks_shape);
+        let job = |changes: Option<&Map<String, Value>>| {
+            let mut fields = self.fields.clone();
+            let mapped = mapping.apply(&mut fields, |path| self.find(path));
+            fields.extend(changes.cloned().unwrap_or_default());
+            if fields.get("schema").is_none_or(Value::is_null) {
+                match schema {
+                    Some(schema) => drop(fields.insert("schema".to_owned(), schema.clone())),
+                    None if checks_shape => return Err(PassedOver::NoSchema),
+                    None => {}
+                }
+            }
+            if self.source.is_some() && mapped.is_ok() && !fields.contains_key("output") {
+                return Err(PassedOver::NoContent);
+            }
+            let mut job =
+                mapped.map_err(InvalidJob::unreadable).and_then(|()| Job::from_fields(fields, ids));
+            if let (Ok(job), Some(rubric)) = (&mut job, rubric) {
+                job.set_rubric(rubric);
+            }
+            Ok(job)
+        };
+        [None].into_iter().chain(more.map(Some)).map(job).collect()
+    }
+}
+
+/// A field by its name in lower case and without underscores, since exports differ in both.
+fn field<'a>(record: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
+    let is_it = |key: &str| {
+        key.bytes()
+            .filter(|byte| *byte != b'_')
+            .map(|byte| byte.to_ascii_lowercase())
+            .eq(name.bytes())
+    };
+    record.iter().find(|(key, value)| is_it(key) && !value.is_null()).map(|(_, value)| value)
+}
+
+/// The same, or null.
+fn at<'a>(value: &'a Value, name: &str) -> &'a Value {
+    value.as_object().and_then(|record| field(record, name)).unwrap_or(&Value::Null)
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// An object or a list that is held as text, or else the value as it is.
+fn parsed(value: &Value) -> Value {
+    let text = value.as_str().filter(|text| text.trim_start().starts_with(['{', '[']));
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| value.clone())
+}

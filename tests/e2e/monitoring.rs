@@ -1,0 +1,141 @@
+//! Metrics, rules, the dashboard, logs and the status page.
+
+use juror_tests::{Fleet, Project, Prometheus, Reply, ScriptedJudge, eventually, jobs, nanos};
+use serde_json::{Value, json};
+
+const DASHBOARD: &str = include_str!("../../deploy/grafana/dashboards/juror.json");
+const RUNBOOK: &str = include_str!("../../docs/runbook.md");
+const RULE_TESTS: &str = include_str!("../../deploy/prometheus/rules.test.yml");
+
+fn dashboard_queries() -> Vec<String> {
+    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|panel| panel["targets"].as_array())
+        .flatten();
+    targets
+        .map(|target| {
+            target["expr"]
+                .as_str()
+                .unwrap()
+                .replace("$__rate_interval", "1m")
+                .replace("$__range", "1h")
+        })
+        .collect()
+}
+
+#[tokio::test]
+async fn prometheus_answers_every_query_and_shows_the_ledgers_spend_once() {
+    let judge = ScriptedJudge::start(|call| match call.number {
+        5 => Reply::error(503, json!({})),
+        _ => call.verdict(call.job() % 2),
+    });
+    let config = "variants = ['a']\nJUDGE[[budgets]]\nname = 'monthly'\nper = 'month'\nusd = 10";
+    let mut fleet = Fleet::new(judge.await, config).await;
+    fleet.database.set_clock("2099-01-10T00:00:00Z").await;
+    fleet.project.publish("Polite?").await;
+    fleet
+        .project
+        .write("next.yaml", juror_tests::RUBRIC.replace("Polite?", "Kind?") + "role: guardrail");
+    fleet.project.run("rubric publish next.yaml").await.exits(0);
+    fleet.project.run("rollout shadow polite@2 --percent 20").await.exits(0);
+    fleet.add_workers(2).await;
+    let prometheus = Prometheus::scraping(&fleet.workers).await;
+    eventually("both targets", async || prometheus.query("count(juror_build_info)").await == [2.0])
+        .await;
+    fleet.project.queues().await.publish(["not a job"]).await;
+    let with_variant =
+        |job: &String| job.replace("job-", "twin-").replacen('{', r#"{"variant": "free text","#, 1);
+    fleet.send([jobs(0..600), jobs(0..100).iter().map(with_variant).collect()].concat()).await;
+    fleet.answered(700).await;
+
+    let rules = prometheus.rules().await;
+    let mut queries = dashboard_queries();
+    for rule in &rules {
+        let (name, query) = (rule["name"].as_str().unwrap(), rule["query"].as_str().unwrap());
+        if rule["type"] == "alerting" {
+            assert!(
+                RUNBOOK.contains(&format!("## {name}\n"))
+                    && RULE_TESTS.contains(&format!("alertname: {name}")),
+                "{name}"
+            );
+            // An alert gives data only while it fires, so this leaves its threshold out.
+            queries.push(query.rsplitn(3, ' ').last().unwrap().to_owned());
+        } else {
+            queries.extend([name, query].map(str::to_owned));
+        }
+    }
+    assert!(queries.len() > 40);
+    for query in &queries {
+        eventually(query, async || {
+            prometheus.query(query).await.iter().any(|value| value.is_finite())
+        })
+        .await;
+    }
+
+    let open = "sum(juror_jobs_received_total) - sum(juror_results_total) - sum(juror_jobs_unanswered_total)";
+    eventually("the counts to add up", async || prometheus.query(open).await == [0.0]).await;
+    for spend in
+        ["juror:budget_spent_usd", "sum(juror_spend_usd_total)", "sum(juror:budget_breakdown_usd)"]
+    {
+        eventually(spend, async || {
+            let (shown, ledger) = (prometheus.query(spend).await[0], fleet.project.budget().await);
+            [nanos(&shown.into()), nanos(&ledger["spent_usd"])] == [fleet.judge.bill_nanos(); 2]
+        })
+        .await;
+    }
+    assert!(prometheus.query("sum(juror_cache_saved_usd_total)").await[0] > 0.0);
+
+    let intake = fleet.project.intake().await;
+    for server in [&fleet.workers[0], &intake] {
+        let (_, metrics) = server.get("/metrics").await;
+        assert!(!metrics.contains("free text"));
+        fleet.project.write("metrics.txt", metrics);
+        assert_eq!(
+            prometheus
+                .promtool(&format!("check metrics {}/metrics.txt", fleet.project.path().display()))
+                .await,
+            "ok"
+        );
+    }
+    assert_eq!(prometheus.promtool("test rules rules.test.yml").await, "ok");
+}
+
+#[tokio::test]
+async fn the_status_page_keeps_samples_as_text_and_shows_them_only_to_the_trusted() {
+    let judge = ScriptedJudge::start(|call| call.verdict(0)).await;
+    let mut project = Project::judged_by(&judge);
+    let worker = project.worker().await;
+    assert!(worker.get("/").await.1.contains("Nothing has been scored yet"));
+    project
+        .score(&[json!({"rubric": "polite", "output": "<script>alert(1)</script>"})])
+        .await
+        .exits(0);
+    let shown = "&lt;script&gt;alert(1)";
+    eventually("the sample", async || worker.get("/").await.1.contains(shown)).await;
+    assert!(!worker.get("/").await.1.contains("<script"));
+    assert!(!worker.send("/", &[("host", "example.org")], None).await.1.contains(shown));
+
+    project.set_env("JUROR_TOKEN", "secret");
+    let guarded = project.worker().await;
+    let (_, page) = guarded.get("/").await;
+    assert!(
+        page.contains("Mean of polite") && !page.contains(shown) && !page.contains("As scripted")
+    );
+    assert!(guarded.send("/", &[("authorization", "Bearer secret")], None).await.1.contains(shown));
+}
+
+#[tokio::test]
+async fn logs_are_structured_and_name_the_job_without_quoting_it() {
+    let judge = ScriptedJudge::start(|call| call.says(call.prompt())).await;
+    let project = Project::judged_by(&judge);
+    let child = project.command("work").env("JUROR_LOG_FORMAT", "json").spawn().unwrap();
+    let mut worker = juror_tests::Worker::watch(child).await;
+    worker.logs("consuming jobs").await;
+    project.queues().await.publish(jobs(0..1)).await;
+    let line: Value = serde_json::from_str(&worker.logs("ended as an error").await).unwrap();
+    assert_eq!(json!([line["job_id"], line["cause"]]), json!(["job-0", "invalid_verdict"]));
+    assert!(!worker.stop_for_its_log().await.contains("Reply 0"));
+}

@@ -1,0 +1,45 @@
+//! `juror forget`.
+
+use std::collections::BTreeSet;
+
+use juror_core::JobResult;
+use serde_json::json;
+
+use super::audit::{Why, store_to_change};
+use crate::{
+    config::Config,
+    exit::Exit,
+    files::pair,
+    terminal::{Format, counted},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The jobs to forget
+    #[arg(required_unless_present = "tag", conflicts_with = "tag")]
+    job_ids: Vec<String>,
+    /// Forget every job with all of these tags
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    tag: Vec<(String, String)>,
+    #[command(flatten)]
+    why: Why,
+}
+
+pub(super) async fn run(
+    Args { job_ids, tag, why }: Args,
+    config: Config,
+    format: Format,
+) -> anyhow::Result<Exit> {
+    let (store, ids) = (store_to_change(&config).await?, BTreeSet::from_iter(job_ids));
+    let matches = |result: &JobResult| match tag.is_empty() {
+        true => ids.contains(&result.job_id),
+        false => tag.iter().all(|(name, value)| result.tags.get(name) == Some(value)),
+    };
+    // The trail must not keep what was to be forgotten.
+    let what = if tag.is_empty() { "by id" } else { "by tag" };
+    let forgotten = store.erasure.forget(matches, what, &why.author()).await?;
+    format.print(&json!({"forgotten": forgotten}), |_| {
+        format!("Forgot {}, with their samples and cached verdicts.", counted(forgotten, "result"))
+    })?;
+    Ok(if forgotten == 0 { Exit::Refused } else { Exit::Done })
+}

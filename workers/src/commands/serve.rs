@@ -1,0 +1,59 @@
+//! `juror serve`.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use crate::{
+    broker::Door,
+    config::Config,
+    exit::{self, Exit, bad_input},
+    intake,
+    metrics::{IntakeMetrics, Metrics},
+    server::{self, Readiness, Status},
+    store::Store,
+};
+
+const PORT: u16 = 4318;
+const STORE_RETRY: Duration = Duration::from_secs(2);
+
+pub(super) async fn run(config: Config) -> anyhow::Result<Exit> {
+    config.require_named_store()?;
+    if config.listen.is_some_and(|address| !address.ip().is_loopback()) && config.token.is_none() {
+        return Err(bad_input(
+            "off loopback, anyone could spend the budget; set JUROR_TOKEN to a long secret",
+        ));
+    }
+    if config.rules.is_empty() {
+        tracing::warn!("there are no `[[rules]]`, so only jobs that name their rubric are taken");
+    }
+    let (store, door) = (Store::unprepared(&config.store), Door::default());
+    let (metrics, stop) = (Metrics::new(&config), exit::stop_on_signal()?);
+    let (store_is_up, watched) = (watch::Sender::new(false), door.clone());
+    let status = Status {
+        metrics: metrics.clone(),
+        store: store.clone(),
+        store_is_up: store_is_up.subscribe(),
+        readiness: Box::new(move || {
+            if watched.is_open() { Readiness::Ready } else { Readiness::BrokerBlocked }
+        }),
+    };
+    let intake = intake::routes(
+        config.rules.clone(),
+        door.clone(),
+        IntakeMetrics::new(metrics.series(), &config.rules),
+    );
+    let serving = server::serve(&config, PORT, status, Some(intake), stop).await?;
+    // Only the metrics and the status page read the store, so traffic does not wait for it.
+    tokio::spawn(async move {
+        while let Err(error) = store.prepare().await {
+            tracing::warn!("{error:#}; trying again in {STORE_RETRY:?}");
+            tokio::time::sleep(STORE_RETRY).await;
+        }
+        store_is_up.send_replace(true);
+    });
+    tokio::select! {
+        () = serving => Ok(Exit::Done),
+        error = door.keep_open(config.broker.clone()) => Err(error),
+    }
+}

@@ -1,0 +1,123 @@
+//! Calls to judges, and what they cost.
+
+use std::time::Duration;
+
+use juror_core::{Lane, Usage};
+use prometheus::{CounterVec, Gauge, GaugeVec, HistogramVec, core::Collector};
+
+use super::Series;
+use crate::judge::Fault;
+
+const OUTCOMES: [&str; 6] =
+    ["ok", "invalid_verdict", "rejected", "rate_limited", "unavailable", "blocked"];
+const SECONDS: [f64; 10] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0];
+
+pub struct Judges {
+    calls: CounterVec,
+    seconds: HistogramVec,
+    spend: CounterVec,
+    tokens: CounterVec,
+    fenced: CounterVec,
+    overruns: CounterVec,
+    paused: GaugeVec,
+    sample_rate: GaugeVec,
+}
+
+impl Judges {
+    pub(super) fn new(series: &Series) -> Self {
+        Self {
+            calls: series.counter("juror_judge_calls_total", "Judge calls.", &["judge", "outcome"]),
+            seconds: series.histogram(
+                "juror_judge_call_seconds",
+                "How long judge calls take.",
+                &["judge"],
+                &SECONDS,
+            ),
+            spend: series.counter(
+                "juror_spend_usd_total",
+                "What this process's calls were charged.",
+                &["rubric", "version", "model", "lane"],
+            ),
+            tokens: series.counter(
+                "juror_tokens_total",
+                "Tokens that judges reported.",
+                &["rubric", "version", "model", "kind"],
+            ),
+            fenced: series.counter(
+                "juror_fenced_verdicts_total",
+                "Valid verdicts that came in a code fence.",
+                &["judge"],
+            ),
+            overruns: series.counter(
+                "juror_hold_overruns_total",
+                "Calls that took more than their hold.",
+                &["judge"],
+            ),
+            paused: series.gauge(
+                "juror_judge_paused",
+                "1 while this process has paused a failing judge.",
+                &["judge"],
+            ),
+            sample_rate: series.gauge(
+                "juror_budget_sample_ratio",
+                "The chance that a budget gives each job: 1 unless it is paced.",
+                &["budget"],
+            ),
+        }
+    }
+
+    /// Starts a judge's series at zero, and returns its paused gauge.
+    pub fn start(&self, judge: &str) -> Gauge {
+        for outcome in OUTCOMES {
+            self.calls.with_label_values(&[judge, outcome]);
+        }
+        self.seconds.with_label_values(&[judge]);
+        self.fenced.with_label_values(&[judge]);
+        self.overruns.with_label_values(&[judge]);
+        self.paused.with_label_values(&[judge])
+    }
+
+    pub fn called(&self, judge: &str, fault: Option<&Fault>, took: Duration) {
+        let [ok, invalid_verdict, rejected, rate_limited, unavailable, blocked] = OUTCOMES;
+        let outcome = match fault {
+            None => ok,
+            Some(Fault::Malformed(_) | Fault::CutOff | Fault::Refused(_)) => invalid_verdict,
+            Some(Fault::Rejected(_)) => rejected,
+            Some(Fault::RateLimited { .. }) => rate_limited,
+            Some(Fault::Unavailable { .. }) => unavailable,
+            Some(Fault::Blocked(_) | Fault::Forbidden(_)) => blocked,
+        };
+        self.calls.with_label_values(&[judge, outcome]).inc();
+        self.seconds.with_label_values(&[judge]).observe(took.as_secs_f64());
+    }
+
+    pub fn spent(&self, [rubric, version, model]: [&str; 3], lane: Lane, usd: f64, usage: Usage) {
+        self.spend.with_label_values(&[rubric, version, model, lane.as_str()]).inc_by(usd);
+        let fresh = usage.input_tokens.saturating_sub(usage.cache_read_tokens);
+        for (kind, tokens) in [
+            ("input", fresh),
+            ("cached_input", usage.cache_read_tokens),
+            ("output", usage.output_tokens),
+        ] {
+            self.tokens.with_label_values(&[rubric, version, model, kind]).inc_by(tokens as f64);
+        }
+    }
+
+    pub fn fenced_verdict(&self, judge: &str) {
+        self.fenced.with_label_values(&[judge]).inc();
+    }
+
+    pub fn fenced_verdicts(&self) -> u64 {
+        let families = self.fenced.collect();
+        let series = families.iter().flat_map(|family| family.get_metric());
+        series.map(|metric| metric.get_counter().get_value() as u64).sum()
+    }
+
+    pub fn overrun(&self, judge: &str) {
+        self.overruns.with_label_values(&[judge]).inc();
+    }
+
+    pub fn sample_rate(&self, budget: &str, chance: f64) {
+        self.sample_rate.with_label_values(&[budget]).set(chance);
+    }
+}

@@ -1,0 +1,103 @@
+//! Prometheus metrics. Labels come from the config and the store, never from a job's free text.
+
+mod fleet;
+mod intake;
+mod jobs;
+mod judges;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use juror_core::{Lane, Rubric};
+use prometheus::{
+    CounterVec, GaugeVec, HistogramOpts, HistogramVec, Opts, Registry, TextEncoder, core::Collector,
+};
+
+pub use self::{fleet::render_fleet, intake::IntakeMetrics, jobs::Unanswered};
+use crate::config::Config;
+
+#[derive(Clone)]
+pub struct Metrics {
+    series: Series,
+    pub jobs: Arc<jobs::Jobs>,
+    pub judges: Arc<judges::Judges>,
+    /// By judge.
+    models: Arc<BTreeMap<String, String>>,
+}
+
+/// Registers series. Their names are literals, each used once, so that cannot fail.
+#[derive(Clone, Default)]
+pub struct Series(Registry);
+
+impl Metrics {
+    pub fn new(config: &Config) -> Self {
+        let series = Series::default();
+        let build = series.gauge("juror_build_info", "Always 1.", &["version"]);
+        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
+        let models = config.judges.iter().map(|(name, judge)| (name.clone(), judge.model.clone()));
+        Self {
+            jobs: jobs::Jobs::new(&series, config.variants.clone()).into(),
+            judges: judges::Judges::new(&series).into(),
+            models: Arc::new(models.collect()),
+            series,
+        }
+    }
+
+    /// For a part that only some processes have.
+    pub fn series(&self) -> &Series {
+        &self.series
+    }
+
+    /// A counter that first appears at 1 shows no increase.
+    pub fn start_version(&self, rubric: &Rubric, version: u32, lane: Lane) {
+        let version = version.to_string();
+        self.jobs.start_version(rubric.name(), &version, lane);
+        for model in rubric.judges().filter_map(|judge| self.models.get(judge)) {
+            self.judges.spent([rubric.name(), &version, model], lane, 0.0, Default::default());
+        }
+    }
+
+    /// This process's series, in the text format.
+    pub fn render(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.series.0.gather())
+    }
+}
+
+impl Series {
+    fn counter(&self, name: &str, help: &str, labels: &[&str]) -> CounterVec {
+        self.register(CounterVec::new(Opts::new(name, help), labels))
+    }
+
+    fn total(&self, name: &str, help: &str) -> prometheus::Counter {
+        self.register(prometheus::Counter::new(name, help))
+    }
+
+    /// With one label, whose series all start at zero.
+    pub fn counter_by<'a>(
+        &self,
+        name: &str,
+        help: &str,
+        label: &str,
+        values: impl IntoIterator<Item = &'a str>,
+    ) -> CounterVec {
+        let counter = self.counter(name, help, &[label]);
+        values.into_iter().for_each(|value| drop(counter.with_label_values(&[value])));
+        counter
+    }
+
+    pub fn gauge(&self, name: &str, help: &str, labels: &[&str]) -> GaugeVec {
+        self.register(GaugeVec::new(Opts::new(name, help), labels))
+    }
+
+    fn histogram(&self, name: &str, help: &str, labels: &[&str], buckets: &[f64]) -> HistogramVec {
+        self.register(HistogramVec::new(
+            HistogramOpts::new(name, help).buckets(buckets.into()),
+            labels,
+        ))
+    }
+
+    fn register<C: Collector + Clone + 'static>(&self, series: prometheus::Result<C>) -> C {
+        let series = series.expect("its name and labels are valid");
+        self.0.register(Box::new(series.clone())).expect("its name is used once");
+        series
+    }
+}

@@ -1,0 +1,22 @@
+-- The content hashes of the verdicts behind a result, one after another. Null for older results.
+ALTER TABLE results ADD COLUMN verdicts BLOB;
+
+-- The judge's text as it came, in JSON.
+ALTER TABLE verdicts ADD COLUMN reply TEXT;
+ALTER TABLE verdicts ADD COLUMN nanos BIGINT NOT NULL DEFAULT 0;
+
+-- The fleet's recent demand on each paced budget, as JSON.
+CREATE TABLE pacers (
+    budget TEXT PRIMARY KEY,
+    updated_at BIGINT NOT NULL,
+    pacer TEXT NOT NULL
+);
+
+-- A budget's spend at the end of each short step of time, for the status page.
+CREATE TABLE spend_history (
+    budget TEXT NOT NULL,
+    step_start BIGINT NOT NULL,
+    seen_at BIGINT NOT NULL,
+    nanos BIGINT NOT NULL,
+    PRIMARY KEY (budget, step_start)
+);
