@@ -15,6 +15,7 @@ mod model;
 mod monitoring;
 mod queue;
 mod reference;
+mod released;
 mod rollouts;
 mod rubrics;
 mod sampling;

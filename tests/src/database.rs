@@ -22,16 +22,35 @@ pub struct Database {
 
 impl Database {
     pub async fn create(server: &Service) -> Self {
+        let database = Self::plain(server).await;
+        database
+            .execute(&format!(
+                "ALTER DATABASE {} SET search_path = public, pg_catalog",
+                database.name()
+            ))
+            .await;
+        database.execute(CLOCK).await;
+        database
+    }
+
+    /// With PostgreSQL's own clock.
+    pub async fn plain(server: &Service) -> Self {
         static CREATED: AtomicUsize = AtomicUsize::new(0);
         let name = format!("test_{}", CREATED.fetch_add(1, Ordering::Relaxed));
         let admin = Self { url: server.url.clone() };
         eventually("PostgreSQL", async || PgConnection::connect(&admin.url).await.is_ok()).await;
         admin.execute(&format!("CREATE DATABASE {name}")).await;
-        admin.execute(&format!("ALTER DATABASE {name} SET search_path = public, pg_catalog")).await;
         let (address, _) = server.url.rsplit_once('/').unwrap();
-        let database = Self { url: format!("{address}/{name}") };
-        database.execute(CLOCK).await;
-        database
+        Self { url: format!("{address}/{name}") }
+    }
+
+    pub async fn remove(self, server: &Service) {
+        let admin = Self { url: server.url.clone() };
+        admin.execute(&format!("DROP DATABASE {} WITH (FORCE)", self.name())).await;
+    }
+
+    fn name(&self) -> &str {
+        self.url.rsplit('/').next().unwrap()
     }
 
     pub async fn advance(&self, by: Duration) {

@@ -98,6 +98,10 @@ impl Project {
         self.environment.push((name.to_owned(), value.to_owned()));
     }
 
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
     pub fn path(&self) -> &Path {
         self.folder.path()
     }

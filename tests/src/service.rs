@@ -110,6 +110,11 @@ impl Service {
         .await
     }
 
+    /// The process that has started the server.
+    pub fn pid(&self) -> u32 {
+        self.helper.lock().unwrap().id()
+    }
+
     fn from_script(script: &mut Command) -> Self {
         let mut helper = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let url = next_line(&mut helper).expect("the server starts");
