@@ -13,4 +13,5 @@ pub(crate) fn explain(error: &Error) -> String {
     error
         .to_string()
         .replace("expected string scalar", "expected text (quote a value that starts with `{{`)")
+        .replace("invalid floating point", "expected a number, without quotes,")
 }

@@ -13,7 +13,7 @@ async fn every_format_gives_the_same_results() {
     let job = |id, output| json!({"id": id, "output": output, "schema": {"type": "object"}, "tags": {"team": "a"}, "timestamp": "2026-12-01T10:00:00Z"});
     let jobs = [job(1, "{}"), job(2, "")];
     let table = "\u{feff}Export;;\r\n\r\nID;Reply;Schema;Tags.Team;Timestamp;Variant\r\n\
-                 1;{};\"{\"\"type\"\": \"\"object\"\"}\";a;01.12.2026 10:00;\r\n;;\r\n2;;{\"type\":\"object\"};a;1796119200;\r\n";
+                 1.0;{};\"{\"\"type\"\": \"\"object\"\"}\"; a;01.12.2026 10:00;\r\n;;\r\n2;;{\"type\":\"object\"};a;1796119200;\r\n";
     let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     zipped.write_all(table.replace("Reply", "Output").as_bytes()).unwrap();
     project.write("a.jsonl", format!("{}\n{}", jobs[0], jobs[1]));
@@ -31,6 +31,10 @@ async fn every_format_gives_the_same_results() {
             "{file}"
         );
     }
+    let doubtful = project
+        .run("score d.csv -r output_conformance --map output=Reply --map input=qestion")
+        .await;
+    doubtful.exits(0).says("anything at `qestion`").says("empty reply: 1 row, from line 6");
     project.run("score d.csv").await.exits(2).says("header with the column `output`");
 }
 

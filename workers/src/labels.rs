@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, path::Path};
 
-use juror_core::limits::{JOB_BYTES, clip};
+use juror_core::{
+    limits::{JOB_BYTES, clip},
+    traffic::plain_id,
+};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -70,7 +73,11 @@ fn entry(content: Content) -> Result<Option<(String, f64)>, String> {
         .filter(|id| !id.is_empty())
         .ok_or("it has no `id`")?;
     let label = text("label").unwrap_or_default();
-    if label.is_empty() { Ok(None) } else { number(&label).map(|label| Some((id, label))) }
+    if label.is_empty() {
+        Ok(None)
+    } else {
+        number(&label).map(|label| Some((plain_id(&id).to_owned(), label)))
+    }
 }
 
 fn number(label: &str) -> Result<f64, String> {

@@ -1,6 +1,6 @@
 //! Records from OpenAI, Langfuse and LiteLLM.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{PassedOver, at, field, messages::Call, parsed};
 
@@ -38,10 +38,13 @@ pub(super) fn read(record: &Record) -> Option<Result<Call, PassedOver>> {
     let has = |name| !get(name).is_null();
     let is_observation =
         has("traceid") && get("type").as_str().is_some_and(|kind| LANGFUSE_TYPES.contains(&kind));
-    if is_observation || (has("bookmarked") && has("id")) {
+    // One familiar name is no proof: a team's own table may well have it too.
+    let is_trace =
+        has("bookmarked") && (has("projectid") || has("public") || parsed(get("tags")).is_array());
+    if is_observation || is_trace {
         return Some(langfuse(record, is_observation));
     }
-    if has("calltype") {
+    if has("calltype") && (has("messages") || has("starttime")) && !record.contains_key("output") {
         return Some(litellm(record));
     }
     if record.get("object").is_some_and(|object| object == "response")
@@ -70,9 +73,10 @@ fn either<'a>(record: &'a Record, names: &[&str]) -> &'a Value {
 
 fn openai(record: &Record, request: &Value, response: &Value) -> Result<Call, PassedOver> {
     let status = at(either(record, &["response"]), "statuscode").as_u64();
+    let is_error = |error: &Value| !(error.is_null() || error == false || error == "");
     if response.is_null()
-        || !response["error"].is_null()
-        || field(record, "error").is_some()
+        || is_error(&response["error"])
+        || is_error(either(record, &["error"]))
         || status >= Some(400)
     {
         return Err(PassedOver::Failed);
@@ -93,6 +97,7 @@ fn openai(record: &Record, request: &Value, response: &Value) -> Result<Call, Pa
         "model",
         if response["model"].is_null() { &request["model"] } else { &response["model"] },
     );
+    call.label(either(record, &["tags"]));
     call.tag("user", &request["user"]);
     call.tags.extend(request["metadata"].as_object().cloned().unwrap_or_default());
     Ok(call)
@@ -147,7 +152,7 @@ fn litellm(record: &Record) -> Result<Call, PassedOver> {
         session: get("sessionid").clone(),
         timestamp: get("starttime").clone(),
         input: get("messages").clone(),
-        output: get("response").clone(),
+        output: Some(get("response")).filter(|it| **it != json!({})).cloned().unwrap_or_default(),
         parameters: parsed(get("modelparameters")),
         ..Call::default()
     };

@@ -13,6 +13,11 @@ use super::parsed;
 pub struct Mapping(pub BTreeMap<String, String>);
 
 impl Mapping {
+    /// The header, in lower case, under which a table has the output.
+    pub fn output_column(&self) -> String {
+        self.0.get("output").map_or("output".to_owned(), |path| path.to_lowercase())
+    }
+
     /// Only `output` must be there.
     pub(super) fn apply(
         &self,

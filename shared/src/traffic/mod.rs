@@ -76,7 +76,10 @@ pub fn read(record: Map<String, Value>) -> Vec<Result<Exchange, PassedOver>> {
             return page.iter().filter_map(Value::as_object).cloned().flat_map(read).collect();
         }
         if let Some(call) = logs::read(&record) {
-            return vec![call.and_then(|call| call.into_exchange(record.into()))];
+            return vec![
+                call.and_then(|call| call.into_exchange(record.into()))
+                    .map(Exchange::with_own_fields),
+            ];
         }
     }
     vec![Ok(Exchange { fields: record, source: None, more_calls: Vec::new() })]
@@ -84,14 +87,22 @@ pub fn read(record: Map<String, Value>) -> Vec<Result<Exchange, PassedOver>> {
 
 /// A table's row as a record. A cell is text, and an empty one is no value, unless it is the output.
 pub fn from_row(row: Map<String, Value>, mapping: &Mapping) -> Map<String, Value> {
-    let output = mapping.0.get("output").map_or("output".to_owned(), |path| path.to_lowercase());
+    let output = mapping.output_column();
     let mut record = Map::new();
     for (name, cell) in row {
         let text = cell.as_str().unwrap_or_default().trim();
         match &*name {
             _ if name == output => {}
             _ if text.is_empty() => continue,
-            "id" | "rubric" | "variant" | "session" | "timestamp" => {
+            "id" => {
+                record.insert(name, plain_id(text).into());
+                continue;
+            }
+            _ if name.starts_with("tags.") => {
+                mapping::set(&mut record, &name, text.into());
+                continue;
+            }
+            "rubric" | "variant" | "session" | "timestamp" => {
                 record.insert(name, text.into());
                 continue;
             }
@@ -106,7 +117,27 @@ pub fn from_row(row: Map<String, Value>, mapping: &Mapping) -> Map<String, Value
     record
 }
 
+/// A column of numbers with a gap in it is exported as 81.0.
+pub fn plain_id(text: &str) -> &str {
+    text.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()).unwrap_or(text)
+}
+
 impl Exchange {
+    /// A log's record may carry a job's fields beside the call.
+    fn with_own_fields(mut self) -> Self {
+        for name in ["rubric", "variant", "expected", "context"] {
+            self.fields.extend(self.find(name).map(|value| (name.to_owned(), value)));
+        }
+        if let Some(Value::Object(tags)) = self.find("tags") {
+            for fields in self.more_calls.iter_mut().chain([&mut self.fields]) {
+                for (name, value) in &tags {
+                    mapping::set(fields, &format!("tags.{name}"), value.clone());
+                }
+            }
+        }
+        self
+    }
+
     /// The rubric that it names, if it is a job already.
     pub fn rubric(&self) -> Option<&Value> {
         self.fields.get("rubric").filter(|rubric| !rubric.is_null())
@@ -118,7 +149,8 @@ impl Exchange {
         Some(crate::job::as_text(&tag.or_else(|| self.find(name))?).into_owned())
     }
 
-    fn find(&self, path: &str) -> Option<Value> {
+    /// Whatever its record has at a mapping's path.
+    pub fn find(&self, path: &str) -> Option<Value> {
         mapping::find(self.source.as_ref().and_then(Value::as_object).unwrap_or(&self.fields), path)
     }
 

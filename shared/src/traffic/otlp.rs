@@ -91,6 +91,15 @@ fn exchange(span: &Value, resource: &Attributes) -> Result<Exchange, PassedOver>
     {
         return Err(PassedOver::Failed);
     }
+    // An SDK's limit on the length of attributes cuts their JSON short.
+    let is_cut = |name: &str| {
+        all.get(name).is_some_and(|value| {
+            value.as_str().is_some_and(|text| text.starts_with('[')) && parsed(value).is_string()
+        })
+    };
+    if is_cut("gen_ai.input.messages") || is_cut("gen_ai.output.messages") {
+        return Err(PassedOver::NoContent);
+    }
     let mut source = resource.clone();
     source.extend(all);
     call.into_exchange(source.into())

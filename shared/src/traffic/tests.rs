@@ -95,10 +95,34 @@ fn what_is_not_worth_judging_is_passed_over_with_its_cause() {
         (json!({"custom_id": "a", "response": null, "error": {"code": "batch_expired"}}), "failed"),
         (json!({"id": "a", "trace_id": "t", "type": "SPAN", "output": "x"}), "not_llm"),
         (json!({"id": "a", "trace_id": "t", "type": "GENERATION", "level": "ERROR"}), "failed"),
-        (json!({"call_type": "completion", "status": "failure"}), "failed"),
+        (json!({"call_type": "completion", "messages": [], "status": "failure"}), "failed"),
+        (json!({"call_type": "completion", "messages": "Hi", "response": {}}), "no_content"),
+        (
+            span(json!({"gen_ai.operation.name": "chat", "gen_ai.output.messages": "[{\"role"})),
+            "no_content",
+        ),
         (json!({"call_type": "completion", "messages": own, "response": "{}"}), "own_call"),
     ] {
         assert_eq!(job(record.clone()), cause, "{record}");
+    }
+}
+
+#[test]
+fn a_records_own_fields_survive_whatever_else_it_has() {
+    let own = json!({"id": "a", "variant": "b", "tags": {"user": "42"}});
+    for more in [
+        json!({"output": "Hi", "call_type": "inbound"}),
+        json!({"output": "Hi", "bookmarked": false}),
+        json!({"response": completion(json!({"content": "Hi"})), "error": false}),
+    ] {
+        let mut record = own.clone();
+        record.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        let job = job(record);
+        assert_eq!(
+            json!([job["output"], job["variant"], job["tags"]]),
+            json!(["Hi", "b", own["tags"]]),
+            "{more}"
+        );
     }
 }
 

@@ -1,16 +1,15 @@
 //! A file of jobs, or of traffic in a shape that gives jobs.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::PathBuf;
 
 use juror_core::{
     InvalidJob, Job, JobIds,
     limits::JOB_BYTES,
-    traffic::{self, Mapping, PassedOver},
+    traffic::{self, Mapping},
 };
 use tokio::sync::mpsc;
 
-use super::{Input, batch::Requests};
-use crate::terminal;
+use super::{Content, Input, batch::Requests, doubts::Doubts, records::Record};
 
 /// A table's header has one of these, unless a mapping names the output's column.
 const COLUMNS: [&str; 3] = ["output", "call_type", "response"];
@@ -82,55 +81,46 @@ fn read(
     sender: &mpsc::Sender<anyhow::Result<Line>>,
 ) -> anyhow::Result<()> {
     let mapping = Mapping(reading.map.into_iter().collect());
-    let mapped = mapping.0.get("output").map(|path| path.to_lowercase());
-    let mapped =
-        mapped.iter().flat_map(|path| [path, path.split(['.', '[']).next().unwrap_or(path)]);
-    let mut file = input.records(&mapped.chain(COLUMNS).collect::<Vec<_>>(), JOB_BYTES)?;
+    let output = mapping.output_column();
+    let columns = [&output, output.split(['.', '[']).next().unwrap_or_default()];
+    let mut file = input.records(&[&columns[..], &COLUMNS].concat(), JOB_BYTES)?;
     let requests = reading.requests.as_deref().map(Requests::read).transpose()?;
-    let (mut ids, mut passed, mut bytes) =
-        (JobIds::default(), BTreeMap::<PassedOver, u64>::new(), 0);
-    while let Some(record) = file.next()? {
-        bytes += record.bytes;
-        let fields = record
-            .content
-            .into_fields(&mapping)
-            .and_then(|fields| Requests::join(requests.as_ref(), fields));
+    let (mut ids, mut doubts, mut bytes) =
+        (JobIds::default(), Doubts::new(&file.name, &mapping), 0);
+    while let Some(Record { line, bytes: more, content }) = file.next()? {
+        bytes += more;
+        if matches!(&content, Content::Row(row) if row.get(&output).is_some_and(|cell| cell == ""))
+        {
+            doubts.empty_row(line);
+        }
+        let fields = content.into_fields(&mapping);
+        doubts.lacks_requests |= requests.is_none()
+            && fields
+                .as_ref()
+                .is_ok_and(|it| traffic::batch_id(it).is_some() && !it.contains_key("request"));
         let mut jobs = Vec::new();
-        match fields.map(traffic::read) {
+        match fields.and_then(|fields| Requests::join(requests.as_ref(), fields)).map(traffic::read)
+        {
             Err(invalid) => jobs.push(Ok(Err(invalid))),
             Ok(exchanges) => {
                 for exchange in exchanges {
-                    jobs.extend(exchange.map_or_else(
-                        |why| vec![Err(why)],
-                        |it| it.jobs(rubric, &mapping, None, &mut ids),
-                    ));
+                    match exchange.inspect(|exchange| doubts.see(exchange)) {
+                        Ok(exchange) => {
+                            jobs.extend(exchange.jobs(rubric, &mapping, None, &mut ids))
+                        }
+                        Err(why) => doubts.pass_over(why),
+                    }
                 }
             }
         }
-        for job in jobs {
-            let job = match job {
-                Ok(job) => job,
-                Err(why) => {
-                    *passed.entry(why).or_default() += 1;
-                    continue;
-                }
-            };
-            if sender
-                .blocking_send(Ok(Line {
-                    number: record.line,
-                    bytes: std::mem::take(&mut bytes),
-                    job,
-                }))
-                .is_err()
-            {
+        for job in jobs.into_iter().filter_map(|job| job.map_err(|why| doubts.pass_over(why)).ok())
+        {
+            let line = Line { number: line, bytes: std::mem::take(&mut bytes), job };
+            if sender.blocking_send(Ok(line)).is_err() {
                 return Ok(());
             }
         }
     }
-    if !passed.is_empty() {
-        let counts: Vec<_> =
-            passed.iter().map(|(why, count)| format!("{count} {}", why.as_str())).collect();
-        terminal::note(format_args!("{}: passed over {}", file.name, counts.join(", ")));
-    }
+    doubts.tell();
     Ok(())
 }

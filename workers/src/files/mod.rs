@@ -1,6 +1,7 @@
 //! Reading users' files: small ones whole, and the others record by record.
 
 mod batch;
+mod doubts;
 mod jobs;
 mod json;
 mod records;
