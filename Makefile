@@ -61,6 +61,7 @@ $(LINTERS)/bin/mypy:
 schemas: ## Rewrite schemas/ from the types
 	JUROR_WRITE_SCHEMAS=1 $(CARGO_TEST) --bins schemas::
 
-bench: ## Measure jobs/s, CPU per job and peak memory, queue to queue
+bench: ## Measure Juror beside its peers; ONLY names parts, such as "peers cache"
 	cargo build --workspace --locked --release
-	cargo bench --workspace --locked --bench queue
+	tests/with-python.sh tests/benches/speed/requirements.txt \
+		cargo bench --workspace --locked --bench speed -- $(ONLY)

@@ -2,6 +2,14 @@
 rule_files: [rules.yml]
 evaluation_interval: 1m
 tests:
+  # Raising a cap is no new window.
+  - interval: 1m
+    input_series:
+      - {series: 'juror_budget_spent_usd{budget="daily"}', values: 4+0.002x120}
+      - {series: 'juror_budget_limit_usd{budget="daily"}', values: 5x59 10x60}
+      - {series: 'juror_budget_reset_timestamp_seconds{budget="daily"}', values: 20000x120}
+    alert_rule_test:
+      - {alertname: JurorBudgetWillRunOut, eval_time: 80m}
   - interval: 1m
     input_series:
       - {series: 'juror_budget_spent_usd{budget="daily"}', values: 0+0.01x60 0.6+0.2x60}
@@ -26,17 +34,19 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {budget: daily, severity: critical}
-            exp_annotations: {summary: "A budget is exhausted, so jobs are skipped or deferred."}
+            exp_annotations: {summary: "The budget daily is exhausted, so jobs are skipped or deferred."}
   - interval: 1m
     input_series:
-      - {series: 'juror_unscored_total{cause="budget_exhausted"}', values: 0x5 1+1x5}
+      - {series: 'juror_budget_refusals_total{budget="daily"}', values: 0x5 1+1x5}
+      - {series: 'juror_budget_spent_usd{budget="daily"}', values: 0.9x10}
+      - {series: 'juror_budget_limit_usd{budget="daily"}', values: 1x10}
     alert_rule_test:
       - {alertname: JurorBudgetExhausted, eval_time: 5m}
       - alertname: JurorBudgetExhausted
         eval_time: 10m
         exp_alerts:
-          - exp_labels: {severity: critical}
-            exp_annotations: {summary: "A budget is exhausted, so jobs are skipped or deferred."}
+          - exp_labels: {budget: daily, severity: critical}
+            exp_annotations: {summary: "The budget daily is exhausted, so jobs are skipped or deferred."}
   - interval: 1m
     input_series:
       - {series: 'juror_judge_halted{judge="default"}', values: 0 0 1}

@@ -17,9 +17,17 @@ groups:
             or label_replace(juror_budget_spent_tokens / juror_budget_limit_tokens, "unit", "tokens", "", "")
             or label_replace(juror_budget_spent_calls / juror_budget_limit_calls, "unit", "calls", "", "")
           )
-      # Use only grows within a window, so `rate` takes a new window for a restart.
+      # Spend only grows within a window, so `rate` takes a new window for a restart.
       - record: juror:budget_lasts_seconds
-        expr: clamp_min(1 - juror:budget_used:ratio, 0) / (rate(juror:budget_used:ratio[30m]) > 0)
+        expr: |
+          clamp_min(min by (budget) (
+            label_replace(max by (budget) (juror_budget_limit_usd - juror_budget_spent_usd)
+              / (max by (budget) (rate(juror_budget_spent_usd[30m])) > 0), "unit", "usd", "", "")
+            or label_replace(max by (budget) (juror_budget_limit_tokens - juror_budget_spent_tokens)
+              / (max by (budget) (rate(juror_budget_spent_tokens[30m])) > 0), "unit", "tokens", "", "")
+            or label_replace(max by (budget) (juror_budget_limit_calls - juror_budget_spent_calls)
+              / (max by (budget) (rate(juror_budget_spent_calls[30m])) > 0), "unit", "calls", "", "")
+          ), 0)
       - record: juror:budget_resets_in_seconds
         expr: max by (budget) (juror_budget_reset_timestamp_seconds) - time()
       - record: juror:queue_messages
@@ -51,12 +59,12 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The budget {{ $labels.budget }} will run out before it resets."}
-      # A small cap is exhausted well short of 100%, since a hold must fit. Skipped jobs show that.
+      # A small cap is exhausted well short of 100%, since a hold must fit. Refusals show that.
       - alert: JurorBudgetExhausted
-        expr: (juror:budget_used:ratio or sum(increase(juror_unscored_total{cause="budget_exhausted"}[5m]))) >= 0.995
+        expr: (sum by (budget) (increase(juror_budget_refusals_total[5m])) > 0.995 or juror:budget_used:ratio) >= 0.995
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: "A budget is exhausted, so jobs are skipped or deferred."}
+        annotations: {summary: "The budget {{ $labels.budget }} is exhausted, so jobs are skipped or deferred."}
       - alert: JurorUsageAboveHold
         expr: max by (judge) (juror_judge_halted) > 0
         labels: {severity: critical}

@@ -5,15 +5,15 @@ pub const JOB_BYTES: usize = 4 << 20;
 /// A job's `id`, `variant` or `session`.
 pub const LABEL_BYTES: usize = 1024;
 /// The name of a rubric, a judge or a budget.
-pub const NAME_BYTES: usize = 64;
+pub(crate) const NAME_BYTES: usize = 64;
 /// A rubric or config file.
 pub const FILE_BYTES: usize = 1 << 20;
 /// A JSON Schema.
 pub(crate) const SCHEMA_BYTES: usize = 256 << 10;
 /// Template instructions run for one message.
-pub const TEMPLATE_STEPS: u64 = 1_000_000;
+pub(crate) const TEMPLATE_STEPS: u64 = 1_000_000;
 /// One rendered message.
-pub const PROMPT_BYTES: usize = 8 << 20;
+pub(crate) const PROMPT_BYTES: usize = 8 << 20;
 /// The body of a judge's HTTP reply.
 pub const REPLY_BYTES: usize = 1 << 20;
 

@@ -47,6 +47,15 @@ async fn a_sound_setup_passes_for_one_budgeted_call_and_each_fault_is_named() {
 }
 
 #[tokio::test]
+async fn a_judge_that_passes_its_hold_or_has_no_budget_is_a_fault() {
+    let verdict = r#"{"score": 1, "reason": "Long."}"#;
+    let judge = ScriptedJudge::start(|call| call.says_using(verdict, 10, 90_000)).await;
+    let project = Project::empty();
+    project.configure(&judge.config());
+    assert_eq!(failed(&project.run("doctor").await.exits(1)), ["rubrics", "judge default"]);
+}
+
+#[tokio::test]
 async fn completions_know_the_commands() {
     assert!(
         Project::empty().run("completions bash").await.exits(0).stdout.contains("--accept-shift")

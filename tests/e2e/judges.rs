@@ -102,3 +102,31 @@ async fn requests_keep_to_the_rate_limit() {
     // A burst of ten, and then one each fifth of a second.
     assert!(judge.log()[14].at - started >= Duration::from_secs(1));
 }
+
+#[tokio::test]
+async fn shipped_rubrics_start_alike_and_cached_tokens_settle_at_their_own_price() {
+    let usage = json!({"input_tokens": 100, "output_tokens": 10, "cache_read_input_tokens": 1000, "cache_creation_input_tokens": 40});
+    let judge = ScriptedJudge::start(move |call| {
+        call.verdict(1).edit(|body| body["usage"] = usage.clone())
+    })
+    .await;
+    let unpriced = judge.config() + "api = 'anthropic'\nprompt_cache = true\n" + &budget(1.0);
+    let project = Project::with_config(&unpriced);
+    project.run("budget").await.exits(2).says("cache_write");
+    project.configure(&unpriced.replace("5.0 }", "5.0, cache_read = 0.1, cache_write = 1.25 }"));
+    let jobs = ["a", "b"].map(|text| {
+        json!({"input": text, "output": "{}", "expected": text, "context": text, "schema": {"title": text}})
+    });
+    for rubric in
+        ["correctness", "faithfulness", "output_conformance_judged", "relevance", "safety"]
+    {
+        let results =
+            project.run_on(&format!("score - -r {rubric}"), &jobs).await.exits(0).results();
+        assert_eq!(results[0]["cost_usd"], 0.0003);
+        let log = judge.log();
+        let [.., first, second] = &log[..] else { panic!() };
+        assert_eq!(first.body["system"], second.body["system"], "{rubric}");
+        assert_eq!(first.body["system"][0]["cache_control"]["type"], "ephemeral");
+    }
+    assert_eq!(project.budget().await["spent_usd"], 0.003);
+}

@@ -124,12 +124,22 @@ async fn the_status_page_keeps_samples_as_text_and_shows_them_only_to_the_truste
     assert!(
         page.contains("Mean of polite") && !page.contains(shown) && !page.contains("As scripted")
     );
+    assert_eq!(guarded.get("/samples").await.0, 401);
+    let password = [("authorization", "Basic eDpzZWNyZXQ=")];
+    assert!(guarded.send("/samples", &password, None).await.1.contains(shown));
     assert!(guarded.send("/", &[("authorization", "Bearer secret")], None).await.1.contains(shown));
+    let intake = project.intake().await;
+    assert!(intake.send("/", &password, None).await.1.contains(shown));
+    assert_eq!(intake.send("/v1/jobs", &password, Some(Vec::new())).await.0, 401);
 }
 
 #[tokio::test]
 async fn logs_are_structured_and_name_the_job_without_quoting_it() {
-    let judge = ScriptedJudge::start(|call| call.says(call.prompt())).await;
+    let judge = ScriptedJudge::start(|call| match call.number {
+        0 => Reply::error(503, json!({"message": call.prompt()})),
+        _ => call.says(call.prompt()),
+    })
+    .await;
     let project = Project::judged_by(&judge);
     let child = project.command("work").env("JUROR_LOG_FORMAT", "json").spawn().unwrap();
     let mut worker = juror_tests::Worker::watch(child).await;

@@ -1,6 +1,7 @@
 //! Sampling on the queue, by rule and by a paced budget.
 
-use juror_tests::{Fleet, ScriptedJudge, budget, jobs};
+use futures_util::future::join_all;
+use juror_tests::{Fleet, ScriptedJudge, Worker, budget, jobs};
 use serde_json::json;
 
 use crate::count;
@@ -53,11 +54,10 @@ async fn a_flood_in_the_morning_leaves_a_paced_budget_for_the_evening() {
     );
     assert_eq!(count(&morning, "/cause/kind", "sampled_out"), 3000 - scored);
 
+    join_all(fleet.workers.drain(..).map(Worker::stop)).await;
     fleet.database.set_clock("2026-12-01T20:00:00Z").await;
-    for worker in &fleet.workers {
-        let chance = async || worker.metric(r#"juror_budget_sample_ratio{budget="daily"}"#).await;
-        juror_tests::eventually("demand to fade", async || chance().await == 1.0).await;
-    }
-    fleet.send(jobs(3000..3010)).await;
+    fleet.add_workers(1).await;
+    // Jobs that are sent again keep their draw, although there is now room for them.
+    fleet.send(jobs(2900..3010)).await;
     assert_eq!(count(&fleet.finish().await.results, "/status", "scored"), scored + 10);
 }

@@ -7,7 +7,7 @@ use moka::future::Cache;
 
 use crate::store::{Records, StoreError};
 
-const MEMORY_BYTES: u64 = 32 << 20;
+const MEMORY_BYTES: u64 = 8 << 20;
 /// About what moka and the key add to each entry.
 const ENTRY_BYTES: usize = 320;
 

@@ -27,6 +27,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Compiling and applying a JSON Schema recurses as deep as the schema nests.
 const STACK_BYTES: usize = 64 << 20;
 

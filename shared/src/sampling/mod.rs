@@ -102,6 +102,10 @@ impl Rule {
         )
     }
 
+    pub fn references(&self) -> impl Iterator<Item = RubricRef> {
+        self.rubrics.iter().filter_map(|rubric| rubric.parse().ok())
+    }
+
     pub fn chance(&self) -> Chance {
         Chance { rate: self.sample, by_session: self.sample_by == Unit::Session }
     }

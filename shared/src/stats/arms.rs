@@ -17,7 +17,7 @@ const POWER: f64 = 0.8;
 const SMALL_DIFFERENCE: f64 = 0.05;
 
 /// By the test that suits the scale, and how the scores were sampled.
-pub fn compare(control: &Tally, candidate: &Tally) -> Difference {
+pub(crate) fn compare(control: &Tally, candidate: &Tally) -> Difference {
     if control.is_weighted() || candidate.is_weighted() {
         return welch(control, candidate, Test::WeightedT);
     }

@@ -17,12 +17,12 @@ use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 pub(crate) use self::arms::samples_needed;
 pub use self::{
     agreement::{Agreement, Class, Confusion},
-    arms::{compare, proportions},
+    arms::proportions,
     paired::{mcnemar, shift},
-    sequential::compare_sequentially,
     tally::Tally,
     weighted::Draw,
 };
+pub(crate) use self::{arms::compare, sequential::compare_sequentially};
 
 /// The level of every test, and what every interval leaves out.
 pub const ALPHA: f64 = 0.05;
@@ -83,7 +83,7 @@ impl Difference {
         self.is_significant() && self.rises
     }
 
-    pub fn is_significant_fall(&self) -> bool {
+    pub(crate) fn is_significant_fall(&self) -> bool {
         self.is_significant() && !self.rises
     }
 }

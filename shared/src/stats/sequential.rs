@@ -6,7 +6,7 @@ use super::{ALPHA, Difference, Tally, Test};
 /// The mixture's deviation, as a share of the scale. The test is keenest near such a difference.
 const EXPECTED_DIFFERENCE: f64 = 0.1;
 
-pub fn compare_sequentially(control: &Tally, candidate: &Tally) -> Difference {
+pub(crate) fn compare_sequentially(control: &Tally, candidate: &Tally) -> Difference {
     let difference = candidate.mean().zip(control.mean()).map(|(b, a)| b - a);
     let untested = Difference::untested(Test::SequentialMixture, difference);
     let Some(difference) = difference else { return untested };

@@ -161,6 +161,9 @@ impl Catalog {
         &self,
         reference: &RubricRef,
     ) -> Result<Result<Arc<Version>, Cause>, StoreError> {
+        if let Some(version) = self.resolved.get(reference).await {
+            return Ok(Ok(version));
+        }
         let resolve = async {
             let found = self.find(reference).await.map_err(Unresolved::Store)?;
             let version = match found.map_err(Unresolved::Unknown)? {
@@ -176,11 +179,16 @@ impl Catalog {
             };
             Ok::<_, Unresolved>(Arc::new(version))
         };
-        Unresolved::sort(self.resolved.try_get_with_by_ref(reference, resolve).await)
+        Unresolved::sort(
+            Box::pin(self.resolved.try_get_with_by_ref(reference, Box::pin(resolve))).await,
+        )
     }
 
     /// A rubric's rollout. A shipped rubric is published when it is first asked for.
     pub async fn rollout(&self, name: &str) -> Result<Result<Arc<Rollout>, Cause>, StoreError> {
+        if let Some(rollout) = self.rollouts.get(name).await {
+            return Ok(Ok(rollout));
+        }
         let stored = self.stored.as_ref().expect("workers have a store");
         let load = async {
             let first = RubricRef { name: name.to_owned(), version: None };
@@ -188,7 +196,7 @@ impl Catalog {
             let rollout = stored.rollout(name).await.map_err(Unresolved::Store)?;
             rollout.map(Arc::new).ok_or_else(|| Unresolved::Unknown(unknown(&first)))
         };
-        Unresolved::sort(self.rollouts.try_get_with_by_ref(name, load).await)
+        Unresolved::sort(Box::pin(self.rollouts.try_get_with_by_ref(name, Box::pin(load))).await)
     }
 
     pub fn file(&self, name: &str) -> Option<Written> {
@@ -213,20 +221,23 @@ fn unknown(reference: &RubricRef) -> Cause {
         .because(format!("there is no rubric `{reference}`; `juror rubric list` shows them all"))
 }
 
-/// A budget for a misspelt rubric caps nothing. It is no error, as the rubric may be published later.
-pub async fn warn_of_idle_budgets(config: &Config, store: &Store) -> anyhow::Result<()> {
-    for budget in &config.budgets {
-        let Some(name) = &budget.scope.rubric else { continue };
+/// A budget for a misspelt rubric caps nothing, and a rule for one scores nothing. It is no error, as
+/// the rubric may be published later.
+pub async fn warn_of_unknown_rubrics(config: &Config, store: &Store) -> anyhow::Result<()> {
+    let of_budgets =
+        config.budgets.iter().filter_map(|it| Some(("budget", &it.name, it.scope.rubric.clone()?)));
+    let of_rules = config
+        .rules
+        .iter()
+        .flat_map(|rule| rule.references().map(|it| ("rule", &rule.name, it.name)));
+    for (kind, owner, name) in &of_budgets.chain(of_rules).collect::<Vec<_>>() {
         let stored = store.rubrics.find(&RubricRef { name: name.clone(), version: None }).await?;
         let holds_it = |path: &_| Written::read(path).is_ok_and(|file| file.rubric.name() == name);
         let known = stored.is_some()
             || files::shipped_names().any(|shipped| shipped == name)
             || rubric_files(&config.rubrics)?.iter().any(|path| holds_it(path.as_path()));
         if !known {
-            tracing::warn!(
-                "the budget `{}` is for `{name}`, and there is no such rubric",
-                budget.name
-            );
+            tracing::warn!("the {kind} `{owner}` is for `{name}`, and there is no such rubric");
         }
     }
     Ok(())

@@ -23,16 +23,19 @@ impl Why {
 }
 
 /// In an incident, a change to a store that was made up on the spot must not pass for done.
+pub(super) async fn known_store(config: &Config) -> anyhow::Result<Store> {
+    match Store::open_existing(&config.store).await? {
+        Some(store) => Ok(store),
+        None if config.store_is_named => Store::open(&config.store).await,
+        None => Err(bad_input(
+            "there is no store here; set JUROR_STORE, or --config, as the workers have it",
+        )),
+    }
+}
+
+/// For a change that workers are meant to follow.
 pub(super) async fn store_to_change(config: &Config) -> anyhow::Result<Store> {
-    let store = match Store::open_existing(&config.store).await? {
-        Some(store) => store,
-        None if config.store_is_named => Store::open(&config.store).await?,
-        None => {
-            return Err(bad_input(
-                "there is no store here; set JUROR_STORE, or --config, as the workers have it",
-            ));
-        }
-    };
+    let store = known_store(config).await?;
     if store.members.shares().await?.is_empty() {
         terminal::note(format_args!("No worker with a judge uses {} now.", config.store));
     }

@@ -13,7 +13,7 @@ use crate::{
     exit::Exit,
     judge::Judge,
     pipeline::{Outcome, Progress},
-    store::Store,
+    store::{StopKind, Store},
     terminal::Format,
 };
 
@@ -121,7 +121,7 @@ async fn examine(mut config: Config, checks: &mut Checks) {
     let offline = Offline::start(&mut config, &store, Catalog::empty(), &[], options).await;
     for (name, embeds) in judges {
         let called = match &offline {
-            Ok(offline) => call(offline, &name, embeds).await,
+            Ok(offline) => call(offline, &store, &name, embeds).await,
             Err(error) => Err(anyhow::anyhow!("{error:#}")),
         };
         let fix = "Check its `base_url`, `model` and key, and that `juror budget` shows room and no pause.";
@@ -132,6 +132,10 @@ async fn examine(mut config: Config, checks: &mut Checks) {
 
 /// The user's own rubrics, and those that the rules name, each need a judge and a budget.
 async fn rubrics(config: &Config, store: Option<&Store>) -> anyhow::Result<String> {
+    anyhow::ensure!(
+        config.judges.is_empty() || !config.budgets.is_empty(),
+        "no judge is called without a budget; add `[[budgets]]` to juror.toml"
+    );
     let catalog = Catalog::of_files(&config.rubrics, None)?.0.with_store(store);
     let own = catalog.written().into_iter().filter(|file| file.path.is_some());
     let mut names: Vec<_> = own.map(|file| file.rubric.name().to_owned()).collect();
@@ -164,7 +168,12 @@ async fn broker(config: &Config) -> anyhow::Result<String> {
     Ok(format!("{workers} jobs from {}.jobs", config.broker.namespace))
 }
 
-async fn call(offline: &Offline, judge: &str, embeds: bool) -> anyhow::Result<String> {
+async fn call(
+    offline: &Offline,
+    store: &Store,
+    judge: &str,
+    embeds: bool,
+) -> anyhow::Result<String> {
     let asks = match embeds {
         true => format!("evaluators: [cosine-similarity], embedder: '{judge}'"),
         false => format!(
@@ -176,7 +185,13 @@ async fn call(offline: &Offline, judge: &str, embeds: bool) -> anyhow::Result<St
         rubric: Arc::new(Rubric::from_yaml(&format!("{{name: doctor, {asks}}}"))?),
     };
     let job = Job::decode(SAMPLE.as_bytes(), &mut JobIds::default())?;
-    match offline.pipeline.score_with(&job, version.into(), &mut Progress::start()).await {
+    let outcome = offline.pipeline.score_with(&job, version.into(), &mut Progress::start()).await;
+    let stops = store.controls.stops().await?;
+    if let Some(halt) = stops.iter().find(|stop| stop.kind == StopKind::Halt && stop.covers(judge))
+    {
+        anyhow::bail!("it is halted: {}; then run `juror judge resume {judge}`", halt.reason);
+    }
+    match outcome {
         Outcome::Later { why, .. } => anyhow::bail!(why),
         Outcome::Ended { result, .. } => match result.cause {
             Some(cause) => Err(cause.into()),

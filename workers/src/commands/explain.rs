@@ -97,7 +97,7 @@ fn guesses(job_id: &str, config: &Config) -> Vec<String> {
     let others = [
         "It may still wait in the broker, for a worker, a budget or a paused judge: see `juror budget`.",
         "It may be a dead letter: see `juror dead list`.",
-        "The intake may have passed it over: see juror_intake_passed_over_total.",
+        "The intake may have passed it over, or left it out of a rule's sample: see juror_intake_passed_over_total.",
         "It may have been pruned or forgotten.",
     ];
     sampled.chain(others.map(str::to_owned)).collect()

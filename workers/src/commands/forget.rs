@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use juror_core::JobResult;
 use serde_json::json;
 
-use super::audit::{Why, store_to_change};
+use super::audit::{Why, known_store};
 use crate::{
     config::Config,
     exit::Exit,
@@ -30,7 +30,7 @@ pub(super) async fn run(
     config: Config,
     format: Format,
 ) -> anyhow::Result<Exit> {
-    let (store, ids) = (store_to_change(&config).await?, BTreeSet::from_iter(job_ids));
+    let (store, ids) = (known_store(&config).await?, BTreeSet::from_iter(job_ids));
     let matches = |result: &JobResult| match tag.is_empty() {
         true => ids.contains(&result.job_id),
         false => tag.iter().all(|(name, value)| result.tags.get(name) == Some(value)),

@@ -47,7 +47,7 @@ impl Offline {
     ) -> anyhow::Result<Self> {
         let judges = judge::all(config)?;
         config.budgets.extend(options.max_usd.map(run_budget));
-        catalog::warn_of_idle_budgets(config, store).await?;
+        catalog::warn_of_unknown_rubrics(config, store).await?;
         let (metrics, stop) = (Metrics::new(config), exit::stop_on_signal()?.child_token());
         let mut gate = Gate::new(config, judges, store, metrics.clone(), stop.clone());
         gate.gives_way = options.gives_way;

@@ -97,7 +97,7 @@ pub(super) async fn run(args: Args, config: Config, format: Format) -> anyhow::R
     let (limit, mut listed) = (args.limit.unwrap_or(usize::MAX), 0);
     if args.worst {
         for id in worst_first(&store, &args).await?.iter().take(limit) {
-            let Some(result) = store.records.scored(id).await? else { continue };
+            let Some(result) = store.records.result(id).await? else { continue };
             let job = if args.samples { store.records.job_of(id).await? } else { None };
             listing.add(&result, job.as_ref())?;
             listed += 1;

@@ -6,12 +6,14 @@ use tokio::sync::watch;
 
 use crate::{
     broker::Door,
+    catalog,
     config::Config,
     exit::{self, Exit, bad_input},
     intake,
     metrics::{IntakeMetrics, Metrics},
     server::{self, Readiness, Status},
     store::Store,
+    worker::watch_queues,
 };
 
 const PORT: u16 = 4318;
@@ -45,15 +47,18 @@ pub(super) async fn run(config: Config) -> anyhow::Result<Exit> {
     );
     let serving = server::serve(&config, PORT, status, Some(intake), stop).await?;
     // Only the metrics and the status page read the store, so traffic does not wait for it.
-    tokio::spawn(async move {
+    let opening = async {
         while let Err(error) = store.prepare().await {
             tracing::warn!("{error:#}; trying again in {STORE_RETRY:?}");
             tokio::time::sleep(STORE_RETRY).await;
         }
         store_is_up.send_replace(true);
-    });
+        let _ = catalog::warn_of_unknown_rubrics(&config, &store).await;
+    };
+    let beside = async { tokio::join!(opening, watch_queues(config.broker.clone(), metrics)) };
     tokio::select! {
         () = serving => Ok(Exit::Done),
+        _ = beside => Ok(Exit::Done),
         error = door.keep_open(config.broker.clone()) => Err(error),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use juror_core::Lane;
+use juror_core::{Lane, sampling::Rule};
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -103,10 +103,15 @@ async fn join(
 ) -> anyhow::Result<Catalog> {
     store.prepare().await?;
     let (catalog, live) = Catalog::of_store(&config.rubrics, store.rubrics.clone()).await?;
-    catalog::warn_of_idle_budgets(config, store).await?;
+    catalog::warn_of_unknown_rubrics(config, store).await?;
     for version in live {
         metrics.start_version(&version.rubric, version.number, Lane::Live);
         gate.check(&version.rubric, Lane::Live).map_err(bad_input)?;
+    }
+    for reference in config.rules.iter().flat_map(Rule::references).collect::<Vec<_>>() {
+        if let Ok(version) = catalog.resolve(&reference).await? {
+            metrics.start_version(&version.rubric, version.number, Lane::Live);
+        }
     }
     for (own, standing) in config.budgets.iter().zip(store.ledger.standings(&config.budgets).await?)
     {

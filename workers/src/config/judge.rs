@@ -49,6 +49,9 @@ pub struct JudgeConfig {
     pub parameters: Map<String, Value>,
     /// Bounds `reason` in the schema that is sent. It keeps small local models from rambling.
     pub max_reason_chars: Option<NonZeroU32>,
+    /// Asks Anthropic to cache a rubric's system message. Other providers do so unasked.
+    #[serde(default)]
+    pub prompt_cache: bool,
     /// Input tokens that the server may add to a prompt. 1024 by default, 2048 for Anthropic.
     pub input_overhead_tokens: Option<u32>,
     /// Output tokens that the server may bill beyond the output cap.
@@ -140,6 +143,12 @@ impl JudgeConfig {
             (
                 anthropic && (self.output_cap_field.is_some() || self.max_reason_chars.is_some()),
                 "Anthropic takes neither `output_cap_field` nor `max_reason_chars`",
+            ),
+            (self.prompt_cache && !anthropic, "`prompt_cache` is for `api = \"anthropic\"`"),
+            (
+                self.prompt_cache
+                    && self.usd_per_million.is_some_and(|it| it.cache_write.is_none()),
+                "a write to the prompt cache costs more than input; set `usd_per_million.cache_write`",
             ),
         ];
         if let Some((_, mistake)) = mistakes.iter().find(|(made, _)| *made) {

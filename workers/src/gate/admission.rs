@@ -44,6 +44,12 @@ impl Gate {
             let mut settlements = self.ledger.settlements();
             let denied = match self.try_admit(route, request).await {
                 Err(denied @ Denied::NoBudget { fit: Fit::AfterSettling, .. }) => denied,
+                Err(Denied::NoBudget { budget, fit, worst_case, resets_in })
+                    if route.lane == Lane::Live =>
+                {
+                    self.metrics.judges.refused(&budget.name);
+                    return Err(Denied::NoBudget { budget, fit, worst_case, resets_in });
+                }
                 decided => return decided,
             };
             if route.lane == Lane::Shadow {

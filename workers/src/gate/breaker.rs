@@ -107,7 +107,11 @@ impl Pass<'_> {
         let was_paused = state.pause.is_some();
         state.record(health, self.probe, now);
         match (&state.pause, was_paused) {
-            (Some(pause), false) => tracing::warn!(judge, "pausing the judge: {}", pause.reason),
+            (Some(pause), false) => tracing::warn!(
+                judge,
+                "pausing the judge: {}",
+                crate::judge::unquoted(&pause.reason)
+            ),
             (None, true) => tracing::info!(judge, "the judge has recovered"),
             _ => return,
         }

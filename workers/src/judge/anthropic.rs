@@ -27,8 +27,11 @@ pub(super) fn body(
         "messages": Value::from_iter(turns.iter().map(|(role, text)| json!({"role": role, "content": text}))),
     });
     if !system.is_empty() {
-        body["system"] =
-            system.iter().map(|(_, text)| *text).collect::<Vec<_>>().join("\n\n").into();
+        let text = system.iter().map(|(_, text)| *text).collect::<Vec<_>>().join("\n\n");
+        body["system"] = match config.prompt_cache {
+            true => json!([{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]),
+            false => text.into(),
+        };
     }
     if let (Some(verdict), StructuredOutput::JsonSchema) = (verdict, config.structured_output) {
         // Anthropic answers 400 to `minimum` and `maximum`.

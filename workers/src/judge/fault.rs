@@ -101,6 +101,19 @@ pub(super) fn classify(status: u16, body: &Value, retry_after: Option<Duration>)
     }
 }
 
+/// A message for the log, which ends before a provider's words where those may quote the sample.
+pub fn unquoted(message: &str) -> &str {
+    let quoting = ["HTTP 5", "HTTP 403", "HTTP 408", "HTTP 409"];
+    let end = quoting
+        .iter()
+        .filter_map(|status| message.find(status))
+        .min()
+        .map(|at| at + "HTTP 500".len());
+    end.and_then(|end| message.get(..end))
+        .filter(|_| !tracing::enabled!(tracing::Level::DEBUG))
+        .unwrap_or(message)
+}
+
 /// An error inside a 200, as OpenRouter sends when generation fails.
 pub(super) fn inside_success(body: &Value, retry_after: Option<Duration>) -> Option<Fault> {
     let holder = [body, &body["choices"][0]].into_iter().find(|part| !part["error"].is_null())?;

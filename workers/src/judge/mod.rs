@@ -16,7 +16,11 @@ use juror_core::{Amount, Ask, Digest, Evaluation, Hasher, Rubric, Usage, Usd, li
 use serde_json::{Map, Value, json};
 
 use self::{endpoint::Endpoint, price::Price, request::Wants};
-pub use self::{fault::Fault, openai::similarity, request::Request};
+pub use self::{
+    fault::{Fault, unquoted},
+    openai::similarity,
+    request::Request,
+};
 use crate::{
     config::{Api, Config, JudgeConfig},
     exit::bad_input,

@@ -45,6 +45,17 @@ impl Jobs {
             &SECONDS,
         );
         seconds.with_label_values(&[Lane::Live.as_str()]);
+        let results = series.counter(
+            "juror_results_total",
+            "Jobs that ended.",
+            &["rubric", "version", "lane", "status"],
+        );
+        results.with_label_values(&[
+            "unknown",
+            "none",
+            Lane::Live.as_str(),
+            Status::Error.as_str(),
+        ]);
         Self {
             variants,
             received: series
@@ -55,11 +66,7 @@ impl Jobs {
             ),
             in_progress: series
                 .register(Gauge::new("juror_jobs_in_progress", "Deliveries that have not ended.")),
-            results: series.counter(
-                "juror_results_total",
-                "Jobs that ended.",
-                &["rubric", "version", "lane", "status"],
-            ),
+            results,
             postponed: series.total(
                 "juror_jobs_postponed_total",
                 "Times that a job went back to wait in the broker.",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use juror_core::{Lane, Usage};
+use juror_core::{Budget, Lane, Usage};
 use prometheus::{CounterVec, Gauge, GaugeVec, HistogramVec, core::Collector};
 
 use super::Series;
@@ -21,11 +21,18 @@ pub struct Judges {
     overruns: CounterVec,
     paused: GaugeVec,
     sample_rate: GaugeVec,
+    refusals: CounterVec,
 }
 
 impl Judges {
-    pub(super) fn new(series: &Series) -> Self {
+    pub(super) fn new(series: &Series, budgets: &[Budget]) -> Self {
         Self {
+            refusals: series.counter_by(
+                "juror_budget_refusals_total",
+                "Live calls for which a budget had too little left.",
+                "budget",
+                budgets.iter().map(|budget| &*budget.name),
+            ),
             calls: series.counter("juror_judge_calls_total", "Judge calls.", &["judge", "outcome"]),
             seconds: series.histogram(
                 "juror_judge_call_seconds",
@@ -115,6 +122,10 @@ impl Judges {
 
     pub fn overrun(&self, judge: &str) {
         self.overruns.with_label_values(&[judge]).inc();
+    }
+
+    pub fn refused(&self, budget: &str) {
+        self.refusals.with_label_values(&[budget]).inc();
     }
 
     pub fn sample_rate(&self, budget: &str, chance: f64) {

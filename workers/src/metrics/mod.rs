@@ -13,7 +13,7 @@ use prometheus::{
 };
 
 pub use self::{fleet::render_fleet, intake::IntakeMetrics, jobs::Unanswered};
-use crate::config::Config;
+use crate::{config::Config, store};
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -33,10 +33,13 @@ impl Metrics {
         let series = Series::default();
         let build = series.gauge("juror_build_info", "Always 1.", &["version"]);
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
+        for counter in store::work_counters() {
+            series.register(Ok(counter));
+        }
         let models = config.judges.iter().map(|(name, judge)| (name.clone(), judge.model.clone()));
         Self {
             jobs: jobs::Jobs::new(&series, config.variants.clone()).into(),
-            judges: judges::Judges::new(&series).into(),
+            judges: judges::Judges::new(&series, &config.budgets).into(),
             models: Arc::new(models.collect()),
             series,
         }

@@ -65,8 +65,10 @@ impl Pipeline {
         };
         let ask = async {
             let before = progress.cost_usd.nanos();
+            // Boxed, since moka keeps several copies of the future that it is given.
             let (verdict, reply) =
-                self.call(&asking.route, &asking.request(), read, Some(job), progress).await?;
+                Box::pin(self.call(&asking.route, &asking.request(), read, Some(job), progress))
+                    .await?;
             Ok(((verdict, Usd::from_nanos(progress.cost_usd.nanos() - before)), reply))
         };
         let (verdict, asked) = match self.source.afresh() {

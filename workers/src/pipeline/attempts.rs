@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     gate::{Called, Denied, Route},
-    judge::{Fault, Request},
+    judge::{Fault, Request, unquoted},
 };
 
 /// How long a file waits for a judge that answers nothing, before its jobs end as errors.
@@ -107,7 +107,10 @@ impl Pipeline {
                 }
                 (Next::Wait(after, why), _) => {
                     if after > LONGEST_BACKOFF {
-                        tracing::warn!("waiting {after:.0?}, as the judge asked: {why}");
+                        tracing::warn!(
+                            "waiting {after:.0?}, as the judge asked: {}",
+                            unquoted(&why)
+                        );
                     }
                     if let Source::File { stop, .. } = source {
                         stop.run_until_cancelled(tokio::time::sleep(after)).await;

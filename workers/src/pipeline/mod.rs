@@ -12,7 +12,7 @@ mod versions;
 use std::{sync::Arc, time::Duration};
 
 use juror_core::{
-    Cause, CauseKind, Digest, InvalidJob, Job, JobResult, Lane, Usage, Usd, sampling::Rule,
+    Cause, CauseKind, Digest, InvalidJob, Job, JobResult, Lane, Status, Usage, Usd, sampling::Rule,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -126,7 +126,11 @@ impl Pipeline {
         progress: &mut Progress,
     ) -> Outcome {
         let mut draft = Draft::new(job, place, &self.source, progress);
-        match async { self.evaluate(job, &*version?, &mut draft, progress).await }.await {
+        let evaluated = match version {
+            Ok(version) => self.evaluate(job, &version, &mut draft, progress).await,
+            Err(setback) => Err(setback),
+        };
+        match evaluated {
             Ok(outcome) => outcome,
             Err(Setback::Later { after, why }) => Outcome::Later { after, why },
             Err(Setback::Final(failure) | Setback::UsedUp(failure)) => {
@@ -172,14 +176,14 @@ impl Pipeline {
         // The first scored result with this id stands.
         let id = draft.id();
         let _turn = self.turns.take(&id).await;
-        if !askings.is_empty()
-            && let Some(standing) = self.records.scored(&id).await?
-        {
+        let earlier = if askings.is_empty() { None } else { self.records.result(&id).await? };
+        let first_chance = earlier.as_ref().map(Progress::chance_of);
+        if let Some(standing) = earlier.filter(|earlier| earlier.status == Status::Scored) {
             self.metrics.jobs.saved(standing.cost_usd);
             return Ok(self.repeat(standing));
         }
 
-        let bid = self.pace(job, &askings, progress)?;
+        let bid = self.pace(job, &askings, first_chance, progress)?;
         let (mut answers, mut cached) = (Vec::new(), !askings.is_empty());
         for asking in &askings {
             let (verdict, asked) = self.answer(asking, job, progress).await?;

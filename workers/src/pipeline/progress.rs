@@ -55,8 +55,11 @@ impl Progress {
 
     /// For another score of a result's sample, which stands for as much traffic as it did.
     pub fn again(result: &JobResult) -> Self {
-        let chance = Chance { rate: result.sample_rate, by_session: result.sampled_by_session };
-        Self { received_at: result.received_at, ..Self::drawn(chance) }
+        Self { received_at: result.received_at, ..Self::drawn(Self::chance_of(result)) }
+    }
+
+    pub(super) fn chance_of(result: &JobResult) -> Chance {
+        Chance { rate: result.sample_rate, by_session: result.sampled_by_session }
     }
 
     /// For a job that a rule has drawn already.

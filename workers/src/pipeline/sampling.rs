@@ -19,11 +19,13 @@ impl Pipeline {
         draw(chance, job, progress, "its rule")
     }
 
-    /// The bid, to be told what the job came to cost.
+    /// The bid, to be told what the job came to cost. A job that is sent again keeps its first chance,
+    /// since the scores that were drawn beside it already stand for it.
     pub(super) fn pace(
         &self,
         job: &Job,
         askings: &[Asking<'_>],
+        first_chance: Option<Chance>,
         progress: &mut Progress,
     ) -> Result<Bid<'_>, Setback> {
         let is_live = self.source.lane(progress) == Lane::Live;
@@ -34,12 +36,8 @@ impl Pipeline {
         let bid = self.gate.bid(calls);
         if is_live && !std::mem::replace(&mut progress.paced, true) {
             let chance = progress.chance.unwrap_or(Chance::CERTAIN);
-            draw(
-                Chance { rate: chance.rate * bid.offer(), ..chance },
-                job,
-                progress,
-                "a paced budget",
-            )?;
+            let fresh = || Chance { rate: chance.rate * bid.offer(), ..chance };
+            draw(first_chance.unwrap_or_else(fresh), job, progress, "a paced budget")?;
         }
         let wait =
             |after| Setback::Later { after, why: "a paced budget spreads its spend".to_owned() };

@@ -43,15 +43,18 @@ impl Pipeline {
         let moved_on = async {
             loop {
                 tokio::time::sleep(RECHECK).await;
-                let picked = self.pick_version(job, &mut progress.clone()).await;
-                if picked.is_ok_and(|now| Some(now.number) != progress.version)
-                    || self.is_obsolete(job, progress).await
-                {
+                if Box::pin(self.has_moved_on(job, progress)).await {
                     break;
                 }
             }
         };
         progress.abandoned.run_until_cancelled(moved_on).await;
+    }
+
+    async fn has_moved_on(&self, job: &Job, progress: &Progress) -> bool {
+        let picked = self.pick_version(job, &mut progress.clone()).await;
+        picked.is_ok_and(|now| Some(now.number) != progress.version)
+            || self.is_obsolete(job, progress).await
     }
 
     /// The start of a shadow job, if a candidate should give its opinion on this result's sample.

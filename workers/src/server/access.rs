@@ -2,10 +2,11 @@
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, Method, StatusCode, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use base64::prelude::{BASE64_STANDARD, Engine};
 use juror_core::{Digest, Hasher};
 
 #[derive(Clone, Copy)]
@@ -24,14 +25,22 @@ impl Access {
         Self { token: token.map(|token| digest(token.as_bytes())), on_loopback }
     }
 
-    fn has_token(&self, headers: &HeaderMap) -> bool {
-        let given = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.as_bytes().split_at_checked(7));
-        given.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case(b"bearer ")
-                && Some(digest(token.trim_ascii())) == self.token
-        })
+    /// A browser gives it as a password, and then sends that with other sites' requests too. So that
+    /// form is good for reading alone.
+    fn has_token(&self, method: &Method, headers: &HeaderMap) -> bool {
+        let given = || {
+            let (scheme, value) =
+                headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+            match &*scheme.to_lowercase() {
+                "bearer" => Some(digest(value.trim().as_bytes())),
+                "basic" if method == Method::GET => {
+                    let login = BASE64_STANDARD.decode(value.trim()).ok()?;
+                    login.splitn(2, |byte| *byte == b':').nth(1).map(digest)
+                }
+                _ => None,
+            }
+        };
+        given() == self.token
     }
 
     /// A web page can make a browser call loopback, but not without its origin or its own host name.
@@ -43,15 +52,17 @@ impl Access {
         self.on_loopback && is_ours && !headers.contains_key(header::ORIGIN)
     }
 
-    pub(super) fn is_trusted(&self, headers: &HeaderMap) -> bool {
-        if self.token.is_some() { self.has_token(headers) } else { self.is_local(headers) }
+    pub(super) fn is_trusted(&self, method: &Method, headers: &HeaderMap) -> bool {
+        if self.token.is_some() { self.has_token(method, headers) } else { self.is_local(headers) }
     }
 }
 
 pub(super) async fn guard(State(access): State<Access>, request: Request, next: Next) -> Response {
-    if access.is_trusted(request.headers()) {
+    if access.is_trusted(request.method(), request.headers()) {
         return next.run(request).await;
     }
     let why = "send `Authorization: Bearer TOKEN`, with the server's JUROR_TOKEN\n";
-    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], why).into_response()
+    let challenge =
+        if request.method() == Method::GET { r#"Basic realm="Juror""# } else { "Bearer" };
+    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, challenge)], why).into_response()
 }

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::State,
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, Method, StatusCode, header},
     middleware,
     response::{Html, IntoResponse, Response},
     routing::get,
@@ -74,12 +74,14 @@ pub async fn serve(
         access,
         pages: Cache::builder().time_to_live(PAGE_FOR).build(),
     });
+    let guard = middleware::from_fn_with_state(access, access::guard);
     let mut routes = Router::new()
+        .route("/samples", get(status_page).layer(guard.clone()))
         .route("/", get(status_page))
         .route("/metrics", get(scrape))
         .with_state(server.clone());
     if let Some(intake) = intake {
-        routes = routes.merge(intake).layer(middleware::from_fn_with_state(access, access::guard));
+        routes = routes.merge(intake).layer(guard);
     }
     let health =
         Router::new().route("/healthz", get(|| async { "ok\n" })).route("/readyz", get(ready));
@@ -135,9 +137,9 @@ async fn scrape(State(server): State<Arc<Server>>) -> Response {
 }
 
 async fn status_page(State(server): State<Arc<Server>>, headers: HeaderMap) -> Response {
-    let with_samples = server.access.is_trusted(&headers);
+    let with_samples = server.access.is_trusted(&Method::GET, &headers);
     let page = server.read_store(page::render(&server.status.store, &server.budgets, with_samples));
-    match server.pages.try_get_with(with_samples, page).await {
+    match server.pages.try_get_with(with_samples, Box::pin(page)).await {
         Ok(page) => ([(header::CACHE_CONTROL, "no-store")], Html(page)).into_response(),
         Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")).into_response(),
     }

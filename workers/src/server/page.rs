@@ -40,7 +40,7 @@ pub(super) async fn render(
     if with_samples {
         worst(&mut report, &evidence, scored(store, LATEST, LATEST).await?).await?;
     } else {
-        report.text("Samples and reasons are shown only on loopback, or with the token.");
+        report.text("Samples and reasons are shown only on loopback, or at /samples, with the token as the password.");
     }
     report.to_html()
 }
@@ -77,6 +77,14 @@ async fn spending(report: &mut Report, store: &Store, budgets: &[Budget]) -> any
         standings.iter().map(row),
     );
     for standing @ Standing { budget, window, .. } in &standings {
+        if budget.pace {
+            let chance = store.ledger.pace(standing, Default::default()).await?.chance(0.0);
+            report.text(format!(
+                "{} is paced, and now takes {:.1}% of the jobs.",
+                budget.name,
+                chance * 100.0
+            ));
+        }
         let Some(cap) = budget.cap.usd.map(f64::from) else { continue };
         let start = window.end.map(|_| (window.start, Usd::ZERO));
         let history = start.into_iter().chain(store.ledger.spend_history(standing).await?);
@@ -165,11 +173,13 @@ async fn worst(report: &mut Report, evidence: &Evidence, results: Vec<Seen>) -> 
     }
     let mut rows = Vec::new();
     for (_, seen) in low.into_iter().take(WORST) {
+        let Scale { min, max, .. } =
+            evidence.meaning(&seen.rubric).map_err(anyhow::Error::msg)?.scale;
         let (rubric, sample) = (seen.rubric.to_string(), evidence.sample(seen).await?);
         rows.push([
             sample.job_id,
             rubric,
-            sample.score.to_string(),
+            format!("{} of {min}..{max}", sample.score),
             sample.reason,
             sample.input.unwrap_or_default(),
             sample.output.unwrap_or_default(),

@@ -2,11 +2,17 @@
 
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
 
 use super::{Result, StoreError};
 
-const MOST_REQUESTS: usize = 512;
+const MOST_REQUESTS: usize = 1024;
+/// A batch puts the next off by a millisecond for each request past its first, up to this. So busy
+/// batches grow, and a lone request does not wait.
+const LONGEST_SPACING: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_millis(500);
 
 struct Queued<Q, A> {
@@ -41,6 +47,8 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
                 if tokio::time::timeout(patience, more).await == Ok(0) {
                     break;
                 }
+                let spacing = Duration::from_millis(batch.len() as u64 - 1).min(LONGEST_SPACING);
+                let next_start = (!spacing.is_zero()).then(|| Instant::now() + spacing);
                 let owed = batch.iter().filter(|queued| queued.owed);
                 let owed: Vec<_> = owed.map(|queued| queued.request.clone()).collect();
                 let (requests, askers): (Vec<_>, Vec<_>) =
@@ -55,6 +63,9 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
                 };
                 for (asker, answer) in askers.into_iter().zip(answers) {
                     let _ = asker.map(|asker| asker.send(answer));
+                }
+                if let Some(next_start) = next_start {
+                    tokio::time::sleep_until(next_start).await;
                 }
             }
         });

@@ -11,6 +11,7 @@ use sqlx::{
 use super::{
     Location, Result, StoreError, migrations,
     session::{ANSWER_TIMEOUT, Connection, Session},
+    sql::MOST_KEYS,
 };
 use crate::exit::bad_input;
 
@@ -49,11 +50,18 @@ impl Database {
                     .synchronous(SqliteSynchronous::Full)
                     // What is forgotten must leave the file too.
                     .pragma("secure_delete", "on")
+                    .row_buffer_size(MOST_KEYS)
                     .busy_timeout(Duration::from_secs(20));
                 let pool = |size| {
                     SqlitePoolOptions::new().max_connections(size).test_before_acquire(false)
                 };
-                let with_wal = options.clone().journal_mode(SqliteJournalMode::Wal);
+                // Ids are hashes, so each write dirties pages all over two indexes. Rare checkpoints
+                // copy such a page once for many writes.
+                let with_wal = options
+                    .clone()
+                    .journal_mode(SqliteJournalMode::Wal)
+                    .pragma("wal_autocheckpoint", "16384")
+                    .pragma("cache_size", "-8192");
                 let writer = pool(1).connect_lazy_with(with_wal);
                 Self::Sqlite { writer, readers: pool(3).connect_lazy_with(options) }
             }

@@ -33,6 +33,7 @@ pub use self::{
     members::{Members, Rate, Share},
     records::Records,
     rubrics::{Rubrics, StoredVersion},
+    session::work_counters,
 };
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);

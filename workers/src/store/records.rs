@@ -8,14 +8,14 @@ use super::{
     Database, Result,
     batch::Batcher,
     session::Session,
-    sql::{Sql, runs},
+    sql::{MOST_KEYS, Sql, runs},
 };
 
 #[derive(Clone)]
 pub struct Records {
     pub(super) database: Database,
     verdicts: Batcher<Digest, Option<(String, i64)>>,
-    scored: Batcher<String, Option<String>>,
+    results: Batcher<String, Option<String>>,
     /// Answers a result with the scored one that already has its id, if there is one.
     writes: Batcher<Write, Option<String>>,
 }
@@ -41,11 +41,11 @@ struct ResultRow {
 
 impl Records {
     pub(super) fn new(database: Database) -> Self {
-        let [for_verdicts, for_scored, for_writes] = [(); 3].map(|()| database.clone());
+        let [for_verdicts, for_results, for_writes] = [(); 3].map(|()| database.clone());
         Self {
             database,
             verdicts: Batcher::spawn(move |hashes| find_verdicts(for_verdicts.clone(), hashes)),
-            scored: Batcher::spawn(move |ids| find_scored(for_scored.clone(), ids)),
+            results: Batcher::spawn(move |ids| find_results(for_results.clone(), ids)),
             writes: Batcher::spawn(move |writes| write(for_writes.clone(), writes)),
         }
     }
@@ -72,9 +72,8 @@ impl Records {
         });
     }
 
-    /// The `scored` result with this id.
-    pub async fn scored(&self, id: &str) -> Result<Option<JobResult>> {
-        parse(self.scored.ask(id.to_owned()).await?)
+    pub async fn result(&self, id: &str) -> Result<Option<JobResult>> {
+        parse(self.results.ask(id.to_owned()).await?)
     }
 
     /// Stores `result`, in place of an error or a skip with its id. If a `scored` result has the
@@ -113,26 +112,29 @@ async fn find_verdicts(
 ) -> Result<Vec<Option<(String, i64)>>> {
     let mut session = database.reader().await?;
     let mut found = HashMap::new();
-    for run in runs(&hashes) {
-        let sql =
-            Sql::new("SELECT content_hash, verdict, nanos FROM verdicts WHERE content_hash IN");
-        let sql = sql.list(run.iter().map(Digest::as_bytes));
+    for run in hashes.chunks(MOST_KEYS) {
+        let sql = Sql::new("SELECT content_hash, verdict, nanos FROM verdicts WHERE content_hash");
+        let sql = sql.among(run, Digest::as_bytes);
         let rows = session.rows::<(Vec<u8>, String, i64)>(sql).await?;
         found.extend(rows.into_iter().map(|(hash, verdict, nanos)| (hash, (verdict, nanos))));
     }
     Ok(hashes.iter().map(|hash| found.get(hash.as_bytes()).cloned()).collect())
 }
 
-async fn find_scored(database: Database, ids: Vec<String>) -> Result<Vec<Option<String>>> {
-    let found = scored_by_id(&mut database.reader().await?, &ids).await?;
+async fn find_results(database: Database, ids: Vec<String>) -> Result<Vec<Option<String>>> {
+    let found = by_id(&mut database.reader().await?, "", &ids).await?;
     Ok(ids.iter().map(|id| found.get(id).cloned()).collect())
 }
 
-async fn scored_by_id(session: &mut Session, ids: &[String]) -> Result<HashMap<String, String>> {
+async fn by_id(
+    session: &mut Session,
+    and: &'static str,
+    ids: &[String],
+) -> Result<HashMap<String, String>> {
     let mut found = HashMap::new();
-    for run in runs(ids) {
-        let sql = Sql::new("SELECT id, result FROM results WHERE status = 'scored' AND id IN");
-        found.extend(session.rows::<(String, String)>(sql.list(run)).await?);
+    for run in ids.chunks(MOST_KEYS) {
+        let sql = Sql::new("SELECT id, result FROM results WHERE id").among(run, |id| id);
+        found.extend(session.rows::<(String, String)>(sql.then(and)).await?);
     }
     Ok(found)
 }
@@ -168,7 +170,7 @@ async fn write(database: Database, writes: Vec<Write>) -> Result<Vec<Option<Stri
     if written < results.len() {
         outranked.extend(results.iter().map(|row| row.id.clone()));
     }
-    let standing = scored_by_id(&mut transaction, &outranked).await?;
+    let standing = by_id(&mut transaction, " AND status = 'scored'", &outranked).await?;
     transaction.commit().await?;
 
     let answer = |write: &Write| match write {
@@ -264,12 +266,12 @@ mod tests {
         let store = scratch.open().await;
         let (records, first) = (&store.records, result("scored", "first \0 😀"));
         assert_eq!(records.save(&result("error", ""), None, &[]).await.unwrap(), None);
-        assert_eq!(records.scored("r").await.unwrap(), None);
+        assert_eq!(records.result("r").await.unwrap(), Some(result("error", "")));
         assert_eq!(records.save(&first, None, &[]).await.unwrap(), None);
         for later in [result("scored", "second"), result("skipped", "")] {
             assert_eq!(records.save(&later, None, &[]).await.unwrap().as_ref(), Some(&first));
         }
-        assert_eq!(records.scored("r").await.unwrap(), Some(first));
+        assert_eq!(records.result("r").await.unwrap(), Some(first));
     }
 
     async fn processes_that_save_the_same_ids_at_once_agree(scratch: Scratch) {

@@ -1,8 +1,9 @@
 //! One connection to either database, and the transaction that it may be in.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use jiff::Timestamp;
+use prometheus::IntCounter;
 use sqlx::{FromRow, Postgres, Sqlite, pool::PoolConnection, postgres::PgRow, sqlite::SqliteRow};
 
 use super::{
@@ -12,6 +13,20 @@ use super::{
 
 /// A network that drops packets gives no error of its own.
 pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+
+static STATEMENTS: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("juror_store_statements_total", "Statements sent to the store."));
+static COMMITS: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("juror_store_commits_total", "Transactions that were committed."));
+
+fn counter(name: &str, help: &str) -> IntCounter {
+    IntCounter::new(name, help).expect("its name is valid")
+}
+
+/// How much this process asks of the store.
+pub fn work_counters() -> [IntCounter; 2] {
+    [STATEMENTS.clone(), COMMITS.clone()]
+}
 
 pub(super) enum Connection {
     Sqlite(PoolConnection<Sqlite>),
@@ -80,14 +95,18 @@ impl Session {
     pub(super) async fn commit(mut self) -> Result<()> {
         self.run(Sql::new("COMMIT")).await?;
         self.in_transaction = false;
+        COMMITS.inc();
         Ok(())
     }
 
     pub(super) async fn rows<T: Row>(&mut self, sql: Sql<'_>) -> Result<Vec<T>> {
         self.unanswered = true;
+        STATEMENTS.inc();
         let rows = tokio::time::timeout(self.timeout, async {
             match &mut self.connection {
-                Connection::Sqlite(connection) => bound!(sql).fetch_all(&mut **connection).await,
+                Connection::Sqlite(connection) => {
+                    bound!(sql.for_sqlite()).fetch_all(&mut **connection).await
+                }
                 Connection::Postgres(connection) => bound!(sql).fetch_all(&mut **connection).await,
             }
         });

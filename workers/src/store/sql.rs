@@ -3,6 +3,7 @@
 use std::{borrow::Cow, fmt::Write};
 
 const MOST_ROWS: usize = 64;
+pub(super) const MOST_KEYS: usize = 256;
 
 /// A null has a type too, since PostgreSQL prepares a statement for the types that it first sees.
 pub(super) enum Param<'a> {
@@ -42,16 +43,19 @@ params! {
 pub(super) struct Sql<'a> {
     text: String,
     params: Vec<Param<'a>>,
+    /// Whether every placeholder is one of a list.
+    only_lists: bool,
 }
 
 impl<'a> Sql<'a> {
     pub(super) fn new(text: &'static str) -> Self {
-        Self { text: text.to_owned(), params: Vec::new() }
+        Self { text: text.to_owned(), params: Vec::new(), only_lists: true }
     }
 
     /// Fills the next of `$1`, `$2` and so on.
     pub(super) fn bind(mut self, value: impl Into<Param<'a>>) -> Self {
         self.params.push(value.into());
+        self.only_lists = false;
         self
     }
 
@@ -71,6 +75,17 @@ impl<'a> Sql<'a> {
         self.then(")")
     }
 
+    /// Appends `IN` and up to [`MOST_KEYS`] keys. The last is repeated up to a power of two, for the
+    /// same reason as [`runs`].
+    pub(super) fn among<T, P: Into<Param<'a>>>(
+        self,
+        keys: &'a [T],
+        param: impl Fn(&'a T) -> P,
+    ) -> Self {
+        let padded = keys.iter().chain(keys.last().into_iter().cycle());
+        self.then(" IN").list(padded.take(keys.len().next_power_of_two()).map(param))
+    }
+
     /// Appends `VALUES` and a list for each row.
     pub(super) fn values<const N: usize>(
         self,
@@ -78,6 +93,16 @@ impl<'a> Sql<'a> {
     ) -> Self {
         let before = std::iter::once(" VALUES").chain(std::iter::repeat(","));
         rows.into_iter().zip(before).fold(self, |sql, (row, before)| sql.then(before).list(row))
+    }
+
+    /// SQLite finds a numbered placeholder by searching them all, and a bare one at once.
+    pub(super) fn for_sqlite(mut self) -> Self {
+        if self.only_lists && !self.params.is_empty() {
+            let pieces =
+                self.text.split('$').map(|it| it.trim_start_matches(|c: char| c.is_ascii_digit()));
+            self.text = pieces.collect::<Vec<_>>().join("?");
+        }
+        self
     }
 
     pub(super) fn into_parts(self) -> (sqlx::AssertSqlSafe<String>, Vec<Param<'a>>) {

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     broker::{Envelope, Publisher, Taken},
+    judge::unquoted,
     metrics::{Metrics, Unanswered},
     pipeline::{Outcome, Pipeline, Progress},
 };
@@ -140,7 +141,8 @@ impl Handler {
                     *logged = Some(Instant::now());
                     tracing::warn!(
                         job_id = job.ok().map(|job| job.id),
-                        "jobs are waiting in the broker: {why}"
+                        "jobs are waiting in the broker: {}",
+                        unquoted(&why)
                     );
                 }
                 Ok(())

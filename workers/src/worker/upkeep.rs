@@ -57,10 +57,10 @@ async fn prune(store: &Store, retention: Option<Duration>) {
 
 async fn note_spend(store: &Store, budgets: &[Budget]) {
     loop {
-        tokio::time::sleep(SPEND_TURN).await;
         for standing in store.ledger.standings(budgets).await.unwrap_or_default() {
             let _ = store.ledger.note_spend(&standing).await;
         }
+        tokio::time::sleep(SPEND_TURN).await;
     }
 }
 

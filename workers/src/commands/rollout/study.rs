@@ -258,7 +258,7 @@ async fn flips(store: &Store, mut pairs: Vec<Pair<'_>>, limit: usize) -> anyhow:
     let mut flips = Vec::new();
     for Pair { outcomes: [old, new], .. } in pairs.into_iter().take(limit) {
         let (live, candidate) =
-            tokio::try_join!(store.records.scored(&old.id), store.records.scored(&new.id))?;
+            tokio::try_join!(store.records.result(&old.id), store.records.result(&new.id))?;
         let [live, candidate] = [live, candidate].map(|result| Opinion {
             score: result.as_ref().and_then(|result| result.score),
             reason: result.and_then(|result| result.reason),

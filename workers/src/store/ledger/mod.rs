@@ -10,7 +10,13 @@ mod stops;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use juror_core::{Account, Amount, Budget, Fit, Lane, Window};
@@ -34,6 +40,8 @@ pub struct Ledger {
     database: Database,
     entries: Batcher<Entry, Answer>,
     settlements: watch::Receiver<()>,
+    /// From a random start, so that a batch's holds are neighbours in the table.
+    next_id: Arc<AtomicI64>,
 }
 
 /// What one call needs.
@@ -145,7 +153,7 @@ impl Ledger {
                 Ok(answers)
             }
         });
-        Self { database, entries, settlements }
+        Self { database, entries, settlements, next_id: Arc::new(fastrand::i64(..).into()) }
     }
 
     /// Returns once the hold is durable.
@@ -153,7 +161,7 @@ impl Ledger {
         loop {
             // Made first, so that it is released if this future is dropped or the reply is lost.
             let mut hold = Hold {
-                id: fastrand::i64(..),
+                id: self.next_id.fetch_add(1, Ordering::Relaxed),
                 judge: claim.judge.clone(),
                 entries: self.entries.clone(),
                 release_on_drop: true,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::store::{
     Result,
     session::{Session, time},
-    sql::{Sql, runs},
+    sql::{MOST_KEYS, Sql, runs},
 };
 
 /// How long an expired hold waits for a late settlement.
@@ -128,8 +128,8 @@ pub(super) async fn take_holds(
     ids: &[i64],
 ) -> Result<HashMap<i64, HoldRow>> {
     let mut taken = Vec::new();
-    for run in runs(ids) {
-        let sql = Sql::new("DELETE FROM holds WHERE id IN").list(run.iter().copied());
+    for run in ids.chunks(MOST_KEYS) {
+        let sql = Sql::new("DELETE FROM holds WHERE id").among(run, |id| *id);
         taken.extend(session.rows::<HoldColumns>(sql.then(RETURNING_HOLDS)).await?);
     }
     taken.into_iter().map(read_hold).collect()

@@ -20,3 +20,6 @@ CREATE TABLE spend_history (
     nanos BIGINT NOT NULL,
     PRIMARY KEY (budget, step_start)
 );
+
+-- Compressing a sample of a few kilobytes costs more than all else that is done with it.
+-- PostgreSQL: ALTER TABLE samples SET (toast_tuple_target = 8160);
