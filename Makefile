@@ -50,9 +50,10 @@ lint: $(LINTERS)/bin/mypy ## Check formatting, lints and types
 	cargo check --workspace --locked
 	shellcheck --external-sources $(SCRIPTS)
 	deploy/local/tool.sh actionlint deploy/github-action/example.yml .github/workflows/ci.yml
-	$(LINTERS)/bin/ruff check deploy
-	$(LINTERS)/bin/ruff format --check deploy
+	$(LINTERS)/bin/ruff check deploy tests
+	$(LINTERS)/bin/ruff format --check deploy tests
 	$(LINTERS)/bin/mypy --strict deploy
+	$(LINTERS)/bin/mypy --strict --ignore-missing-imports tests/benches
 
 $(LINTERS)/bin/mypy:
 	python3 -m venv $(LINTERS)
@@ -61,7 +62,7 @@ $(LINTERS)/bin/mypy:
 schemas: ## Rewrite schemas/ from the types
 	JUROR_WRITE_SCHEMAS=1 $(CARGO_TEST) --bins schemas::
 
-bench: ## Measure Juror beside its peers; ONLY names parts, such as "peers cache"
+bench: ## Measure Juror beside its peers; ONLY names parts, and RUNS how often
 	cargo build --workspace --locked --release
 	tests/with-python.sh tests/benches/speed/requirements.txt \
 		cargo bench --workspace --locked --bench speed -- $(ONLY)

@@ -10,11 +10,12 @@ stand_in() {
   tests/images/stand-in.sh "$1" "juror-stand-in-$2:bookworm" >&2
   echo "juror-stand-in-$2:bookworm"
 }
+export RABBITMQ_IMAGE POSTGRES_IMAGE PROMETHEUS_IMAGE JUROR_IMAGE JUROR_PASSWORD JUROR_TOKEN
+export RABBITMQ_PORT INTAKE_PORT PROMETHEUS_PORT
 RABBITMQ_IMAGE=$(stand_in rabbitmq rabbitmq) POSTGRES_IMAGE=$(stand_in postgresql postgres)
 PROMETHEUS_IMAGE=$(stand_in prometheus prometheus) JUROR_IMAGE=juror-under-test
 JUROR_PASSWORD=p$RANDOM$RANDOM JUROR_TOKEN=t$RANDOM$RANDOM
 RABBITMQ_PORT=$(free_port) INTAKE_PORT=$(free_port) PROMETHEUS_PORT=$(free_port)
-export {RABBITMQ,POSTGRES,PROMETHEUS,JUROR}_IMAGE JUROR_{PASSWORD,TOKEN} {RABBITMQ,INTAKE,PROMETHEUS}_PORT
 
 docker build --network none --file deploy/Dockerfile --tag "$JUROR_IMAGE" \
   --build-arg "BUILD_IMAGE=$(stand_in rust rust)" --build-arg "RUNTIME_IMAGE=$(stand_in debian debian)" .

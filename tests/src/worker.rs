@@ -25,7 +25,7 @@ impl Worker {
         let (sender, log) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
-                if cfg!(debug_assertions) || !line.contains(" INFO ") {
+                if cfg!(debug_assertions) || !(line.contains(" INFO ") || line.contains(" WARN ")) {
                     eprintln!("worker: {line}");
                 }
                 let _ = sender.send(line);

@@ -122,7 +122,13 @@ for category in ["binary", "ordinal", "continuous"]:
 for n in [5, 30, 50, 51]:
     a, b = random.random((2, n)).round(6)
     case("paired", a, b, paired("continuous", a, b))
-for table in [(10, 20, 10, 20), (10, 20, 9, 20), (3, 500_000, 12, 500_000), (990_000, 10**6, 45, 50), (400_000, 500_000, 399_000, 500_000)]:
+for table in [
+    (10, 20, 10, 20),
+    (10, 20, 9, 20),
+    (3, 500_000, 12, 500_000),
+    (990_000, 10**6, 45, 50),
+    (400_000, 500_000, 399_000, 500_000),
+]:
     case("counts", table[:2], table[2:], counts(*table))
 for p in [[0.01], [0.04, 0.01, 0.03], [0.5, 0.5, 0.9, 0.001]]:
     case("holm", p, [], multitest.multipletests(p, method="holm")[1])

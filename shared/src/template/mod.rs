@@ -56,7 +56,7 @@ impl Templates {
             let (mut text, context) = (Bounded::default(), Value::from_dyn_object(fields.clone()));
             let template = self.0.get_template(name);
             match template.and_then(|template| template.render_captured_to(context, &mut text)) {
-                Ok(_) => Ok(String::from_utf8(text.0).expect("a template writes text")),
+                Ok(_) => Ok(str::from_utf8(&text.0).expect("a template writes text").to_owned()),
                 Err(error) => Err(match fields.just_missed() {
                     Some(field) if error.kind() == ErrorKind::UndefinedError => {
                         let fix = format!("to make it optional, test `{field} is defined`");

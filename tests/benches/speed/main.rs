@@ -198,13 +198,16 @@ async fn in_flight(servers: &Servers) {
 /// From before a job is published until its result is consumed, at 100 jobs a second.
 async fn latency(servers: &Servers) {
     const JUDGE: Duration = Duration::from_millis(100);
-    const COUNT: usize = 1000;
+    const COUNT: usize = 1600;
+    /// While these run, the worker opens its connections.
+    const WARM_UP: usize = 100;
     println!();
     for (store, name) in STORES {
         let runs = repeated(async || {
             let rig = servers.rig(store, 64, JUDGE).await;
             let (worker, sender) = (rig.project.worker().await, rig.project.queues().await);
-            let (start, mut arrived) = (Instant::now(), HashMap::new());
+            let (start, mut arrived, stolen) =
+                (Instant::now(), HashMap::new(), usage::stolen_from_now());
             let sending = join_all((0..).zip(jobs("", 0..COUNT)).map(async |(number, job)| {
                 tokio::time::sleep_until((start + Duration::from_millis(10) * number).into()).await;
                 let sent = Instant::now();
@@ -219,16 +222,21 @@ async fn latency(servers: &Servers) {
             let (sent, ()) = tokio::join!(sending, rig.queues.each("results", COUNT, receive));
             let added =
                 |(number, sent): (usize, &Instant)| arrived[&number.to_string()] - *sent - JUDGE;
-            let mut added: Vec<_> = sent.iter().enumerate().map(added).collect();
+            let mut added: Vec<_> = sent.iter().enumerate().skip(WARM_UP).map(added).collect();
             added.sort();
             worker.stop().await;
             assert_eq!(rig.judge.calls(), COUNT);
             rig.clear_away().await;
-            [50, 99].map(|percent| added[COUNT * percent / 100].as_secs_f64() * 1e3)
+            let percentile = |percent| added[added.len() * percent / 100_usize].as_secs_f64() * 1e3;
+            [percentile(50), percentile(99), stolen() * 100.0]
         })
         .await;
-        let [p50, p99] = [0, 1].map(|at| median(runs.iter().map(|run| run[at])));
-        target(&format!("{name}, p99 of added ms (p50 {p50:.1})"), p99, at_most(25.0));
+        let [p50, p99, stolen] = [0, 1, 2].map(|at| median(runs.iter().map(|run| run[at])));
+        target(
+            &format!("{name}, p99 of added ms (p50 {p50:.1}, {stolen:.0}% stolen)"),
+            p99,
+            at_most(25.0),
+        );
     }
 }
 

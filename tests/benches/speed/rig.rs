@@ -15,7 +15,7 @@ use tokio::{
     process::Command,
 };
 
-use crate::usage::{cpu_seconds, peak_megabytes, stolen_and_total};
+use crate::usage::{cpu_seconds, peak_megabytes, stolen_from_now};
 
 const SAMPLE_BYTES: usize = 2048;
 const POLL: Duration = Duration::from_millis(20);
@@ -221,9 +221,8 @@ impl Rig<'_> {
     async fn timed(&self, pid: u32, jobs: usize, work: impl Future<Output = ()>) -> Figures {
         let pids = [pid, self.servers.broker.pid(), self.servers.postgres.pid()];
         let (before, started) = (pids.map(cpu_seconds), Instant::now());
-        let at_start = stolen_and_total();
+        let stolen = stolen_from_now();
         work.await;
-        let [stolen, total] = [0, 1].map(|at| stolen_and_total()[at] - at_start[at]);
         let rate = jobs as f64 / started.elapsed().as_secs_f64();
         let [cpu, broker_cpu, postgres_cpu] =
             [0, 1, 2].map(|at| (cpu_seconds(pids[at]) - before[at]) * 1e3 / jobs as f64);
@@ -231,7 +230,7 @@ impl Rig<'_> {
             rate,
             cpu,
             megabytes: peak_megabytes(pid),
-            stolen: stolen / total,
+            stolen: stolen(),
             broker_cpu,
             postgres_cpu,
             ..Figures::default()

@@ -23,10 +23,17 @@ pub fn peak_megabytes(pid: u32) -> f64 {
     peak.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
-/// Time for which the host ran others in this machine's place, and all time, in ticks.
-pub fn stolen_and_total() -> [f64; 2] {
-    let stat = fs::read_to_string("/proc/stat").unwrap();
-    let ticks: Vec<f64> =
-        stat.split_whitespace().skip(1).take(8).map(|it| it.parse().unwrap()).collect();
-    [ticks[7], ticks.iter().sum()]
+/// Starts a watch, which gives the share of time for which the host ran others in this machine's place.
+pub fn stolen_from_now() -> impl FnOnce() -> f64 {
+    let read = || {
+        let stat = fs::read_to_string("/proc/stat").unwrap();
+        let ticks: Vec<f64> =
+            stat.split_whitespace().skip(1).take(8).map(|it| it.parse().unwrap()).collect();
+        (ticks[7], ticks.iter().sum::<f64>())
+    };
+    let start = read();
+    move || {
+        let end = read();
+        (end.0 - start.0) / (end.1 - start.1)
+    }
 }

@@ -1,5 +1,6 @@
 //! What is sent to a model, with the most that it can be billed for.
 
+use bytes::Bytes;
 use juror_core::{
     Ask, Usage, VerdictSchema,
     suite::{Message, Speaker},
@@ -16,7 +17,7 @@ const MESSAGE_OVERHEAD_TOKENS: u64 = 16;
 /// One call, ready to send as often as it takes.
 pub struct Request {
     pub(super) wants: Wants,
-    pub(super) body: String,
+    pub(super) body: Bytes,
     /// Upper bounds on what the judge can bill.
     pub(super) most: Usage,
     /// About what a provider's rate limiter will count.
@@ -92,7 +93,8 @@ impl Judge {
             ..Usage::default()
         };
         let likely_tokens = u32::try_from(bytes / 3).unwrap_or(u32::MAX).saturating_add(max_output);
-        Request { wants, body, most, likely_tokens }
+        // A copy has no spare capacity, and it is kept for as long as the call waits.
+        Request { wants, body: Bytes::copy_from_slice(body.as_bytes()), most, likely_tokens }
     }
 }
 

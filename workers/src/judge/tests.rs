@@ -27,7 +27,8 @@ fn request(judge: &Judge, text: &str) -> Request {
 }
 
 fn body(settings: &str) -> Value {
-    serde_json::from_str(&request(&judge(&format!("{FREE}{settings}")).unwrap(), "u").body).unwrap()
+    serde_json::from_slice(&request(&judge(&format!("{FREE}{settings}")).unwrap(), "u").body)
+        .unwrap()
 }
 
 fn keys(body: &Value) -> String {

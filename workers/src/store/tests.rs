@@ -97,12 +97,16 @@ async fn the_first_format_opens_whole(scratch: Scratch) {
     ] {
         execute(&old, statement).await;
     }
+    let hash = juror_core::Hasher::new("test").finish();
+    let verdict = Sql::new(r#"INSERT INTO verdicts VALUES ($1, '{"score": 1, "reason": "kept"}')"#);
+    old.database.writer().await.unwrap().run(verdict.bind(hash.as_bytes())).await.unwrap();
 
     let store = scratch.open().await;
     let budget = Budget::new("all", Cap::default(), Period::Total);
     let account = store.ledger.standings(&[budget]).await.unwrap()[0].account;
     let amounts = [account.spent.usd, account.presumed, account.held.usd].map(Usd::nanos);
     assert_eq!((amounts, account.spent.tokens, account.spent.calls), ([90, 30, 0], 9, 3));
+    assert_eq!(store.records.verdict(hash).await.unwrap().unwrap().0.reason, "kept");
     let halt = &store.controls.stops().await.unwrap()[0];
     assert_eq!((halt.judge(), halt.kind, &*halt.reason), (Some("j"), StopKind::Halt, "too dear"));
 }

@@ -27,6 +27,7 @@ use crate::{
     server::Readiness,
 };
 
+const MOST_AHEAD: u16 = 500;
 const LONGEST_RECONNECT_WAIT: Duration = Duration::from_secs(5);
 /// A queue without a majority of its nodes answers nothing.
 const SET_UP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -73,7 +74,7 @@ impl Worker {
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
         // More jobs than calls, so that the next ones are ready and cache hits need not wait.
-        let prefetch = (concurrency * 2).clamp(128, MAX_CONCURRENCY);
+        let prefetch = (concurrency + concurrency.min(MOST_AHEAD)).clamp(128, MAX_CONCURRENCY);
         let (mut has_connected, mut wait) = (false, Duration::ZERO);
         let mut broker = broker.clone();
         while let Some(connected) = stop.run_until_cancelled(connect(&broker, prefetch, stop)).await

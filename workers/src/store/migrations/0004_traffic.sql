@@ -1,9 +1,17 @@
 -- The content hashes of the verdicts behind a result, one after another. Null for older results.
 ALTER TABLE results ADD COLUMN verdicts BLOB;
 
--- The judge's text as it came, in JSON.
-ALTER TABLE verdicts ADD COLUMN reply TEXT;
-ALTER TABLE verdicts ADD COLUMN nanos BIGINT NOT NULL DEFAULT 0;
+-- `reply` is the judge's text as it came, in JSON. Rows are kept apart from their keys, so that a
+-- search among millions reads few pages.
+CREATE TABLE verdicts_with_replies (
+    content_hash BLOB NOT NULL PRIMARY KEY,
+    verdict TEXT NOT NULL,
+    reply TEXT,
+    nanos BIGINT NOT NULL DEFAULT 0
+);
+INSERT INTO verdicts_with_replies (content_hash, verdict) SELECT content_hash, verdict FROM verdicts;
+DROP TABLE verdicts;
+ALTER TABLE verdicts_with_replies RENAME TO verdicts;
 
 -- The fleet's recent demand on each paced budget, as JSON.
 CREATE TABLE pacers (
