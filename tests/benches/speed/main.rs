@@ -30,7 +30,8 @@ const FEWER_JOBS: usize = 4000;
 const IN_FLIGHT: usize = 1000;
 const SLOW: Duration = Duration::from_millis(500);
 const STORES: [(Store, &str); 2] = [(Store::Sqlite, "SQLite"), (Store::Postgres, "PostgreSQL")];
-const PARTS: [&str; 6] = ["peers", "cache", "in-flight", "latency", "growth", "workers"];
+const PARTS: [&str; 7] =
+    ["peers", "cache", "in-flight", "latency", "workers", "growth-sqlite", "growth-postgres"];
 
 fn main() {
     rlimit::increase_nofile_limit(8192).unwrap();
@@ -57,7 +58,8 @@ fn main() {
                 "cache" => cache(&servers).await,
                 "in-flight" => in_flight(&servers).await,
                 "latency" => latency(&servers).await,
-                "growth" => growth(&servers).await,
+                "growth-sqlite" => growth(&servers, STORES[0]).await,
+                "growth-postgres" => growth(&servers, STORES[1]).await,
                 _ => workers(&servers).await,
             }
         }
@@ -227,7 +229,8 @@ async fn latency(servers: &Servers) {
             worker.stop().await;
             assert_eq!(rig.judge.calls(), COUNT);
             rig.clear_away().await;
-            let percentile = |percent| added[added.len() * percent / 100_usize].as_secs_f64() * 1e3;
+            let percentile =
+                |percent: usize| added[added.len() * percent / 100].as_secs_f64() * 1e3;
             [percentile(50), percentile(99), stolen() * 100.0]
         })
         .await;
@@ -240,41 +243,39 @@ async fn latency(servers: &Servers) {
     }
 }
 
-async fn growth(servers: &Servers) {
-    for (store, name) in STORES {
-        let large = servers.rig(store, IN_FLIGHT, Duration::ZERO).await;
-        large.worker(jobs("", 0..10_000), 10_000).await;
-        large.grow_store(10_000, 1_000_000).await;
-        let mut next = 10_000;
-        let runs = repeated(async || {
-            next += JOBS;
-            let backlog = async |count| {
-                servers
-                    .once(store, IN_FLIGHT, async |rig| rig.worker(jobs("", 0..count), count).await)
-                    .await
-            };
-            [
-                backlog(JOBS).await,
-                large.worker(jobs("", next - JOBS..next), JOBS).await,
-                backlog(10 * JOBS).await,
-            ]
-        });
-        let rows @ [usual, grown @ ..] = medians(&runs.await);
-        large.clear_away().await;
-        let names = ["As above", "A million stored results", "Ten times the backlog"];
-        table::print(name, names, rows);
-        for (case, grown) in names[1..].iter().zip(grown) {
-            target(
-                &format!("{name}, {case}, jobs/s to the usual"),
-                grown.rate / usual.rate,
-                at_least(0.85),
-            );
-            target(
-                &format!("{name}, {case}, memory to the usual"),
-                grown.megabytes / usual.megabytes,
-                at_most(1.15),
-            );
-        }
+async fn growth(servers: &Servers, (store, name): (Store, &str)) {
+    let large = servers.rig(store, IN_FLIGHT, Duration::ZERO).await;
+    large.worker(jobs("", 0..10_000), 10_000).await;
+    large.grow_store(10_000, 1_000_000).await;
+    let mut next = 10_000;
+    let runs = repeated(async || {
+        next += JOBS;
+        let backlog = async |count| {
+            servers
+                .once(store, IN_FLIGHT, async |rig| rig.worker(jobs("", 0..count), count).await)
+                .await
+        };
+        [
+            backlog(JOBS).await,
+            large.worker(jobs("", next - JOBS..next), JOBS).await,
+            backlog(10 * JOBS).await,
+        ]
+    });
+    let rows @ [usual, grown @ ..] = medians(&runs.await);
+    large.clear_away().await;
+    let names = ["A new store", "A million stored results", "Ten times the backlog"];
+    table::print(name, names, rows);
+    for (case, grown) in names[1..].iter().zip(grown) {
+        target(
+            &format!("{name}, {case}, jobs/s to the usual"),
+            grown.rate / usual.rate,
+            at_least(0.85),
+        );
+        target(
+            &format!("{name}, {case}, memory to the usual"),
+            grown.megabytes / usual.megabytes,
+            at_most(1.15),
+        );
     }
 }
 

@@ -187,7 +187,7 @@ async fn score_all(
         account.stopped_by.get_or_insert(why);
         offline.stop.cancel();
     }
-    if offline.stop.is_cancelled() {
+    if offline.stop.is_cancelled() && account.scored + account.errors < account.samples {
         account.stopped_by.get_or_insert_with(|| "it was asked to stop".to_owned());
     }
     bar.finish_and_clear();
