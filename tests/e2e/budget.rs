@@ -5,11 +5,6 @@ use serde_json::json;
 
 use crate::{column, cost_nanos, count};
 
-/// The worst case of one call for any of `jobs`.
-async fn one_hold(project: &Project) -> u64 {
-    nanos(&project.run_on("score - --dry-run", &jobs(0..1)).await.exits(0).json()["worst_case_usd"])
-}
-
 #[tokio::test]
 async fn two_thousand_jobs_use_a_cap_for_a_tenth_of_them_to_within_one_hold() {
     // Each call takes nearly its worst case, so that the cap has room for 200 in flight.
@@ -18,7 +13,7 @@ async fn two_thousand_jobs_use_a_cap_for_a_tenth_of_them_to_within_one_hold() {
             .await;
     let config = |usd| format!("concurrency = 200\n{}{}", judge.config(), budget(usd));
     let project = Project::with_config(&config(0.0));
-    let hold = one_hold(&project).await;
+    let hold = project.one_hold().await;
     let cap = 200 * hold;
     project.configure(&config(cap as f64 / 1e9));
 
@@ -53,7 +48,7 @@ async fn jobs_wait_for_holds_that_settle_far_below_their_worst_case() {
     let judge = ScriptedJudge::approving().await;
     let project =
         Project::with_config(&format!("concurrency = 200\n{}{}", judge.config(), budget(0.0306)));
-    let (cap, hold) = (30_600_000, one_hold(&project).await);
+    let (cap, hold) = (30_600_000, project.one_hold().await);
     assert!(hold > 10 * 153_000, "a call costs 153,000 nano-dollars");
     for _restart in 0..2 {
         let results =
@@ -71,21 +66,23 @@ async fn processes_that_share_a_new_store_share_its_cap() {
     let runs = futures_util::future::join_all(files.iter().map(|jobs| project.score(jobs))).await;
     let results: Vec<_> = runs.into_iter().flat_map(|run| run.exits(3).results()).collect();
     assert_eq!((results.len(), cost_nanos(&results)), (400, judge.bill_nanos()));
-    assert!((10_000_000 - one_hold(&project).await..=10_000_000).contains(&judge.bill_nanos()));
+    assert!((10_000_000 - project.one_hold().await..=10_000_000).contains(&judge.bill_nanos()));
 }
 
 #[tokio::test]
 async fn calls_and_tokens_can_be_capped() {
-    for (cap, field, most) in
-        [("calls = 7", "spent_calls", 7), ("tokens = 3000", "spent_tokens", 3000)]
-    {
+    for cap in ["calls = 7", "tokens = 3000"] {
         let judge = ScriptedJudge::approving().await;
         let budget = format!("[[budgets]]\nname = 'b'\nper = 'total'\n{cap}");
         let project = Project::with_config(&format!("{}{budget}", judge.config()));
         project.score(&jobs(0..100)).await.exits(3);
         let ledger = project.budget().await;
         assert_eq!(ledger["spent_calls"], judge.calls());
-        assert!((most / 3..=most).contains(&ledger[field].as_u64().unwrap()), "{ledger}");
+        assert_eq!(ledger["spent_tokens"], 75 * judge.calls());
+        // Of a hold, 50 tokens are output at 5,000 nano-dollars, and the rest input at 1,000.
+        let held_tokens = 50 + (project.one_hold().await - 250_000) / 1000;
+        let calls = if cap == "calls = 7" { 7 } else { (3000 - held_tokens) / 75 + 1 };
+        assert_eq!(judge.calls() as u64, calls, "{cap}");
     }
 }
 
@@ -95,11 +92,12 @@ async fn max_usd_is_a_budget_for_one_run_on_top_of_the_others() {
     let project = Project::with_config(&judge.config());
     project.run_on("score - --max-usd 0.003", &jobs(0..50)).await.exits(3);
     let first = judge.bill_nanos();
-    assert!((1..=3_000_000).contains(&first));
+    let hold = project.one_hold().await;
+    assert!((3_000_000 - hold + 1..=3_000_000).contains(&first));
 
     project.configure(&format!("{}{}", judge.config(), budget(0.002)));
     project.run_on("score - --max-usd 100", &jobs(0..50)).await.exits(3).says("`all`");
-    assert!((1..=2_000_000).contains(&(judge.bill_nanos() - first)));
+    assert!((2_000_000 - hold + 1..=2_000_000).contains(&(judge.bill_nanos() - first)));
 }
 
 #[tokio::test]
@@ -135,7 +133,7 @@ async fn a_call_without_usage_or_without_a_reply_is_charged_in_full() {
         ScriptedJudge::start(|call| call.verdict(1).edit(|body| body["usage"] = json!(null))).await;
     let config = |more| format!("{}{more}\n{}", judge.config(), budget(1.0));
     let project = Project::with_config(&config(""));
-    let hold = one_hold(&project).await;
+    let hold = project.one_hold().await;
     assert_eq!(cost_nanos(&project.score(&jobs(0..12)).await.exits(0).results()), 12 * hold);
 
     project.configure(&config("timeout_seconds = 1\nmax_attempts = 1"));

@@ -131,9 +131,7 @@ async fn overload_backs_off_honours_retry_after_and_costs_nothing() {
 
 #[tokio::test]
 async fn a_judge_that_cannot_be_reached_is_an_error_and_costs_nothing() {
-    // Bound and not listening, so that it refuses connections and nothing else can take the port.
-    let closed = tokio::net::TcpSocket::new_v4().unwrap();
-    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let closed = juror_tests::closed_port();
     let judge = ScriptedJudge::approving().await;
     let config =
         judge.config().replace(judge.url(), &format!("http://{}", closed.local_addr().unwrap()));
@@ -183,9 +181,9 @@ async fn a_bad_key_pauses_a_workers_judge_and_leaves_its_jobs_queued() {
     .await;
     let project =
         Project::with_config(&format!("{}max_attempts = 1\n{}", judge.config(), budget(1.0)));
-    let (mut worker, queues) = (project.worker().await, project.queues().await);
+    let (worker, queues) = (project.worker().await, project.queues().await);
     queues.publish(jobs(0..20)).await;
-    worker.logs("jobs are waiting in the broker").await;
+    worker.postpones(1).await;
     assert_eq!(worker.metric(r#"juror_judge_paused{judge="default"}"#).await, 1.0);
 
     queues

@@ -2,7 +2,9 @@
 
 use std::io::Write;
 
-use juror_tests::{Project, Proxy, Reply, ScriptedJudge, Worker, budget, eventually, jobs};
+use juror_tests::{
+    Project, Proxy, Reply, ScriptedJudge, Worker, budget, eventually, is_drawn, jobs,
+};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 use serde_json::{Value, json};
@@ -93,15 +95,16 @@ async fn without_a_confirm_it_answers_503() {
     let mut project = Project::with_config("");
     let proxy = Proxy::before(project.broker_url()).await;
     project.set_env("JUROR_BROKER", &proxy.url);
-    let (mut intake, job) = (project.intake().await, jobs(0..1).concat());
+    let (intake, job) = (project.intake().await, jobs(0..1).concat());
     project.queues().await.delete("jobs").await;
     assert_eq!(post(&intake, "/v1/jobs", &[], job.clone()).await.0, 503);
-    intake.logs("taking traffic").await;
+    eventually("a new queue", async || post(&intake, "/v1/jobs", &[], job.clone()).await.0 == 202)
+        .await;
     proxy.cut();
     assert_eq!(post(&intake, "/v1/jobs", &[], job.clone()).await.0, 503);
     eventually("readiness to fail", async || intake.get("/readyz").await.0 == 503).await;
     proxy.mend();
-    intake.logs("taking traffic").await;
+    intake.readiness_becomes("ready").await;
     assert_eq!(post(&intake, "/v1/jobs", &[], job).await.0, 202);
 }
 
@@ -138,10 +141,8 @@ async fn rules_choose_spans_and_the_rest_is_counted_by_cause() {
             as usize
     };
     let sampled = 100 - passed("sampled_out").await;
-    assert!(
-        (35..65).contains(&sampled)
-            && (passed("redacted").await, passed("no_rule").await) == (1, 1)
-    );
+    let drawn = (100..200).filter(|span| is_drawn(&format!("{span:016x}"), 0.5)).count();
+    assert_eq!([sampled, passed("redacted").await, passed("no_rule").await], [drawn, 1, 1]);
     let results = queues.results(sampled).await;
     assert_eq!(
         (count(&results, "/score", 1), count(&results, "/sample_rate", 0.5)),

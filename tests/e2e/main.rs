@@ -4,6 +4,7 @@ mod budget;
 mod cache;
 mod calibrate;
 mod compare;
+mod dashboard;
 mod doctor;
 mod exports;
 mod failures;

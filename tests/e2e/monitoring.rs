@@ -1,33 +1,13 @@
-//! Metrics, rules, the dashboard, logs and the status page.
+//! Metrics, rules, logs and the status page.
 
 use juror_tests::{Fleet, Project, Prometheus, Reply, ScriptedJudge, eventually, jobs, nanos};
 use serde_json::{Value, json};
 
-const DASHBOARD: &str = include_str!("../../deploy/grafana/dashboards/juror.json");
 const RUNBOOK: &str = include_str!("../../docs/runbook.md");
 const RULE_TESTS: &str = include_str!("../../deploy/prometheus/rules.test.yml");
 
-fn dashboard_queries() -> Vec<String> {
-    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
-    let targets = dashboard["panels"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter_map(|panel| panel["targets"].as_array())
-        .flatten();
-    targets
-        .map(|target| {
-            target["expr"]
-                .as_str()
-                .unwrap()
-                .replace("$__rate_interval", "1m")
-                .replace("$__range", "1h")
-        })
-        .collect()
-}
-
 #[tokio::test]
-async fn prometheus_answers_every_query_and_shows_the_ledgers_spend_once() {
+async fn prometheus_has_data_for_every_rule_and_shows_the_ledgers_spend_once() {
     let judge = ScriptedJudge::start(|call| match call.number {
         5 => Reply::error(503, json!({})),
         _ => call.verdict(call.job() % 2),
@@ -52,7 +32,7 @@ async fn prometheus_answers_every_query_and_shows_the_ledgers_spend_once() {
     fleet.answered(700).await;
 
     let rules = prometheus.rules().await;
-    let mut queries = dashboard_queries();
+    let mut queries = Vec::new();
     for rule in &rules {
         let (name, query) = (rule["name"].as_str().unwrap(), rule["query"].as_str().unwrap());
         if rule["type"] == "alerting" {
@@ -67,7 +47,8 @@ async fn prometheus_answers_every_query_and_shows_the_ledgers_spend_once() {
             queries.extend([name, query].map(str::to_owned));
         }
     }
-    assert!(queries.len() > 40);
+    assert!(queries.len() > 30);
+    // rules.test.yml has the values, and this that Juror exports the series that they come from.
     for query in &queries {
         eventually(query, async || {
             prometheus.query(query).await.iter().any(|value| value.is_finite())
@@ -86,7 +67,6 @@ async fn prometheus_answers_every_query_and_shows_the_ledgers_spend_once() {
         })
         .await;
     }
-    assert!(prometheus.query("sum(juror_cache_saved_usd_total)").await[0] > 0.0);
 
     let intake = fleet.project.intake().await;
     for server in [&fleet.workers[0], &intake] {
@@ -142,10 +122,12 @@ async fn logs_are_structured_and_name_the_job_without_quoting_it() {
     .await;
     let project = Project::judged_by(&judge);
     let child = project.command("work").env("JUROR_LOG_FORMAT", "json").spawn().unwrap();
-    let mut worker = juror_tests::Worker::watch(child).await;
-    worker.logs("consuming jobs").await;
-    project.queues().await.publish(jobs(0..1)).await;
-    let line: Value = serde_json::from_str(&worker.logs("ended as an error").await).unwrap();
-    assert_eq!(json!([line["job_id"], line["cause"]]), json!(["job-0", "invalid_verdict"]));
-    assert!(!worker.stop_for_its_log().await.contains("Reply 0"));
+    let worker = juror_tests::Worker::watch(child).await.ready().await;
+    let queues = project.queues().await;
+    queues.publish(jobs(0..1)).await;
+    queues.results(1).await;
+    let log = worker.stop_for_its_log().await;
+    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let names_it = |line: &Value| line["job_id"] == "job-0" && line["cause"] == "invalid_verdict";
+    assert!(lines.iter().any(names_it) && !log.contains("Reply 0"), "{log}");
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use juror_tests::{Project, Reply, ScriptedJudge, budget, jobs, nanos};
+use juror_tests::{Project, Reply, ScriptedJudge, budget, eventually, jobs, nanos};
 use serde_json::json;
 
 use crate::{column, cost_nanos, count};
@@ -105,9 +105,9 @@ async fn retries_wait_in_the_broker_and_a_job_that_uses_them_all_is_dead() {
     .await;
     let project =
         Project::with_config(&format!("{}max_attempts = 3\n{}", judge.config(), budget(1.0)));
-    let (mut worker, queues) = (project.worker().await, project.queues().await);
+    let (worker, queues) = (project.worker().await, project.queues().await);
     queues.publish(jobs(0..1)).await;
-    worker.logs("jobs are waiting in the broker").await;
+    worker.postpones(1).await;
     worker.stop().await;
 
     let _next = project.worker().await;
@@ -152,7 +152,7 @@ async fn sigterm_finishes_calls_in_flight_and_returns_the_other_jobs() {
     let judge = ScriptedJudge::approving().await;
     let project =
         Project::with_config(&format!("concurrency = 8\n{}{}", judge.config(), budget(1.0)));
-    let (mut worker, queues) = (project.worker().await, project.queues().await);
+    let (worker, queues) = (project.worker().await, project.queues().await);
     judge.withhold();
     queues.publish(jobs(0..300)).await;
     judge.received(8).await;
@@ -172,11 +172,11 @@ async fn sigterm_finishes_calls_in_flight_and_returns_the_other_jobs() {
 #[tokio::test]
 async fn a_job_is_not_acked_while_what_replaces_it_has_nowhere_to_go() {
     let project = Project::judged_by(&ScriptedJudge::approving().await);
-    let (mut worker, queues) = (project.worker().await, project.queues().await);
+    let (worker, queues) = (project.worker().await, project.queues().await);
     queues.delete("dead").await;
     queues.publish(["not JSON"]).await;
-    worker.logs("is gone").await;
-    worker.logs("consuming jobs").await;
+    worker.reaches(r#"juror_dead_letters_total{cause="invalid_job"}"#, 1.0).await;
+    assert_eq!(worker.metric("juror_jobs_received_total").await, 2.0, "it was delivered again");
     assert_eq!(queues.take("dead", 1).await[0].body, b"not JSON");
 }
 
@@ -187,10 +187,10 @@ async fn a_budget_that_defers_keeps_jobs_until_its_cap_is_raised() {
         format!("{}{}calls = {calls}\nwhen_exhausted = 'defer'", judge.config(), budget(1.0))
     };
     let project = Project::with_config(&config(2));
-    let (mut worker, queues) = (project.worker().await, project.queues().await);
+    let (worker, queues) = (project.worker().await, project.queues().await);
     queues.publish(jobs(0..5)).await;
     let mut results = queues.results(2).await;
-    worker.logs("has too little left").await;
+    worker.reaches(r#"juror_budget_refusals_total{budget="all"}"#, 3.0).await;
     worker.stop().await;
 
     project.configure(&config(5));
@@ -223,15 +223,16 @@ async fn a_queue_that_a_sender_declared_first_is_used_and_the_results_queue_can_
 
 #[tokio::test]
 async fn a_broker_that_is_away_is_waited_for_and_one_that_refuses_is_an_error() {
-    let closed = tokio::net::TcpSocket::new_v4().unwrap();
-    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let closed = juror_tests::closed_port();
     let mut project = Project::judged_by(&ScriptedJudge::approving().await);
     project.set_env("JUROR_BROKER", &format!("amqp://me:s3cret@{}", closed.local_addr().unwrap()));
-    let mut worker = project.start_worker().await;
-    assert!(!worker.logs("cannot connect to the broker").await.contains("s3cret"));
+    let worker = project.start_worker().await;
+    worker.readiness_becomes("not consuming jobs").await;
     assert_eq!([worker.get("/healthz").await.0, worker.get("/readyz").await.0], [200, 503]);
-    worker.stop().await;
     project.run_on("submit -", &jobs(0..1)).await.exits(3).says("cannot connect to the broker");
+    let listener = closed.listen(1).unwrap();
+    tokio::time::timeout(Duration::from_secs(180), listener.accept()).await.unwrap().unwrap();
+    assert!(!worker.stop_for_its_log().await.contains("s3cret"));
 
     project.set_env("JUROR_BROKER", &project.broker_url().replace(":guest@", ":s3cret@"));
     assert!(!project.run("work").await.exits(2).says("ACCESS_REFUSED").stderr.contains("s3cret"));
@@ -241,10 +242,11 @@ async fn a_broker_that_is_away_is_waited_for_and_one_that_refuses_is_an_error() 
 async fn a_result_that_the_broker_refuses_is_published_again_until_it_is_accepted() {
     let judge = ScriptedJudge::approving().await;
     let project = Project::judged_by(&judge);
-    let (mut worker, queues) = (project.worker().await, project.queues().await);
+    let (worker, queues) = (project.worker().await, project.queues().await);
     queues.bind_tiny_queue("mine").await;
     queues.publish(jobs(0..2)).await;
-    worker.logs("is a queue full?").await;
+    // The queue of all results takes each try.
+    eventually("a second try", async || queues.depth("results").await >= 3).await;
     let mine = queues.take("mine", 2).await;
     assert_ne!(mine[0].json()["job_id"], mine[1].json()["job_id"]);
     assert_eq!(worker.metric("juror_cache_hits_total").await, 0.0, "no job was delivered again");

@@ -59,9 +59,7 @@ impl Fleet {
     /// Adds a worker with one variable of its own.
     pub async fn add_worker_with(&mut self, name: &str, value: &str) {
         let child = self.project.command("work").env(name, value).spawn().unwrap();
-        let mut worker = Worker::watch(child).await;
-        worker.logs("consuming jobs").await;
-        self.workers.push(worker);
+        self.workers.push(Worker::watch(child).await.ready().await);
     }
 
     /// Each job needs an `id`.
@@ -84,6 +82,19 @@ impl Fleet {
         })
         .await;
         &self.published
+    }
+
+    /// Like [`Fleet::finish`], for jobs that would cost more than the cap. Only then does staying
+    /// under it prove anything, so this checks that it was reached, to within one hold.
+    pub async fn finish_at_the_cap(&mut self) -> Ending {
+        let ending = self.finish().await;
+        let unscored = ending.results.iter().filter(|result| result["status"] != "scored");
+        let causes: HashSet<_> = unscored.map(|result| text(&result["cause"], "kind")).collect();
+        assert_eq!(causes, HashSet::from(["budget_exhausted".to_owned()]));
+        let (budget, hold) = (self.project.budget().await, self.project.one_hold().await);
+        let left = nanos(&budget["limit_usd"]) - nanos(&budget["spent_usd"]);
+        assert!(left < hold, "{left} nano-dollars are left, and a call needs {hold}");
+        ending
     }
 
     /// Waits for every job, stops the workers, and checks the guarantees against the first budget.

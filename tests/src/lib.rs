@@ -18,7 +18,7 @@ pub use self::{
     database::Database,
     fleet::{Ending, Fleet},
     judge::{Call, Reply, ScriptedJudge},
-    project::{Project, RUBRIC, Run, budget, jobs, nanos},
+    project::{Project, RUBRIC, Run, budget, is_drawn, jobs, nanos},
     prometheus::Prometheus,
     proxy::{Proxy, Then},
     queues::{Message, Queues},
@@ -28,6 +28,13 @@ pub use self::{
 
 fn client() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
+/// A port that refuses connections, and that nothing else can take while this is kept.
+pub fn closed_port() -> tokio::net::TcpSocket {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    socket
 }
 
 /// Waits for a signal. The deadline only turns a hang into a failure.

@@ -8,6 +8,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::{Queues, ScriptedJudge, Service, Worker};
@@ -44,6 +45,16 @@ pub fn budget(usd: f64) -> String {
 pub fn jobs(numbers: std::ops::Range<usize>) -> Vec<String> {
     let job = |n| json!({"id": format!("job-{n}"), "rubric": "polite", "output": format!("Reply {n:06}")});
     numbers.map(|n| job(n).to_string()).collect()
+}
+
+/// Whether sampling at this rate takes the job or session with this id, worked out without Juror.
+pub fn is_drawn(id: &str, rate: f64) -> bool {
+    let mut hash = Sha256::new();
+    for part in ["sampling", id] {
+        hash.update([b"b", &(part.len() as u64).to_be_bytes()[..], part.as_bytes()].concat());
+    }
+    let head = u64::from_be_bytes(hash.finalize()[..8].try_into().unwrap());
+    (head as f64 / 2_f64.powi(64)) < rate
 }
 
 /// Reads an amount of dollars.
@@ -161,11 +172,15 @@ impl Project {
         self.run("budget").await.exits(0).json()[0].take()
     }
 
+    /// The worst case of one call for any of [`jobs`].
+    pub async fn one_hold(&self) -> u64 {
+        let planned = self.run_on("score - --dry-run", &jobs(0..1)).await.exits(0).json();
+        nanos(&planned["worst_case_usd"])
+    }
+
     /// Starts `juror work`, and waits until it consumes.
     pub async fn worker(&self) -> Worker {
-        let mut worker = self.start_worker().await;
-        worker.logs("consuming jobs").await;
-        worker
+        self.start_worker().await.ready().await
     }
 
     /// Starts `juror work`, and waits until it listens.
@@ -175,9 +190,7 @@ impl Project {
 
     /// Starts `juror serve`, and waits until it takes traffic.
     pub async fn intake(&self) -> Worker {
-        let mut intake = Worker::watch(self.command("serve").spawn().unwrap()).await;
-        intake.logs("taking traffic").await;
-        intake
+        Worker::watch(self.command("serve").spawn().unwrap()).await.ready().await
     }
 
     pub async fn queues(&self) -> Queues {

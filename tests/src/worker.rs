@@ -10,7 +10,7 @@ use tokio::{
     sync::mpsc,
 };
 
-use crate::client;
+use crate::{Run, client, eventually};
 
 pub struct Worker {
     child: Child,
@@ -32,21 +32,34 @@ impl Worker {
             }
         });
         let mut worker = Self { child, log, read: String::new(), url: String::new() };
-        worker.url = worker.logs("serving /metrics").await.rsplit(' ').next().unwrap().to_owned();
+        // The system chose its port, and only the log has that.
+        while worker.url.is_empty() {
+            let line = crate::signal("its address", worker.log.recv()).await;
+            let line = line.unwrap_or_else(|| panic!("it ended at once:\n{}", worker.read));
+            worker.url = own_url(&line).unwrap_or_default();
+            worker.read.extend([&line, "\n"]);
+        }
         worker
     }
 
-    /// Waits for the next log line with these words.
-    pub async fn logs(&mut self, words: &str) -> String {
-        loop {
-            let line = crate::signal(words, self.log.recv()).await;
-            let line =
-                line.unwrap_or_else(|| panic!("the worker ended before it logged {words:?}"));
-            self.read.extend([&line, "\n"]);
-            if line.contains(words) {
-                return line;
-            }
-        }
+    /// Waits until `/readyz` answers 200.
+    pub async fn ready(mut self) -> Self {
+        eventually("/readyz", async || {
+            assert_eq!(self.child.try_wait().unwrap(), None, "it ended before it was ready");
+            self.is_ready().await
+        })
+        .await;
+        self
+    }
+
+    /// Waits until this is what `/readyz` answers.
+    pub async fn readiness_becomes(&self, text: &str) {
+        eventually(text, async || self.get("/readyz").await.1.trim() == text).await;
+    }
+
+    async fn is_ready(&self) -> bool {
+        let answer = client().get(format!("{}/readyz", self.url)).send().await;
+        answer.is_ok_and(|answer| answer.status() == 200)
     }
 
     pub async fn get(&self, path: &str) -> (u16, String) {
@@ -75,18 +88,32 @@ impl Worker {
     /// The value of a series, which is written as in the text format.
     pub async fn metric(&self, series: &str) -> f64 {
         let (_, text) = self.get("/metrics").await;
-        let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-        value.unwrap_or_else(|| panic!("no {series} in\n{text}")).parse().unwrap()
+        value_of(series, &text).unwrap_or_else(|| panic!("no {series} in\n{text}"))
+    }
+
+    /// Waits until a series has at least this value.
+    pub async fn reaches(&self, series: &str, least: f64) {
+        eventually(series, async || value_of(series, &self.get("/metrics").await.1) >= Some(least))
+            .await;
+    }
+
+    /// Waits until it has sent jobs back to wait in the broker this many times.
+    pub async fn postpones(&self, times: u32) {
+        self.reaches("juror_jobs_postponed_total", times.into()).await;
     }
 
     pub fn pid(&self) -> u32 {
         self.child.id().unwrap()
     }
 
-    /// Sends SIGTERM, and waits until the worker has noticed.
-    pub async fn ask_to_stop(&mut self) {
+    /// Sends SIGTERM, and waits until it is no longer ready.
+    pub async fn ask_to_stop(&self) {
+        self.terminate();
+        eventually("readiness to end", async || !self.is_ready().await).await;
+    }
+
+    fn terminate(&self) {
         kill(Pid::from_raw(self.pid() as i32), Signal::SIGTERM).unwrap();
-        self.logs("stopping").await;
     }
 
     pub async fn exits_cleanly(mut self) {
@@ -94,22 +121,40 @@ impl Worker {
         assert!(status.success(), "{status}");
     }
 
-    pub async fn stop(mut self) {
-        self.ask_to_stop().await;
+    pub async fn stop(self) {
+        self.terminate();
         self.exits_cleanly().await;
     }
 
     /// Stops it, and returns all that it logged.
-    pub async fn stop_for_its_log(mut self) -> String {
-        self.ask_to_stop().await;
+    pub async fn stop_for_its_log(self) -> String {
+        self.terminate();
+        self.ends().await.exits(0).stderr
+    }
+
+    /// Waits until it ends by itself.
+    pub async fn ends(mut self) -> Run {
         while let Some(line) = crate::signal("the log to end", self.log.recv()).await {
             self.read.extend([&line, "\n"]);
         }
-        self.read
+        Run { stderr: self.read, ..Run::of(self.child).await }
     }
 
     /// `kill -9`.
     pub async fn kill(mut self) {
         self.child.kill().await.unwrap();
     }
+}
+
+/// A peer's URL has a path.
+fn own_url(line: &str) -> Option<String> {
+    let mut words = line.split([' ', '"']);
+    let is_own = |word: &&str| {
+        word.strip_prefix("http://").is_some_and(|it| it.parse::<std::net::SocketAddr>().is_ok())
+    };
+    words.find(is_own).map(str::to_owned)
+}
+
+fn value_of(series: &str, metrics: &str) -> Option<f64> {
+    metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use juror_tests::{Fleet, ScriptedJudge, Service, Worker, eventually, jobs};
+use juror_tests::{Fleet, ScriptedJudge, Service, eventually, jobs};
 
 use super::{all_scored_and_charged_exactly, roomy};
 
@@ -12,10 +12,6 @@ async fn on_own_broker(nodes: usize, judge: ScriptedJudge) -> (Fleet, Service) {
     fleet.project.use_broker(&broker);
     fleet.add_workers(2).await;
     (fleet, broker)
-}
-
-async fn readiness_becomes(worker: &Worker, text: &str) {
-    eventually(text, async || worker.get("/readyz").await.1.trim() == text).await;
 }
 
 #[tokio::test]
@@ -28,14 +24,14 @@ async fn a_broker_that_restarts_loses_no_job() {
         fleet.judge.received(calls + 16).await;
         broker.command(ending).await;
         for worker in &fleet.workers {
-            readiness_becomes(worker, "not consuming jobs").await;
+            worker.readiness_becomes("not consuming jobs").await;
         }
         fleet.judge.release();
         eventually("settlements", async || fleet.project.budget().await["held_usd"] == 0.0).await;
         assert_eq!(fleet.judge.calls(), calls + 16, "jobs that the broker took back start no call");
         broker.command("start 0").await;
         for worker in &fleet.workers {
-            readiness_becomes(worker, "ready").await;
+            worker.readiness_becomes("ready").await;
         }
         fleet.answered((round + 1) * 300).await;
     }
@@ -53,12 +49,12 @@ async fn a_memory_alarm_holds_jobs_back_and_does_not_keep_a_worker_from_stopping
     eventually("the alarm", async || alarms().await.contains("memory")).await;
     fleet.judge.release();
     for worker in &fleet.workers {
-        readiness_becomes(worker, "the broker takes no messages").await;
+        worker.readiness_becomes("the broker takes no messages").await;
     }
     fleet.workers.remove(0).stop().await;
 
     broker.command("ctl 0 set_vm_memory_high_watermark 0.6").await;
-    readiness_becomes(&fleet.workers[0], "ready").await;
+    fleet.workers[0].readiness_becomes("ready").await;
     all_scored_and_charged_exactly(&fleet.finish().await);
     assert_eq!(fleet.judge.calls(), 600);
 }

@@ -18,31 +18,28 @@ async fn workers_that_start_together_on_a_new_store_share_one_cap() {
     fleet.project.run("dead list").await.exits(0);
     fleet.send(jobs(0..600)).await;
     fleet.add_workers(4).await;
-    let ending = fleet.finish().await;
+    let ending = fleet.finish_at_the_cap().await;
     assert_eq!(count(&ending.results, "/status", "skipped"), 600 - fleet.judge.calls());
     assert_eq!(ending.excess_nanos, 0);
-    assert!(fleet.judge.bill_nanos() > 18_000_000, "the cap is used to within one hold");
 }
 
 #[tokio::test]
 async fn configs_that_disagree_keep_to_the_lower_cap() {
     let mut fleet = approving(&budget(0.005)).await;
     // It takes no jobs, so all the spending is by the worker with the higher cap.
-    let mut idle = fleet.project.command("work");
-    let idle = idle.env("JUROR_BROKER", "amqp://127.0.0.1:1").spawn().unwrap();
-    let mut idle = juror_tests::Worker::watch(idle).await;
-    idle.logs("connecting again").await;
+    let (mut idle, closed) = (fleet.project.command("work"), juror_tests::closed_port());
+    idle.env("JUROR_BROKER", format!("amqp://{}", closed.local_addr().unwrap()));
+    let idle = juror_tests::Worker::watch(idle.spawn().unwrap()).await;
+    idle.readiness_becomes("not consuming jobs").await;
 
     fleet.configure(&format!("JUDGE{}", budget(100.0)));
-    fleet.workers.push(fleet.project.start_worker().await);
-    fleet.workers[0].logs("another worker holds the budget `all` to $0.005").await;
-    fleet.workers[0].logs("consuming jobs").await;
+    fleet.add_workers(1).await;
     fleet.send(jobs(0..100)).await;
     fleet.answered(100).await;
     assert_eq!(fleet.project.budget().await["limit_usd"], 0.005);
     assert_eq!(fleet.workers[0].metric(r#"juror_budget_limit_usd{budget="all"}"#).await, 0.005);
-    fleet.finish().await;
-    assert!((3_000_000..=5_000_000).contains(&fleet.judge.bill_nanos()));
+    assert!(fleet.workers.remove(0).stop_for_its_log().await.contains("$0.005"), "it warns");
+    assert_eq!(fleet.finish_at_the_cap().await.excess_nanos, 0);
 }
 
 #[tokio::test]
@@ -115,7 +112,7 @@ async fn a_deferred_job_is_skipped_at_the_stated_age() {
     let mut fleet = approving(&(budget(1.0) + deferring)).await;
     fleet.add_workers(1).await;
     fleet.send(jobs(0..2)).await;
-    fleet.workers[0].logs("jobs are waiting in the broker").await;
+    fleet.workers[0].postpones(1).await;
     let results = fleet.finish().await.results;
     let skipped = results.iter().find(|result| result["status"] == "skipped").unwrap();
     assert_eq!(
@@ -131,11 +128,11 @@ async fn a_pause_stops_every_process_and_costs_no_attempt() {
     fleet.project.run("judge pause defualt").await.exits(2).says("no judge `defualt`");
     fleet.project.run("judge pause --reason incident").await.exits(0);
     fleet.send(jobs(0..40)).await;
-    for worker in &mut fleet.workers {
-        assert!(worker.logs("is paused by").await.contains("(incident)"));
+    for worker in &fleet.workers {
+        worker.postpones(1).await;
         assert_eq!(worker.metric(r#"juror_judge_paused_by_operator{judge="default"}"#).await, 1.0);
     }
-    fleet.project.score(&jobs(40..41)).await.exits(3).says("juror judge resume");
+    fleet.project.score(&jobs(40..41)).await.exits(3).says("(incident)").says("juror judge resume");
     fleet.project.run("budget").await.says("Every judge is paused");
     fleet.project.run("judge resume default").await.exits(1);
     assert_eq!(fleet.judge.calls(), 0);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use juror_tests::{Fleet, Proxy, Reply, ScriptedJudge, Then, budget, eventually, jobs};
 use serde_json::json;
 
-use super::{all_scored_and_charged_exactly, fleet};
+use super::{all_scored_and_charged_exactly, capped, fleet};
 use crate::{column, count};
 
 /// The start of a `basic.ack` frame's payload, with its length.
@@ -48,7 +48,7 @@ async fn four_workers_that_are_killed_at_random_lose_none_of_ten_thousand_jobs()
 
 #[tokio::test]
 async fn a_kill_between_hold_and_settle_is_charged_in_full() {
-    let mut fleet = fleet(ScriptedJudge::approving().await).await;
+    let mut fleet = Fleet::new(ScriptedJudge::approving().await, &capped(0.025)).await;
     fleet.judge.withhold();
     fleet.add_workers(1).await;
     fleet.send(jobs(0..10)).await;
@@ -57,9 +57,10 @@ async fn a_kill_between_hold_and_settle_is_charged_in_full() {
     fleet.workers.remove(0).kill().await;
     fleet.judge.release();
     fleet.add_workers(1).await;
-    let ending = fleet.finish().await;
-    assert_eq!((count(&ending.results, "/score", 1), fleet.judge.calls()), (10, 20));
-    assert_eq!(ending.presumed_nanos, held);
+    assert_eq!((count(fleet.answered(10).await, "/score", 1), fleet.judge.calls()), (10, 20));
+    fleet.database.advance(Duration::from_secs(700)).await;
+    fleet.send(jobs(10..150)).await;
+    assert_eq!(fleet.finish_at_the_cap().await.presumed_nanos, held);
 }
 
 #[tokio::test]

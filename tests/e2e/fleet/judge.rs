@@ -11,7 +11,7 @@ use std::{
 use juror_tests::{Fleet, Reply, ScriptedJudge, budget, jobs};
 use serde_json::json;
 
-use super::{all_scored_and_charged_exactly, fleet};
+use super::{CALL_NANOS, all_scored_and_charged_exactly, fleet};
 use crate::count;
 
 #[tokio::test]
@@ -19,13 +19,15 @@ async fn calls_that_hang_are_charged_in_full_and_tried_again() {
     let judge = ScriptedJudge::start(|call| {
         call.verdict(1).after(Duration::from_secs(if call.number < 30 { 3600 } else { 0 }))
     });
-    let config = format!("JUDGE timeout_seconds = 3\n{}", budget(1.0));
-    let mut fleet = Fleet::new(judge.await, &config).await;
+    let mut fleet = fleet(judge.await).await;
+    // The calls that hang leave two holds of the cap, which is too little for all the second tries.
+    let hold = fleet.project.one_hold().await;
+    fleet.configure(&format!("JUDGE timeout_seconds = 3\n{}", budget((32 * hold) as f64 / 1e9)));
     fleet.add_workers(2).await;
     fleet.send(jobs(0..30)).await;
-    let ending = fleet.finish().await;
-    assert_eq!(count(&ending.results, "/score", 1), 30);
-    assert!(ending.presumed_nanos > 0);
+    let ending = fleet.finish_at_the_cap().await;
+    assert_eq!(count(&ending.results, "/score", 1) as u64, hold / CALL_NANOS + 1);
+    assert_eq!(ending.presumed_nanos, 30 * hold);
 }
 
 #[tokio::test]
@@ -63,14 +65,14 @@ async fn one_workers_429_keeps_the_others_from_the_judge() {
         _ => call.verdict(1),
     });
     let mut fleet = fleet(judge.await).await;
-    let (mut first, queues) = (fleet.project.worker().await, fleet.project.queues().await);
+    let (first, queues) = (fleet.project.worker().await, fleet.project.queues().await);
     queues.publish(jobs(0..1)).await;
-    first.logs("jobs are waiting").await;
+    first.postpones(1).await;
     first.stop().await;
 
     fleet.add_workers(1).await;
     queues.publish(jobs(1..2)).await;
-    fleet.workers[0].logs("answered 429").await;
+    fleet.workers[0].postpones(1).await;
     assert_eq!(fleet.judge.calls(), 1);
     assert_eq!(fleet.workers[0].metric(r#"juror_judge_throttled{judge="default"}"#).await, 1.0);
     fleet.database.advance(Duration::from_secs(3600)).await;

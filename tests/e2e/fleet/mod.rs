@@ -1,5 +1,6 @@
 //! Many workers on one RabbitMQ and one PostgreSQL. `Fleet::finish` checks that bill <= ledger <=
-//! cap, that every job has a result, that no scored result changes, and that no hold is open.
+//! cap, that every job has a result, that no scored result changes, and that no hold is open. A test
+//! of the cap sends more than it can pay for, and ends with `Fleet::finish_at_the_cap`.
 
 mod broker;
 mod budgets;
@@ -13,13 +14,20 @@ use juror_tests::{Ending, Fleet, ScriptedJudge, budget};
 
 use crate::count;
 
+/// What the scripted judge bills for one of `jobs`.
+const CALL_NANOS: u64 = 155_000;
+
 /// The judge as it is, and a budget to spare.
 async fn fleet(judge: ScriptedJudge) -> Fleet {
     Fleet::new(judge, &roomy()).await
 }
 
+fn capped(usd: f64) -> String {
+    format!("JUDGE{}", budget(usd))
+}
+
 fn roomy() -> String {
-    format!("JUDGE{}", budget(100.0))
+    capped(100.0)
 }
 
 /// For a fleet in which no call went unaccounted.

@@ -1,8 +1,11 @@
 //! A store that restarts, is cut off, or loses a reply.
 
+use std::time::Duration;
+
 use juror_tests::{Fleet, Proxy, ScriptedJudge, Service, Then, Worker, eventually, jobs};
 
-use super::{all_scored_and_charged_exactly, fleet, roomy};
+use super::{capped, roomy};
+use crate::count;
 
 /// PostgreSQL's answers to the ledger's first write, to the removal of one hold, and to a commit.
 const LEDGER_OPENED: &[u8] = b"UPDATE 0\0";
@@ -16,8 +19,8 @@ async fn loses_the_store(worker: &Worker) {
 }
 
 /// One worker, which reaches the store through the proxy.
-async fn proxied() -> (Fleet, Proxy) {
-    let mut fleet = fleet(ScriptedJudge::approving().await).await;
+async fn proxied(config: &str) -> (Fleet, Proxy) {
+    let mut fleet = Fleet::new(ScriptedJudge::approving().await, config).await;
     let proxy = Proxy::before(&fleet.database.url).await;
     fleet.add_worker_with("JUROR_STORE", &proxy.url).await;
     (fleet, proxy)
@@ -26,7 +29,7 @@ async fn proxied() -> (Fleet, Proxy) {
 #[tokio::test]
 async fn no_call_starts_while_the_store_restarts_and_those_in_flight_are_kept() {
     let postgres = Service::own_postgres(None).await;
-    let config = format!("concurrency = 8\n{}", roomy());
+    let config = format!("concurrency = 8\n{}", capped(0.05));
     let mut fleet = Fleet::on(&postgres, ScriptedJudge::approving().await, &config).await;
     fleet.add_workers(2).await;
     fleet.judge.withhold();
@@ -36,12 +39,11 @@ async fn no_call_starts_while_the_store_restarts_and_those_in_flight_are_kept() 
     postgres.command("crash").await;
     fleet.judge.release();
     fleet.workers.push(fleet.project.start_worker().await);
-    fleet.workers[2].logs("trying again").await;
     for worker in &fleet.workers {
         loses_the_store(worker).await;
     }
-    for worker in &mut fleet.workers[..2] {
-        worker.logs("jobs are waiting in the broker: the store failed").await;
+    for worker in &fleet.workers[..2] {
+        worker.postpones(1).await;
     }
     fleet.project.run("budget").await.exits(3).says("cannot open the store postgres://127.0.0.1:");
     assert_eq!(fleet.judge.calls(), 16);
@@ -50,39 +52,40 @@ async fn no_call_starts_while_the_store_restarts_and_those_in_flight_are_kept() 
     for worker in &fleet.workers {
         eventually("/readyz", async || worker.get("/readyz").await.0 == 200).await;
     }
-    all_scored_and_charged_exactly(&fleet.finish().await);
+    assert_eq!(fleet.finish_at_the_cap().await.excess_nanos, 0);
 }
 
 #[tokio::test]
 async fn a_worker_that_is_cut_off_starts_no_call_and_goes_on_once_it_is_not() {
-    let (mut fleet, proxy) = proxied().await;
+    let (mut fleet, proxy) = proxied(&capped(0.005)).await;
     // The cut comes as a hold is committed, so the worker cannot know that it has one.
     proxy.trap(&[LEDGER_OPENED, COMMITTED], Then::Cut);
     fleet.send(jobs(0..50)).await;
     proxy.sprung().await;
     loses_the_store(&fleet.workers[0]).await;
-    fleet.workers[0].logs("jobs are waiting in the broker: the store failed").await;
+    fleet.workers[0].postpones(1).await;
     assert_eq!(fleet.judge.calls(), 0);
     proxy.mend();
-    all_scored_and_charged_exactly(&fleet.finish().await);
+    assert_eq!(fleet.finish_at_the_cap().await.excess_nanos, 0);
 }
 
 #[tokio::test]
 async fn a_settlement_whose_reply_is_lost_is_charged_once() {
-    let (mut fleet, proxy) = proxied().await;
+    let (mut fleet, proxy) = proxied(&(roomy() + "calls = 2")).await;
     proxy.trap(&[HOLD_TAKEN, COMMITTED], Then::Close);
     fleet.send(jobs(0..1)).await;
     proxy.sprung().await;
-    fleet.workers[0].logs("until it can be settled").await;
-    fleet.send(jobs(1..2)).await;
-    all_scored_and_charged_exactly(&fleet.finish().await);
+    fleet.answered(1).await;
+    fleet.send(jobs(1..5)).await;
+    let ending = fleet.finish().await;
+    assert_eq!((count(&ending.results, "/score", 1), ending.excess_nanos), (2, 0));
     assert_eq!(fleet.project.budget().await["spent_calls"], 2);
 }
 
 #[tokio::test]
 #[ignore = "slow: run `make test-chaos`"]
 async fn a_worker_that_is_partitioned_with_the_ledgers_lock_holds_up_no_other() {
-    let (mut fleet, proxy) = proxied().await;
+    let (mut fleet, proxy) = proxied(&capped(0.2)).await;
     fleet.judge.withhold();
     fleet.send(jobs(0..20)).await;
     fleet.judge.received(20).await;
@@ -94,12 +97,12 @@ async fn a_worker_that_is_partitioned_with_the_ledgers_lock_holds_up_no_other() 
     fleet.add_workers(1).await;
     fleet.send(jobs(20..1000)).await;
     loses_the_store(&fleet.workers[0]).await;
-    fleet.answered(1000).await;
+    assert_eq!(count(fleet.answered(1000).await, "/score", 1), 1000);
     assert_eq!(
         fleet.workers[0].metric(r#"juror_judge_calls_total{judge="default",outcome="ok"}"#).await,
         20.0
     );
-    let ending = fleet.finish().await;
-    assert_eq!(crate::count(&ending.results, "/score", 1), 1000);
-    assert!(ending.presumed_nanos > 0);
+    fleet.database.advance(Duration::from_secs(700)).await;
+    fleet.send(jobs(1000..1200)).await;
+    assert_eq!(fleet.finish_at_the_cap().await.presumed_nanos, 20 * fleet.project.one_hold().await);
 }
