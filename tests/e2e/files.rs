@@ -166,3 +166,26 @@ async fn a_closed_output_stops_the_spending_and_says_so() {
     Run::of(child).await.exits(3).says("results cannot be written");
     assert!(judge.calls() < 5000 && project.budget().await["held_usd"] == 0.0);
 }
+
+#[tokio::test]
+async fn a_checklist_item_that_fails_ends_only_the_jobs_that_share_it() {
+    let judge = ScriptedJudge::start(|call| match call.prompt() {
+        prompt if prompt.contains("Twin") && prompt.ends_with("Is brief") => {
+            juror_tests::Reply::error(500, json!({"message": "Down."}))
+        }
+        _ => call.verdict(1),
+    });
+    let judge = judge.await;
+    let config = format!("{}max_attempts = 2\n{}", judge.config(), juror_tests::budget(1.0));
+    let project = Project::with_config(&config);
+    let rubric = "{name: list, evaluators: [rubric-checklist], checklist: [Greets, Is brief]}";
+    project.write("rubrics/list.yaml", rubric);
+    // Each twin asks its own first question, so whichever asks the second has made a call before.
+    let twin = |id| json!({"id": id, "output": "Twin", "checklist": [id, "Is brief"]});
+    project.write("rubrics/own.yaml", "{name: own, evaluators: [rubric-checklist]}");
+    let samples = [twin("a"), twin("b"), twin("c"), json!({"output": "Other", "checklist": ["d"]})];
+    for rubric in ["own", "list"] {
+        let run = project.run_on(&format!("score - --rubric {rubric}"), &samples).await.exits(3);
+        assert_eq!(column(&run.results(), "/status"), json!(["error", "error", "error", "scored"]));
+    }
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use juror_core::{Ask, CauseKind, Digest, Job, Question, Usd, suite::Message};
 
-use super::{Pipeline, Progress, setback::Setback};
+use super::{Pipeline, Progress, Source, setback::Setback};
 use crate::{
     cache::Paid,
     catalog::Version,
@@ -78,7 +78,9 @@ impl Pipeline {
         if let (Ok(paid), false) = (&verdict, asked) {
             self.metrics.jobs.saved(paid.1);
         }
-        Ok((if asked { verdict? } else { verdict.map_err(Setback::second_hand)? }, asked))
+        // Only the queue can bring a job back for attempts of its own. A file shares the failure.
+        let comes_again = !asked && matches!(self.source, Source::Queue);
+        Ok((if comes_again { verdict.map_err(Setback::second_hand)? } else { verdict? }, asked))
     }
 
     /// What a model says, as it is and never from a cache. Budgets count it under `purpose`.
