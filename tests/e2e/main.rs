@@ -14,6 +14,7 @@ mod intake;
 mod judges;
 mod model;
 mod monitoring;
+mod pipes;
 mod queue;
 mod reference;
 mod released;

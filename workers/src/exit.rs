@@ -31,12 +31,14 @@ pub fn is_bad_input(error: &anyhow::Error) -> bool {
     error.is::<BadInput>()
 }
 
+/// For a command that only lists: a reader that leaves, as `| head` does, has all that it wanted.
+pub fn done_if_unread(error: anyhow::Error) -> anyhow::Result<Exit> {
+    let kind = error.downcast_ref().map(io::Error::kind);
+    if kind == Some(io::ErrorKind::BrokenPipe) { Ok(Exit::Done) } else { Err(error) }
+}
+
 pub fn report(outcome: anyhow::Result<Exit>) -> ExitCode {
     let exit = outcome.unwrap_or_else(|error| {
-        if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
-            // The reader has all it wanted, as with `| head`.
-            return Exit::Done;
-        }
         terminal::note(format_args!("error: {error:#}"));
         if is_bad_input(&error) { Exit::BadInput } else { Exit::Incomplete }
     });

@@ -33,8 +33,28 @@ impl Format {
             Self::Json => serde_json::to_string_pretty(data)?,
             Self::Text => harmless(text(data).trim_end()),
         };
-        writeln!(io::stdout(), "{output}")
+        writeln!(Stdout, "{output}")
     }
+}
+
+/// Standard output, where a reader that has left, as `| head` does, is no error. The command goes
+/// on to its end, and so to the exit status that it would have had.
+pub struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        unless_unread(io::stdout().write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        unless_unread(io::stdout().flush())
+    }
+}
+
+fn unless_unread(written: io::Result<()>) -> io::Result<()> {
+    written.or_else(
+        |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
+    )
 }
 
 pub fn table<const N: usize>(
@@ -99,7 +119,8 @@ struct Stderr;
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let line = harmless(&String::from_utf8_lossy(bytes));
-        beside_progress(|| io::stderr().write_all(line.as_bytes())).map(|()| bytes.len())
+        unless_unread(beside_progress(|| io::stderr().write_all(line.as_bytes())))
+            .map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -109,7 +109,9 @@ impl Cli {
             Command::Score(args) => score::run(args, config()?, format).await,
             Command::Work => work::run(config()?).await,
             Command::Submit(args) => submit::run(args, config()?, format).await,
-            Command::Results(args) => results::run(args, config()?, format).await,
+            Command::Results(args) => {
+                results::run(args, config()?, format).await.or_else(crate::exit::done_if_unread)
+            }
             Command::Budget(args) => budget::run(args, config()?, format).await,
             Command::Rubric(command) => rubric::run(command, config()?, format).await,
             Command::Rollout(command) => rollout::run(command, config()?, format).await,
@@ -125,7 +127,7 @@ impl Cli {
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "juror", &mut script);
-                Ok(std::io::stdout().write_all(&script).map(|()| Exit::Done)?)
+                Ok(crate::terminal::Stdout.write_all(&script).map(|()| Exit::Done)?)
             }
             Command::Judge(command) => judge::run(command, config()?, format).await,
             Command::Dead(command) => dead::run(command, config()?, format).await,

@@ -1,10 +1,6 @@
 //! `juror rubric render`.
 
-use std::{
-    fmt,
-    io::{self, Write},
-    path::Path,
-};
+use std::{fmt, io::Write, path::Path};
 
 use juror_core::{Ask, Evaluation, Job, Prompt, Rubric};
 use serde::Serialize;
@@ -14,7 +10,7 @@ use crate::{
     exit::{Exit, bad_input},
     files::JobFile,
     store::Store,
-    terminal::{self, Format, harmless},
+    terminal::{self, Format, Stdout, harmless},
 };
 
 /// What a rubric would send for one job.
@@ -72,24 +68,23 @@ pub(super) async fn run(
     let found = super::as_scored(choice, config, store.as_ref()).await?;
     let rubric = found.rubric();
     let mut exit = Exit::Done;
-    let mut render = |place: String, job: Result<Job, String>| match job
-        .and_then(|job| rubric.evaluate(&job))
-    {
-        Ok(evaluation) => {
-            let rendered = Rendered::new(rubric, &evaluation);
-            match format {
-                Format::Json => writeln!(io::stdout(), "{}", serde_json::to_string(&rendered)?),
-                Format::Text => {
-                    writeln!(io::stdout(), "{}", harmless(&format!("=== {place}\n{rendered}\n")))
+    let mut render =
+        |place: String, job: Result<Job, String>| match job.and_then(|job| rubric.evaluate(&job)) {
+            Ok(evaluation) => {
+                let rendered = Rendered::new(rubric, &evaluation);
+                match format {
+                    Format::Json => writeln!(Stdout, "{}", serde_json::to_string(&rendered)?),
+                    Format::Text => {
+                        writeln!(Stdout, "{}", harmless(&format!("=== {place}\n{rendered}\n")))
+                    }
                 }
             }
-        }
-        Err(why) => {
-            terminal::note(format_args!("{place}: {why}"));
-            exit = Exit::Incomplete;
-            Ok(())
-        }
-    };
+            Err(why) => {
+                terminal::note(format_args!("{place}: {why}"));
+                exit = Exit::Incomplete;
+                Ok(())
+            }
+        };
     match file {
         Some(path) => {
             let mut file = JobFile::open(path, None, &Default::default())?;

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, hash_map::Entry},
-    io::{self, BufWriter, Write},
+    io::{BufWriter, Write},
 };
 
 use juror_core::{Cause, CauseKind, Job, RubricRef, Usd};
@@ -47,7 +47,7 @@ pub(super) async fn run(args: &Args, config: &Config, format: Format) -> anyhow:
     let mut file =
         JobFile::open(&args.file, chosen.as_ref().map(ToString::to_string), &args.reading)?;
 
-    let mut output = BufWriter::new(io::stdout());
+    let mut output = BufWriter::new(terminal::Stdout);
     let (mut jobs, mut calls, mut failing, mut total) = (0, 0, 0, Usd::ZERO);
     while let Some(line) = file.next().await? {
         let mut planned = Planned {
