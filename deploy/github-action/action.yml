@@ -10,6 +10,11 @@ inputs:
   max-usd:
     description: The most that one run may spend.
     required: true
+  max-errors:
+    description: >-
+      Fail if more cases than this cannot be scored, as a number or a share such as 10%.
+      By default up to half may.
+    default: ""
   config:
     description: The config file.
     default: juror.toml
@@ -32,6 +37,7 @@ runs:
         SUITE: ${{ inputs.suite }}
         MODEL: ${{ inputs.model }}
         MAX_USD: ${{ inputs.max-usd }}
+        MAX_ERRORS: ${{ inputs.max-errors }}
         CONFIG: ${{ inputs.config }}
         PULL_REQUEST: ${{ github.event.pull_request.number }}
         GH_TOKEN: ${{ inputs.token }}

@@ -6,8 +6,11 @@ report=$RUNNER_TEMP/juror.md
 echo "Juror could not run the suite. The log of the workflow says why." >"$report"
 status=0
 juror --config "$CONFIG" suite run --model "$MODEL" --max-usd "$MAX_USD" \
+  ${MAX_ERRORS:+--max-errors "$MAX_ERRORS"} \
   --markdown "$report" --junit "$RUNNER_TEMP/juror.xml" -- "$SUITE" >"$RUNNER_TEMP/juror.json" || status=$?
 cat "$report" >>"$GITHUB_STEP_SUMMARY"
+# The report's warnings show on the check too, even a green one.
+sed -n '/^> \[!WARNING\]$/{n;s/^> /::warning::/p;}' "$report"
 
 # The marker tells this suite's comment from all others.
 comment() {

@@ -251,3 +251,54 @@ async fn a_bad_sample_becomes_a_case() {
     assert_eq!(cases(&project.run("suite run suite.yaml --model fencing").await, "/score")[5], 0);
     assert!(judge.log().iter().any(|call| call.body["messages"] == messages));
 }
+
+#[tokio::test]
+async fn cases_in_error_are_told_of_everywhere_and_can_fail_the_gate() {
+    let judge = ScriptedJudge::start(triage).await;
+    let project = project(&judge, TRIAGE);
+    project.run("suite accept suite.yaml").await.exits(0);
+    let reports = "--markdown comment.md --junit junit.xml";
+    let run =
+        async |flags: &str| project.run(&format!("suite run suite.yaml {reports} {flags}")).await;
+    let warning = "1 of 5 cases could not be scored";
+    let flaky = run("--model flaky").await.exits(0).says(warning);
+    for text in [
+        flaky.json()["warnings"][0].to_string(),
+        project.read("comment.md"),
+        project.read("junit.xml"),
+    ] {
+        assert!(text.contains(warning), "{text}");
+    }
+    assert_eq!(run("--max-errors 0").await.exits(0).json()["warnings"], json!([]));
+    for (most, exit) in [("0", 3), ("1", 0), ("19.9%", 3), ("20%", 0), ("0.5", 2), ("101%", 2)] {
+        run(&format!("--model flaky --max-errors {most}")).await.exits(exit);
+    }
+    run("--model flaky --max-errors 0").await.says("--max-errors allows 0");
+    run("--model down --max-errors 5").await.exits(3);
+}
+
+#[tokio::test]
+async fn the_action_passes_its_limit_on_errors_to_the_gate() {
+    let judge = ScriptedJudge::start(triage).await;
+    let project = project(&judge, TRIAGE);
+    let juror = std::path::PathBuf::from(project.command("").as_std().get_program());
+    let path = format!("{}:/usr/bin:/bin", juror.parent().unwrap().display());
+    for (most, exit) in [("", 0), ("0", 3)] {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/github-action/gate.sh");
+        let mut gate = tokio::process::Command::new(script);
+        gate.current_dir(project.path()).env_clear().envs([
+            ("PATH", &*path),
+            ("RUNNER_TEMP", "."),
+            ("GITHUB_STEP_SUMMARY", "summary.md"),
+            ("CONFIG", "juror.toml"),
+            ("SUITE", "suite.yaml"),
+            ("MODEL", "flaky"),
+            ("MAX_USD", "1"),
+            ("MAX_ERRORS", most),
+            ("PULL_REQUEST", ""),
+        ]);
+        let output = gate.output().await.unwrap();
+        assert_eq!(output.status.code(), Some(exit));
+        assert!(String::from_utf8_lossy(&output.stdout).starts_with("::warning::1 of 5 cases"));
+    }
+}

@@ -23,6 +23,7 @@ pub(super) fn of(run: &Run) -> String {
                         @if let Some(output) = &case.output { system-out { (output) } }
                     }
                 }
+                @if !run.warnings.is_empty() { system-err { (run.warnings.join("\n")) } }
             }
         }
     };

@@ -13,8 +13,10 @@ const SHOWN_BYTES: usize = 1000;
 pub(super) fn of(run: &Run) -> String {
     let mut cases: Vec<_> = run.cases.iter().collect();
     cases.sort_by_key(|case| case.status);
+    let warnings: String =
+        run.warnings.iter().map(|warning| format!("> [!WARNING]\n> {warning}\n\n")).collect();
     let mut text = format!(
-        "### Juror: {}\n\n{}\n\n| Case | Status | Baseline | Score | Change |\n|---|---|---|---|---|\n",
+        "### Juror: {}\n\n{}\n\n{warnings}| Case | Status | Baseline | Score | Change |\n|---|---|---|---|---|\n",
         code(&run.suite),
         run.headline()
     );

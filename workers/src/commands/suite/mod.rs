@@ -1,6 +1,7 @@
 //! `juror suite`: the regression gate.
 
 mod add;
+mod errors;
 mod junit;
 mod markdown;
 mod plan;
@@ -14,7 +15,7 @@ use juror_core::{
     suite::{Baselines, CaseStatus, Suite},
 };
 
-use self::report::Run;
+use self::{errors::MaxErrors, report::Run};
 use crate::{
     config::Config,
     exit::{Exit, bad_input},
@@ -54,6 +55,10 @@ pub(super) struct Args {
     /// A budget for this run, on top of any in the config
     #[arg(long, value_name = "USD")]
     max_usd: Option<Usd>,
+    /// Exit 3 if more cases than this cannot be scored: a number, or a share such as 10%.
+    /// More than half always does
+    #[arg(long, value_name = "N")]
+    max_errors: Option<MaxErrors>,
     /// Also write JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -79,7 +84,7 @@ pub(super) async fn run(command: Command, config: Config, format: Format) -> any
     let name = suite.name.clone().unwrap_or_else(|| args.file.display().to_string());
 
     let scored = running::score(suite, &args, config).await?;
-    let mut run = Run::new(name, scored, &baselines);
+    let mut run = Run::new(name, scored, &baselines, args.max_errors);
     if let Some(force) = accept.filter(|_| run.shows_something()) {
         accept_into(&mut baselines, &mut run, force);
         write_text(&path, &baselines.to_json())?;
@@ -93,6 +98,7 @@ pub(super) async fn run(command: Command, config: Config, format: Format) -> any
     printed?;
     if format == Format::Json {
         terminal::note(run.headline());
+        run.warnings.iter().for_each(|warning| terminal::note(format_args!("WARNING: {warning}")));
     }
     Ok(run.exit())
 }

@@ -8,7 +8,10 @@ use juror_core::{
 };
 use serde::Serialize;
 
-use super::running::{Part, Scored};
+use super::{
+    errors::MaxErrors,
+    running::{Part, Scored},
+};
 use crate::{
     exit::Exit,
     report::{Report, figure, signed},
@@ -22,6 +25,10 @@ pub(super) struct Run {
     /// Over the cases that have a change.
     mean_delta: Option<f64>,
     cost_usd: Usd,
+    /// What `--max-errors` comes to, in cases.
+    max_errors: Option<usize>,
+    /// What a reader must know, whatever the exit status.
+    pub(super) warnings: Vec<String>,
     pub(super) cases: Vec<CaseReport>,
 }
 
@@ -44,7 +51,12 @@ pub(super) struct CaseReport {
 }
 
 impl Run {
-    pub(super) fn new(suite: String, scored: Vec<Scored>, baselines: &Baselines) -> Self {
+    pub(super) fn new(
+        suite: String,
+        scored: Vec<Scored>,
+        baselines: &Baselines,
+        max_errors: Option<MaxErrors>,
+    ) -> Self {
         let (mut counts, mut cost_usd, mut cases) = (BTreeMap::new(), Usd::ZERO, Vec::new());
         for case in scored {
             cost_usd += case.cost_usd;
@@ -56,7 +68,24 @@ impl Run {
         let deltas: Vec<_> = cases.iter().filter_map(|case| case.delta).collect();
         let mean_delta =
             (!deltas.is_empty()).then(|| deltas.iter().sum::<f64>() / deltas.len() as f64);
-        Self { suite, counts, mean_delta, cost_usd, cases }
+        let max_errors = max_errors.map(|most| most.among(cases.len()));
+        let mut run =
+            Self { suite, counts, mean_delta, cost_usd, max_errors, warnings: Vec::new(), cases };
+        run.warnings.extend(run.warning_of_errors());
+        run
+    }
+
+    fn warning_of_errors(&self) -> Option<String> {
+        let errors = Some(self.count(CaseStatus::Error)).filter(|errors| *errors > 0)?;
+        let advice = match self.max_errors {
+            Some(most) => format!(" --max-errors allows {most}."),
+            None if self.shows_something() => " --max-errors 0 fails such a run.".to_owned(),
+            None => String::new(),
+        };
+        let cases = counted(self.cases.len() as u64, "case");
+        Some(format!(
+            "{errors} of {cases} could not be scored, so a regression there would go unseen.{advice}"
+        ))
     }
 
     pub(super) fn count(&self, status: CaseStatus) -> usize {
@@ -64,7 +93,12 @@ impl Run {
     }
 
     pub(super) fn shows_something(&self) -> bool {
-        2 * self.count(CaseStatus::Error) <= self.cases.len()
+        !self.is_mostly_errors()
+            && self.max_errors.is_none_or(|most| self.count(CaseStatus::Error) <= most)
+    }
+
+    fn is_mostly_errors(&self) -> bool {
+        2 * self.count(CaseStatus::Error) > self.cases.len()
     }
 
     fn is_acceptance(&self) -> bool {
@@ -111,6 +145,7 @@ impl Run {
         match self.exit() {
             Exit::Done => format!("Passed: {counts}.{unchecked}"),
             Exit::Refused => format!("Failed: {counts}."),
+            _ if !self.is_mostly_errors() => format!("Failed, with too many errors: {counts}."),
             _ => format!(
                 "More than half the cases could not be scored, so the run shows nothing: {counts}."
             ),
@@ -128,6 +163,8 @@ impl Run {
             &["Case", "Status", "Baseline", "Score", "Change", "Why"],
             self.cases.iter().map(row),
         );
+        // Last, where a long table does not push it off the screen.
+        self.warnings.iter().for_each(|warning| report.heading(format!("🟠 WARNING: {warning}")));
         report.to_text()
     }
 }
