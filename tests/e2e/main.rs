@@ -6,6 +6,7 @@ mod calibrate;
 mod compare;
 mod dashboard;
 mod doctor;
+mod erasure;
 mod exports;
 mod failures;
 mod files;

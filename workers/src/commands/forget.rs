@@ -1,8 +1,7 @@
 //! `juror forget`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use juror_core::JobResult;
 use serde_json::json;
 
 use super::audit::{Why, known_store};
@@ -31,15 +30,20 @@ pub(super) async fn run(
     format: Format,
 ) -> anyhow::Result<Exit> {
     let (store, ids) = (known_store(&config).await?, BTreeSet::from_iter(job_ids));
-    let matches = |result: &JobResult| match tag.is_empty() {
-        true => ids.contains(&result.job_id),
-        false => tag.iter().all(|(name, value)| result.tags.get(name) == Some(value)),
+    let matches = |job_id: &str, tags: &BTreeMap<String, String>| match tag.is_empty() {
+        true => ids.contains(job_id),
+        false => tag.iter().all(|(name, value)| tags.get(name) == Some(value)),
     };
     // The trail must not keep what was to be forgotten.
     let what = if tag.is_empty() { "by id" } else { "by tag" };
     let forgotten = store.erasure.forget(matches, what, &why.author()).await?;
-    format.print(&json!({"forgotten": forgotten}), |_| {
-        format!("Forgot {}, with their samples and cached verdicts.", counted(forgotten, "result"))
+    let (results, verdicts) = (forgotten.results, forgotten.verdicts_without_results);
+    format.print(&json!({"forgotten": results, "verdicts_without_results": verdicts}), |_| {
+        format!(
+            "Forgot {}, with their samples and cached verdicts, and {} of suites and other runs that store no result.",
+            counted(results, "result"),
+            counted(verdicts, "verdict")
+        )
     })?;
-    Ok(if forgotten == 0 { Exit::Refused } else { Exit::Done })
+    Ok(if results == 0 { Exit::Refused } else { Exit::Done })
 }

@@ -12,11 +12,12 @@ use super::{
 use crate::exit::bad_input;
 
 /// In order. A released one is never edited: the store keeps each one's checksum.
-const MIGRATIONS: [(&str, &str); 4] = [
+const MIGRATIONS: [(&str, &str); 5] = [
     ("start", include_str!("migrations/0001_start.sql")),
     ("fleet", include_str!("migrations/0002_fleet.sql")),
     ("rollouts", include_str!("migrations/0003_rollouts.sql")),
     ("traffic", include_str!("migrations/0004_traffic.sql")),
+    ("retention", include_str!("migrations/0005_retention.sql")),
 ];
 
 /// Migrations are written for SQLite. These count towards the checksums too.

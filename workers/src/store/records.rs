@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use jiff::Timestamp;
 use juror_core::{Digest, Job, JobResult, Status, Usd, Verdict};
 
 use super::{
@@ -37,6 +38,7 @@ struct ResultRow {
     result: String,
     job: Option<String>,
     verdicts: Vec<u8>,
+    finished_at: Timestamp,
 }
 
 impl Records {
@@ -93,6 +95,7 @@ impl Records {
             result: serde_json::to_string(result)?,
             job: job.map(Job::encode),
             verdicts: verdicts.iter().flat_map(Digest::as_bytes).copied().collect(),
+            finished_at: result.finished_at,
         };
         parse(self.writes.ask(Write::Result(row)).await?)
     }
@@ -184,12 +187,13 @@ async fn insert_verdicts(
     session: &mut Session,
     verdicts: &[(&Digest, &String, Usd, Option<&str>)],
 ) -> Result<()> {
+    let now = Timestamp::now();
     for run in runs(verdicts) {
         let rows = run.iter().map(|&(hash, verdict, cost, reply)| {
-            [hash.as_bytes().into(), verdict.into(), cost.nanos().into(), reply.into()]
+            [hash.as_bytes().into(), verdict.into(), cost.nanos().into(), reply.into(), now.into()]
         });
-        let sql =
-            Sql::new("INSERT INTO verdicts (content_hash, verdict, nanos, reply)").values(rows);
+        let sql = Sql::new("INSERT INTO verdicts (content_hash, verdict, nanos, reply, made_at)")
+            .values(rows);
         session.run(sql.then(" ON CONFLICT DO NOTHING")).await?;
     }
     Ok(())
@@ -200,7 +204,17 @@ async fn insert_results(session: &mut Session, results: &[&ResultRow]) -> Result
     let mut written = HashMap::new();
     for run in runs(results) {
         let rows = run.iter().map(
-            |ResultRow { id, job_id, rubric, version, status, result, verdicts, .. }| {
+            |ResultRow {
+                 id,
+                 job_id,
+                 rubric,
+                 version,
+                 status,
+                 result,
+                 verdicts,
+                 finished_at,
+                 ..
+             }| {
                 let (job_id, rubric) = (job_id.as_bytes().into(), rubric.as_deref().into());
                 [
                     id.into(),
@@ -210,14 +224,16 @@ async fn insert_results(session: &mut Session, results: &[&ResultRow]) -> Result
                     status.as_str().into(),
                     result.into(),
                     verdicts[..].into(),
+                    (*finished_at).into(),
                 ]
             },
         );
-        let sql =
-            Sql::new("INSERT INTO results (id, job_id, rubric, version, status, result, verdicts)");
+        let sql = Sql::new(
+            "INSERT INTO results (id, job_id, rubric, version, status, result, verdicts, finished_at)",
+        );
         let sql = sql.values(rows).then(
             " ON CONFLICT (id) DO UPDATE SET status = excluded.status, result = excluded.result,
-              verdicts = excluded.verdicts
+              verdicts = excluded.verdicts, finished_at = excluded.finished_at
               WHERE results.status <> 'scored' RETURNING id, seq",
         );
         written.extend(session.rows::<(String, i64)>(sql).await?);

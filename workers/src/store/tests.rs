@@ -59,6 +59,7 @@ on_both_stores!(
     processes_that_start_together_migrate_once_and_mint_each_version_once,
     the_first_format_opens_whole,
     rates_are_shared_as_members_come_and_go,
+    retention_dates_the_rows_of_an_earlier_release_and_deletes_the_old_ones,
 );
 
 async fn a_store_from_a_newer_release_is_refused(scratch: Scratch) {
@@ -109,6 +110,26 @@ async fn the_first_format_opens_whole(scratch: Scratch) {
     assert_eq!(store.records.verdict(hash).await.unwrap().unwrap().0.reason, "kept");
     let halt = &store.controls.stops().await.unwrap()[0];
     assert_eq!((halt.judge(), halt.kind, &*halt.reason), (Some("j"), StopKind::Halt, "too dear"));
+}
+
+async fn retention_dates_the_rows_of_an_earlier_release_and_deletes_the_old_ones(scratch: Scratch) {
+    let store = scratch.open().await;
+    let (young, old) = (jiff::Timestamp::now(), jiff::Timestamp::from_second(86_400).unwrap());
+    let mut transaction = store.database.transaction().await.unwrap();
+    for id in 0..1100 {
+        let result = serde_json::json!({"finished_at": if id < 600 { young } else { old }});
+        let sql = Sql::new(
+            "INSERT INTO results (id, job_id, status, result) VALUES ($1, $2, 'scored', $3)",
+        );
+        let sql = sql.bind(id.to_string()).bind(&b"job"[..]).bind(result.to_string());
+        transaction.run(sql).await.unwrap();
+    }
+    transaction.commit().await.unwrap();
+
+    assert_eq!(store.erasure.prune(Duration::from_secs(3600)).await.unwrap(), 500);
+    let kept = Sql::new("SELECT COUNT(*), MIN(finished_at) FROM results");
+    let kept: Option<(i64, i64)> = store.database.reader().await.unwrap().row(kept).await.unwrap();
+    assert_eq!(kept, Some((600, young.as_millisecond())));
 }
 
 async fn rates_are_shared_as_members_come_and_go(scratch: Scratch) {
