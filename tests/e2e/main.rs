@@ -6,6 +6,7 @@ mod calibrate;
 mod compare;
 mod dashboard;
 mod doctor;
+mod drafts;
 mod erasure;
 mod exports;
 mod failures;
@@ -24,6 +25,7 @@ mod rubrics;
 mod sampling;
 mod scores;
 mod sdk;
+mod strata;
 mod suites;
 
 use serde_json::Value;

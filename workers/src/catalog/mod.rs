@@ -1,6 +1,7 @@
 //! Finds the rubric version that a job or a command means.
 
 mod files;
+pub mod models;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -71,6 +72,8 @@ impl Unresolved {
 pub struct Catalog {
     /// Files that a bare name means, whatever the store has.
     files: BTreeMap<String, Written>,
+    /// The name of the one that was given by its path. Scoring with it makes nothing live.
+    draft: Option<String>,
     stored: Option<Rubrics>,
     resolved: Cache<RubricRef, Arc<Version>>,
     rollouts: Cache<String, Arc<Rollout>>,
@@ -79,7 +82,7 @@ pub struct Catalog {
 impl Catalog {
     fn new(files: BTreeMap<String, Written>, stored: Option<Rubrics>) -> Self {
         let rollouts = Cache::builder().max_capacity(1024).time_to_live(ROLLOUT_FOR).build();
-        Self { files, stored, resolved: Cache::new(1024), rollouts }
+        Self { files, draft: None, stored, resolved: Cache::new(1024), rollouts }
     }
 
     pub fn empty() -> Self {
@@ -97,7 +100,9 @@ impl Catalog {
             Some(path) if is_rubric_file(Path::new(path)) || path.contains('/') => {
                 let file = Written::read(Path::new(path))?;
                 let name = file.rubric.name().to_owned();
-                (BTreeMap::from([(name.clone(), file)]), Some(RubricRef { name, version: None }))
+                let catalog = Self::new(BTreeMap::from([(name.clone(), file)]), None);
+                let catalog = Self { draft: Some(name.clone()), ..catalog };
+                return Ok((catalog, Some(RubricRef { name, version: None })));
             }
             Some(text) => {
                 let reference: RubricRef = text.parse().map_err(bad_input)?;
@@ -111,7 +116,7 @@ impl Catalog {
         Self { stored: store.map(|store| store.rubrics.clone()), ..self }
     }
 
-    /// For workers, which follow the store. Only files whose names it does not know are published.
+    /// For workers, which follow the store. Only files whose rubrics have no live version are published.
     /// Also returns the live version of each file's rubric.
     pub async fn of_store(
         folder: &Path,
@@ -121,7 +126,7 @@ impl Catalog {
         let catalog = Self::new(BTreeMap::new(), Some(stored.clone()));
         let mut live = Vec::new();
         for (name, file) in files {
-            if versions.iter().all(|version| version.rubric.name() != name) {
+            if !versions.iter().any(|version| version.live && version.rubric.name() == name) {
                 stored.publish(&file.rubric, &file.source).await?;
             } else if versions.iter().all(|version| version.rubric.digest() != file.rubric.digest())
             {
@@ -170,11 +175,9 @@ impl Catalog {
                 Found::Stored(stored) => {
                     Version { number: stored.version, rubric: stored.rubric.into() }
                 }
-                Found::Written(Written { rubric, source, .. }) => {
-                    let stored = self.stored.as_ref().expect("commands that score have a store");
-                    let published =
-                        stored.publish(&rubric, &source).await.map_err(Unresolved::Store)?;
-                    Version { number: published.version, rubric }
+                Found::Written(written) => {
+                    let number = self.store(&written).await.map_err(Unresolved::Store)?;
+                    Version { number, rubric: written.rubric }
                 }
             };
             Ok::<_, Unresolved>(Arc::new(version))
@@ -182,6 +185,22 @@ impl Catalog {
         Unresolved::sort(
             Box::pin(self.resolved.try_get_with_by_ref(reference, Box::pin(resolve))).await,
         )
+    }
+
+    /// Gives the number of its version.
+    async fn store(&self, Written { rubric, source, .. }: &Written) -> Result<u32, StoreError> {
+        let stored = self.stored.as_ref().expect("commands that score have a store");
+        if self.draft.as_deref() != Some(rubric.name()) {
+            return Ok(stored.publish(rubric, source).await?.version);
+        }
+        // Jobs may pin a shipped rubric as version 1, and workers of 0.1.0 make that one live.
+        let first = RubricRef { name: rubric.name().to_owned(), version: Some(1) };
+        if let Some(shipped) = Written::shipped(rubric.name())
+            && stored.find(&first).await?.is_none()
+        {
+            stored.keep_draft(&shipped.rubric, &shipped.source).await?;
+        }
+        stored.keep_draft(rubric, source).await
     }
 
     /// A rubric's rollout. A shipped rubric is published when it is first asked for.

@@ -77,7 +77,7 @@ pub(super) async fn run(mut args: Args, config: Config, format: Format) -> anyho
         }
         Ok(())
     };
-    evidence.each(args.rubric.as_ref(), add).await?;
+    evidence.each_by_model(args.rubric.as_ref(), add).await?;
 
     let row = |(key, Group { scores, failed }): (Key, Group)| {
         let count = |wanted| {

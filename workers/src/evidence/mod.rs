@@ -1,16 +1,21 @@
 //! Results to draw conclusions from, out of the store or a file, and what their rubrics mean.
 
+mod placing;
 mod seen;
 
-use std::path::PathBuf;
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+};
 
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use juror_core::{Role, RubricId, RubricRef, Scale, limits::JOB_BYTES};
 
+use self::placing::Judged;
 pub use self::seen::{Sample, Seen, excerpt};
 use crate::{
-    catalog::{Catalog, Written},
+    catalog::{Catalog, Written, models},
     config::Config,
     exit::bad_input,
     files::{Content, Input},
@@ -23,7 +28,7 @@ pub struct Selection {
     /// Read this file of results, or - for standard input, in place of the store
     #[arg(long, value_name = "FILE")]
     results: Option<PathBuf>,
-    /// Only scores from this judge model
+    /// Only scores from this judge model, alone or with others
     #[arg(long)]
     model: Option<String>,
     /// Only samples from this time on: 2026-12-01, 2026-12-01T10:00:00Z, 36h or 7d
@@ -43,8 +48,9 @@ pub struct Evidence {
 pub struct Meaning {
     pub scale: Scale,
     pub role: Role,
-    pub model_judged: bool,
-    /// Whether it is newer than the live version.
+    /// How many different ones it asks.
+    pub judges: usize,
+    /// Whether it is newer than the live version, or an older one that was never live.
     pub is_candidate: bool,
 }
 
@@ -80,24 +86,95 @@ impl Evidence {
     }
 
     /// Visits each result, oldest first. An error from `visit` is a mistake in that result.
+    /// One that lacks a model passes `--model`, for the caller to place.
     pub async fn each(
         &self,
         only: Option<&RubricRef>,
         mut visit: impl FnMut(Seen) -> Result<(), String>,
     ) -> anyhow::Result<()> {
-        let Selection { results, model, since } = &self.selection;
+        let take = |seen: Seen, _: &[u8], _| {
+            let is_by_model = self.is_by_model(&seen) || self.lacks_a_model(&seen);
+            if is_by_model && self.is_in_time(&seen) { visit(seen) } else { Ok(()) }
+        };
+        self.read(only, take).await
+    }
+
+    /// The same for callers that group by model. Results that lack a model come last, once with
+    /// each `model` that they count under.
+    pub async fn each_by_model(
+        &self,
+        only: Option<&RubricRef>,
+        mut visit: impl FnMut(Seen) -> Result<(), String>,
+    ) -> anyhow::Result<()> {
+        let mut visit = |seen: Seen| {
+            if self.is_by_model(&seen) && self.is_in_time(&seen) { visit(seen) } else { Ok(()) }
+        };
+        let (mut judged, mut unplaced) = (Judged::default(), Vec::new());
+        let mut meanings = HashMap::new();
+        let sort = |seen: Seen, json: &[u8], position| {
+            let meaning = meanings.entry(seen.wording_key());
+            match meaning.or_insert_with(|| self.meaning(&seen.rubric).ok()) {
+                Some(meaning) if seen.counts() && seen.lacks_a_model(meaning.judges) => {
+                    // Now, while a mistake can still name its line.
+                    seen.score_on(meaning.scale)?;
+                    unplaced.push((Box::<[u8]>::from(json), position));
+                    return Ok(());
+                }
+                Some(_) if seen.counts() => judged.add(&seen, position),
+                _ => {}
+            }
+            visit(seen)
+        };
+        self.read(only, sort).await?;
+        if !unplaced.is_empty() {
+            judged.index();
+        }
+        let place = |(json, position): (Box<[u8]>, u64)| {
+            let seen = Seen::parse(&json)?;
+            let models = judged.models_for(&seen, position);
+            if models.is_empty() {
+                return visit(seen);
+            }
+            models.into_iter().try_for_each(|model| {
+                let mut placed = seen.clone();
+                placed.model = Some(model.to_owned());
+                visit(placed)
+            })
+        };
+        unplaced.into_iter().try_for_each(place).map_err(bad_input)
+    }
+
+    /// Whether the result ended without a question to one of its rubric's judges.
+    pub fn lacks_a_model(&self, seen: &Seen) -> bool {
+        self.meaning(&seen.rubric).is_ok_and(|meaning| seen.lacks_a_model(meaning.judges))
+    }
+
+    fn is_by_model(&self, seen: &Seen) -> bool {
+        let both = seen.model.as_deref().zip(self.selection.model.as_deref());
+        both.is_none_or(|(own, wanted)| models::includes(own, wanted))
+    }
+
+    fn is_in_time(&self, seen: &Seen) -> bool {
+        self.selection.since.is_none_or(|since| seen.time().is_some_and(|time| time >= since))
+    }
+
+    /// Gives `visit` each of a rubric's results, with its JSON and its position.
+    async fn read(
+        &self,
+        only: Option<&RubricRef>,
+        mut visit: impl FnMut(Seen, &[u8], u64) -> Result<(), String>,
+    ) -> anyhow::Result<()> {
+        let mut position = 0;
         let mut take = |json: &[u8]| {
             let seen = Seen::parse(json)?;
             let is_of = |only: &RubricRef| {
                 seen.rubric.name.as_ref() == Some(&only.name)
                     && (only.version.is_none() || only.version == seen.rubric.version)
             };
-            let wanted = only.is_none_or(is_of)
-                && (model.is_none() || seen.model.is_none() || *model == seen.model)
-                && since.is_none_or(|since| seen.time().is_some_and(|time| time >= since));
-            if wanted { visit(seen) } else { Ok(()) }
+            position += 1;
+            if only.is_none_or(is_of) { visit(seen, json, position) } else { Ok(()) }
         };
-        if let Some(path) = results {
+        if let Some(path) = &self.selection.results {
             let mut file = Input::open(path)?.records(&["status"], 4 * JOB_BYTES)?;
             while let Some(record) = file.next()? {
                 let taken = match &record.content {
@@ -137,12 +214,15 @@ impl Evidence {
             })?;
         let own_role = file.filter(|file| file.path.is_some()).map(|file| file.rubric.role());
         let role = own_role.or(live.map(|live| live.role)).unwrap_or(rubric.role());
-        let is_candidate = live.is_some_and(|live| id.version > Some(live.version));
+        let was_never_live =
+            stored().any(|it| id.digest.as_deref() == Some(it.rubric.digest()) && !it.was_live);
+        let is_candidate =
+            live.is_some_and(|live| id.version > Some(live.version) || was_never_live);
         Ok(Meaning {
             scale: rubric.scale(),
             role,
             is_candidate,
-            model_judged: rubric.judges().next().is_some(),
+            judges: rubric.judges().collect::<HashSet<_>>().len(),
         })
     }
 

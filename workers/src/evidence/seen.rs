@@ -6,11 +6,15 @@ use std::{
 };
 
 use jiff::Timestamp;
-use juror_core::{Lane, RubricId, Scale, Score, Status, limits::clip, stats::Draw};
+use juror_core::{EvaluatorKind, Lane, RubricId, Scale, Score, Status, limits::clip, stats::Draw};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::catalog::models;
+
 const SHOWN_BYTES: usize = 1000;
+/// The reason that `cosine-similarity` gives where it asks no model.
+const EMPTY_OUTPUT: &str = "Output is empty";
 
 #[derive(Clone, Deserialize)]
 pub struct Seen {
@@ -24,6 +28,8 @@ pub struct Seen {
     pub reason: Option<String>,
     pub cause: Option<SeenCause>,
     pub model: Option<String>,
+    #[serde(default)]
+    parts: Value,
     #[serde(default)]
     pub cached: bool,
     #[serde(default)]
@@ -82,6 +88,37 @@ impl Seen {
             && self.cause.as_ref().is_none_or(|cause| cause.kind != "sampled_out")
     }
 
+    /// Whether it ended without a question to one of its rubric's `judges`, and so does not name
+    /// all the models that its sample was put to. A failure that names none is not counted so.
+    pub fn lacks_a_model(&self, judges: usize) -> bool {
+        match (self.status, &self.model) {
+            (Status::Scored, None) => judges > 0,
+            (Status::Scored, Some(_)) => self
+                .part(EvaluatorKind::CosineSimilarity)
+                .is_some_and(|at| self.parts[at]["reason"] == EMPTY_OUTPUT),
+            (_, model) => model.as_deref().is_some_and(|model| models::count(model) < judges),
+        }
+    }
+
+    /// For a result that lacks a model: whether it would be the same from these.
+    pub fn could_be_by(&self, joined: &str) -> bool {
+        // A result of 0.1.0 names only the first model, and an embedder says nothing of the judge.
+        let names_only_the_embedder = || {
+            let judged = [EvaluatorKind::LlmJudge, EvaluatorKind::RubricChecklist];
+            let judged = judged.into_iter().filter_map(|kind| self.part(kind)).min();
+            models::count(joined) == 1 && self.part(EvaluatorKind::CosineSimilarity) < judged
+        };
+        self.model.as_deref().is_none_or(|own| models::includes(joined, own))
+            || names_only_the_embedder()
+    }
+
+    /// Where an evaluator is among the parts.
+    fn part(&self, evaluator: EvaluatorKind) -> Option<usize> {
+        let parts = self.parts.as_array()?;
+        let name = evaluator.to_string();
+        parts.iter().position(|part| part["evaluator"] == name)
+    }
+
     /// When the sample was made, or else when Juror got it.
     pub fn time(&self) -> Option<Timestamp> {
         self.timestamp.or(self.received_at)
@@ -92,15 +129,13 @@ impl Seen {
         hash((&self.job_id, &self.variant, &self.sample))
     }
 
+    pub(super) fn wording_key(&self) -> u64 {
+        hash((&self.rubric.name, self.rubric.version, &self.rubric.digest))
+    }
+
     /// The same for one sample under one wording and one model.
     pub fn measure_key(&self) -> u64 {
-        hash((
-            self.sample_key(),
-            &self.rubric.name,
-            self.rubric.version,
-            &self.rubric.digest,
-            &self.model,
-        ))
+        hash((self.sample_key(), self.wording_key(), &self.model))
     }
 
     pub fn draw(&self) -> Draw {

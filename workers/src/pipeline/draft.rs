@@ -1,5 +1,7 @@
 //! A result in the making. It learns its rubric and its judge as the job goes along.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use juror_core::{
     CauseKind, Digest, Hasher, InvalidJob, Job, JobResult, Lane, Part, RubricId, RubricRef, Status,
@@ -7,7 +9,7 @@ use juror_core::{
 };
 
 use super::{Progress, Source, asking::Asking, setback::Failure};
-use crate::catalog::Version;
+use crate::catalog::{Version, models};
 
 pub(super) struct Draft<'a> {
     job_id: &'a str,
@@ -16,7 +18,7 @@ pub(super) struct Draft<'a> {
     lane: Lane,
     afresh: Option<u64>,
     rubric: RubricId,
-    /// The model, and the digest of what it is asked.
+    /// The models, and the digest of what they are asked.
     question: Option<(String, Digest)>,
     /// The keys of its verdicts in the cache.
     pub(super) content_hashes: Vec<Digest>,
@@ -62,12 +64,13 @@ impl<'a> Draft<'a> {
         self.rubric.digest = Some(version.rubric.digest().to_owned());
     }
 
-    /// The model is that of the first question.
     pub(super) fn asks(&mut self, askings: &[Asking<'_>]) {
         let both = |all: Digest, next: Digest| {
             Hasher::new("questions").part(all.as_bytes()).part(next.as_bytes()).finish()
         };
-        let model = askings.first().map(|asking| asking.route.judge.config.model.clone());
+        let mut seen = HashSet::new();
+        let judges = askings.iter().map(|it| it.route.judge).filter(|it| seen.insert(&it.name));
+        let model = models::join(judges.map(|judge| judge.config.model.as_str()));
         self.content_hashes = askings.iter().map(|asking| asking.content_hash).collect();
         self.question = model.zip(askings.iter().map(|asking| asking.digest).reduce(both));
     }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use juror_core::{Role, Rollout, Rubric, RubricRef, Trial};
+use serde::Deserialize;
 
 use super::{
     Author, Database, Result, StoreError, audit,
@@ -15,6 +16,8 @@ pub struct Rubrics(Database);
 pub struct StoredVersion {
     pub version: u32,
     pub live: bool,
+    /// Whether it is live, or was until a promotion that still stands.
+    pub was_live: bool,
     pub published_at: Timestamp,
     pub rubric: Rubric,
     /// The file as it was first published, comments included.
@@ -30,43 +33,45 @@ pub struct Published {
     pub live_version: u32,
 }
 
-type VersionRow = (i64, i64, i64, String, String, String);
+/// A rubric that has only drafts has no row in `rubrics`, and so no live version, role or rollout.
+type VersionRow = (i64, Option<i64>, i64, String, String, Option<String>, Option<String>);
 
-const SELECT_VERSIONS: &str = "SELECT version, live_version, published_at, definition, source, role
-                               FROM rubric_versions JOIN rubrics USING (name)";
+const SELECT_VERSIONS: &str =
+    "SELECT version, live_version, published_at, definition, source, role, rollout
+     FROM rubric_versions LEFT JOIN rubrics USING (name)";
+
+/// Of a rollout as it is stored.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct History {
+    earlier: Vec<i64>,
+}
 
 impl Rubrics {
     pub(super) fn new(database: Database) -> Self {
         Self(database)
     }
 
-    /// Mints the next version unless the content is known. Only a first version goes live.
+    /// Mints the next version unless the content is known. It goes live if no version is.
     pub async fn publish(&self, rubric: &Rubric, source: &str) -> Result<Published> {
         let mut transaction = self.0.locked().await?;
-        let known = version_of(&mut transaction, rubric).await?;
-        let version = match known {
-            Some(version) => version,
-            None => {
-                let sql = Sql::new(
-                    "INSERT INTO rubric_versions
-                         (name, version, digest, definition, source, published_at)
-                     SELECT $1, COALESCE(MAX(version), 0) + 1, $2, $3, $4, $5
-                     FROM rubric_versions WHERE name = $1 RETURNING version",
-                );
-                let sql = sql.bind(rubric.name()).bind(rubric.digest()).bind(rubric.to_json());
-                let sql = sql.bind(source).bind(transaction.now().await?);
-                number(&mut transaction, sql).await?.expect("the statement returns one row")
-            }
-        };
+        let (version, minted) = mint(&mut transaction, rubric, source).await?;
         let sql = Sql::new(
-            "INSERT INTO rubrics (name, live_version, role) VALUES ($1, 1, $2)
+            "INSERT INTO rubrics (name, live_version, role) VALUES ($1, $2, $3)
              ON CONFLICT (name) DO UPDATE SET role = excluded.role RETURNING live_version",
         );
-        let sql = sql.bind(rubric.name()).bind(rubric.role().to_string());
+        let sql = sql.bind(rubric.name()).bind(Some(version)).bind(rubric.role().to_string());
         let live_version =
             number(&mut transaction, sql).await?.expect("the statement returns one row");
         transaction.commit().await?;
-        Ok(Published { version, minted: known.is_none(), live_version })
+        Ok(Published { version, minted, live_version })
+    }
+
+    /// The version with this content, minted if need be. What is live, and its role, stay as they are.
+    pub async fn keep_draft(&self, rubric: &Rubric, source: &str) -> Result<u32> {
+        let mut transaction = self.0.locked().await?;
+        let (version, _) = mint(&mut transaction, rubric, source).await?;
+        transaction.commit().await.map(|()| version)
     }
 
     /// The version that `reference` pins, or else the live one.
@@ -107,9 +112,9 @@ impl Rubrics {
         by: &Author,
     ) -> Result<Result<Rollout, String>> {
         let mut transaction = self.0.locked().await?;
-        let changed = rollout(&mut transaction, name)
-            .await?
-            .ok_or_else(|| format!("the store has no `{name}`"));
+        let changed = rollout(&mut transaction, name).await?.ok_or_else(|| {
+            format!("`{name}` has no live version; `juror rubric publish FILE` makes one")
+        });
         let (entry, rollout) =
             match changed.and_then(|mut rollout| Ok((change(&mut rollout)?, rollout))) {
                 Ok(changed) => changed,
@@ -154,14 +159,34 @@ async fn number(session: &mut Session, sql: Sql<'_>) -> Result<Option<u32>> {
     Ok(session.row::<(i64,)>(sql).await?.map(|(version,)| version as u32))
 }
 
+/// The version with this content, and whether it is new.
+async fn mint(session: &mut Session, rubric: &Rubric, source: &str) -> Result<(u32, bool)> {
+    if let Some(known) = version_of(session, rubric).await? {
+        return Ok((known, false));
+    }
+    let sql = Sql::new(
+        "INSERT INTO rubric_versions (name, version, digest, definition, source, published_at)
+         SELECT $1, COALESCE(MAX(version), 0) + 1, $2, $3, $4, $5
+         FROM rubric_versions WHERE name = $1 RETURNING version",
+    );
+    let sql = sql.bind(rubric.name()).bind(rubric.digest()).bind(rubric.to_json());
+    let sql = sql.bind(source).bind(session.now().await?);
+    Ok((number(session, sql).await?.expect("the statement returns one row"), true))
+}
+
 fn read(row: VersionRow) -> Result<StoredVersion> {
-    let (version, live_version, published_at, definition, source, role) = row;
+    let (version, live_version, published_at, definition, source, role, rollout) = row;
+    let rubric = Rubric::from_json(&definition).map_err(StoreError::new)?;
+    let role = role.map(|role| serde_json::from_value(role.into())).transpose()?;
+    let History { earlier } = super::records::parse(rollout)?.unwrap_or_default();
+    let live = Some(version) == live_version;
     Ok(StoredVersion {
         version: version as u32,
-        live: version == live_version,
+        live,
+        was_live: live || earlier.contains(&version),
         published_at: time(published_at)?,
-        rubric: Rubric::from_json(&definition).map_err(StoreError::new)?,
+        role: role.unwrap_or(rubric.role()),
+        rubric,
         source,
-        role: serde_json::from_value(role.into())?,
     })
 }

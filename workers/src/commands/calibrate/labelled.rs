@@ -64,7 +64,9 @@ pub(super) async fn find(
     for (job_id, mut results) in by_job {
         results.retain(|seen| {
             (seen.rubric == rubric || seen.rubric.version.is_none())
-                && (seen.model == model || seen.score().is_none())
+                && (seen.model == model
+                    || seen.score().is_none()
+                    || goes_with(evidence, seen, &model))
         });
         let scored: HashSet<_> =
             results.iter().filter(|seen| seen.score().is_some()).map(Seen::sample_key).collect();
@@ -87,6 +89,11 @@ pub(super) async fn find(
     Ok(Matched { rubric, model, scale, samples, left_out, warnings })
 }
 
+/// A score that needed no call to a model is the same whichever model that is.
+fn goes_with(evidence: &Evidence, seen: &Seen, model: &Option<String>) -> bool {
+    evidence.lacks_a_model(seen) && model.as_deref().is_some_and(|model| seen.could_be_by(model))
+}
+
 type Stratum = (RubricId, Option<String>);
 
 /// The only one with scores, or else the newer of the live version and the file's.
@@ -97,8 +104,15 @@ fn choose<'a>(
     warnings: &mut Vec<String>,
 ) -> anyhow::Result<Stratum> {
     let mut strata = Vec::<Stratum>::new();
-    for seen in results.filter(|seen| seen.score().is_some()) {
-        if !strata.iter().any(|(rubric, model)| *rubric == seen.rubric && *model == seen.model) {
+    let scored = results.filter(|seen| seen.score().is_some());
+    let (lacking, whole): (Vec<_>, Vec<_>) = scored.partition(|seen| evidence.lacks_a_model(seen));
+    // One that lacks a model makes a stratum only for a wording that has no other.
+    let first_lacking = whole.len();
+    for (at, seen) in whole.into_iter().chain(lacking).enumerate() {
+        let holds_it = |(rubric, model): &Stratum| {
+            *rubric == seen.rubric && (*model == seen.model || at >= first_lacking)
+        };
+        if !strata.iter().any(holds_it) {
             strata.push((seen.rubric.clone(), seen.model.clone()));
         }
     }

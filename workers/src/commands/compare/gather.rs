@@ -10,6 +10,7 @@ use juror_core::{
 };
 
 use crate::{
+    catalog::models,
     evidence::{Evidence, Meaning, Seen},
     exit::bad_input,
 };
@@ -67,7 +68,7 @@ pub(super) async fn strata(
         }
         strata.last_mut().expect("one was just added").add(arm, seen)
     };
-    evidence.each(only, add).await?;
+    evidence.each_by_model(only, add).await?;
 
     let others =
         if others.is_empty() { "none".to_owned() } else { Vec::from_iter(others).join(", ") };
@@ -91,6 +92,16 @@ pub(super) async fn strata(
         notes.push(format!("Jobs that named no known rubric are left out: {unplaced}."));
     }
     let strata = choose(place_failures(strata), &mut notes);
+    let names_too_few = |it: &&Stratum| {
+        it.scored() > 0
+            && it.model.as_deref().is_some_and(|model| models::count(model) < it.meaning.judges)
+    };
+    notes.extend(strata.iter().filter(names_too_few).map(|it| {
+        format!(
+            "The results of {} name only the first of its models, so a change of the other cannot be seen.",
+            it.name(&strata)
+        )
+    }));
     Ok((strata, notes))
 }
 

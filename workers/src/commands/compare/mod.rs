@@ -161,7 +161,7 @@ fn unmoved(stratum: &Stratum) -> Option<Unmoved> {
     let (n, score) = (stratum.scored(), arms.clone().next()?.mean()?);
     let still = arms
         .all(|arm| arm.is_constant() && arm.mean().is_some_and(|mean| (mean - score).abs() < 1e-9));
-    (stratum.meaning.model_judged && still && n >= UNMOVED_AFTER).then(|| Unmoved {
+    (stratum.meaning.judges > 0 && still && n >= UNMOVED_AFTER).then(|| Unmoved {
         rubric: stratum.rubric.name.clone(),
         version: stratum.rubric.version,
         n,

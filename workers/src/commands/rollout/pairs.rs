@@ -1,6 +1,6 @@
 //! Two versions' results, matched by sample.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use juror_core::{Lane, RubricRef, Status};
@@ -59,9 +59,13 @@ impl Outcomes {
         let mut outcomes = Self::default();
         let reference =
             RubricRef { name: version.rubric.name().to_owned(), version: Some(version.version) };
+        let (judges, mut lacking) =
+            (version.rubric.judges().collect::<HashSet<_>>().len(), Vec::new());
         let add = |seen: Seen| {
-            if wanted(&seen) {
-                outcomes.add(seen);
+            match (wanted(&seen), seen.model.is_some() && seen.lacks_a_model(judges)) {
+                (true, true) => lacking.push(seen),
+                (true, false) => outcomes.add(seen),
+                (false, _) => {}
             }
             Ok(())
         };
@@ -69,6 +73,16 @@ impl Outcomes {
         let all = outcomes.by_sample.len();
         outcomes.by_sample.retain(|_, it| it.model.is_none() || it.model == outcomes.model);
         outcomes.of_other_models = all - outcomes.by_sample.len();
+        // These name only some of their models, so they cannot say which judged last.
+        let last = outcomes.model.clone().or_else(|| lacking.last()?.model.clone());
+        for mut seen in lacking {
+            if last.as_deref().is_some_and(|last| seen.could_be_by(last)) {
+                seen.model.clone_from(&last);
+                outcomes.add(seen);
+            } else {
+                outcomes.of_other_models += 1;
+            }
+        }
         Ok(outcomes)
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use jiff::Timestamp;
-use juror_core::{Category, EvaluatorKind, Role, Rubric, RubricId, RubricRef};
+use juror_core::{Category, EvaluatorKind, Role, RubricId, RubricRef};
 use serde::Serialize;
 use serde_json::json;
 
@@ -11,7 +11,7 @@ use crate::{
     catalog::{Catalog, Found, Written},
     config::Config,
     exit::{Exit, bad_input},
-    store::Store,
+    store::{Store, StoredVersion},
     terminal::{Format, table},
 };
 
@@ -95,12 +95,12 @@ pub(super) async fn list(config: &Config, format: Format) -> anyhow::Result<Exit
         None => Vec::new(),
     };
     let mut written = Catalog::of_files(&config.rubrics, None)?.0.written();
-    // A stored rubric replaces the shipped one of its name.
-    let covers = |known: &Rubric, file: &Written| {
-        known.digest() == file.rubric.digest()
-            || (file.path.is_none() && known.name() == file.rubric.name())
+    // A live rubric replaces the shipped one of its name.
+    let covers = |known: &StoredVersion, file: &Written| {
+        known.rubric.digest() == file.rubric.digest()
+            || (known.live && file.path.is_none() && known.rubric.name() == file.rubric.name())
     };
-    written.retain(|file| !stored.iter().any(|known| covers(&known.rubric, file)));
+    written.retain(|file| !stored.iter().any(|known| covers(known, file)));
     let stored = stored.into_iter().map(|stored| Found::Stored(stored.into()));
     let all = stored.chain(written.into_iter().map(Found::Written));
     let mut all: Vec<_> = all.map(|found| Described::new(&found)).collect();
@@ -140,7 +140,7 @@ pub(super) async fn diff(
         None => {
             let new = super::as_scored(old, config, store).await?;
             let live = RubricRef { name: new.rubric().name().to_owned(), version: None };
-            let missing = || bad_input(format!("`{live}` has no stored version to compare with"));
+            let missing = || bad_input(format!("`{live}` has no live version to compare with"));
             (stored(&live, store).await?.ok_or_else(missing)?, new)
         }
     };

@@ -1,6 +1,6 @@
 //! `juror suite add`.
 
-use std::{io::Write, path::PathBuf};
+use std::{collections::BTreeMap, io::Write, path::PathBuf};
 
 use futures_util::TryStreamExt;
 use juror_core::{
@@ -41,28 +41,33 @@ pub(super) async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let of_sample =
         results.iter().map(|(result, _)| result).filter(|result| result.sample == latest.sample);
 
-    let mut rubrics: Vec<_> =
-        of_sample.clone().filter_map(|result| result.rubric.name.clone()).collect();
-    rubrics.sort();
-    rubrics.dedup();
+    // A rubric that has only drafts is named with the version that scored last.
+    let used =
+        of_sample.clone().filter_map(|it| Some((it.rubric.name.clone()?, it.rubric.version)));
+    let mut rubrics = Vec::new();
+    for (name, version) in used.collect::<BTreeMap<_, _>>() {
+        for version in [None, version] {
+            let reference = RubricRef { name: name.clone(), version };
+            if let Some(stored) = store.rubrics.find(&reference).await? {
+                rubrics.push((reference.to_string(), stored.rubric));
+                break;
+            }
+        }
+    }
     let scores = of_sample.filter_map(|it| {
         Some(format!(" {} gave {}: {}", it.rubric, it.score?, clip(it.reason.as_ref()?, 200)))
     });
     let description = format!("From the job {}.{}", args.job_id, scores.collect::<String>());
     let (id, job) = (args.id.as_ref().unwrap_or(&args.job_id), job.as_ref().ok_or_else(none)?);
-    let case = Case::of_job(id, job, rubrics.clone(), description).map_err(bad_input)?;
-    for name in rubrics {
-        let Some(live) = store.rubrics.find(&RubricRef { name, version: None }).await? else {
-            continue;
-        };
-        let unfit = |why| {
-            bad_input(format!("a case cannot hold all that `{}` reads: {why}", live.rubric.name()))
-        };
-        live.rubric.evaluate(&case.job("A reply.")).map_err(unfit)?;
+    let names = rubrics.iter().map(|(name, _)| name.clone()).collect();
+    let case = Case::of_job(id, job, names, description).map_err(bad_input)?;
+    for (name, rubric) in rubrics {
+        let unfit = |why| bad_input(format!("a case cannot hold all that `{name}` reads: {why}"));
+        rubric.evaluate(&case.job("A reply.")).map_err(unfit)?;
     }
 
     let Some(path) = &args.file else {
-        std::io::stdout().write_all(add_case("", &case).map_err(bad_input)?.as_bytes())?;
+        terminal::Stdout.write_all(add_case("", &case).map_err(bad_input)?.as_bytes())?;
         return Ok(Exit::Done);
     };
     let source = if path.exists() { read_text(path)? } else { String::new() };
