@@ -7,7 +7,7 @@ RABBITMQ_IMAGE ?= juror-stand-in-rabbitmq:bookworm
 POSTGRES_IMAGE ?= juror-stand-in-postgres:bookworm
 REFERENCE_DATA ?= ../shared/data
 
-.PHONY: help run fleet test test-chaos test-container test-deploy test-model test-otel test-reference lint schemas bench
+.PHONY: help run fleet test test-slow test-chaos test-container test-deploy test-model test-otel test-reference lint schemas bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s%s\n", $$1, $$2 }' Makefile
@@ -22,6 +22,9 @@ fleet: ## Run a fleet and Prometheus until Ctrl-C; CONFIG names a config, and TR
 
 test: ## Run the tests, against a throwaway RabbitMQ and PostgreSQL
 	$(CARGO_TEST)
+
+test-slow: ## Run the two slow tests: a cluster that loses a node, and a partition
+	$(CARGO_TEST) --test e2e -- --ignored a_cluster_that_loses a_worker_that_is_partitioned
 
 test-chaos: ## Run the queue and fleet tests, slow ones too, on RabbitMQ 3 and on 4
 	tests/with-each-rabbitmq.sh $(CARGO_TEST) --test e2e -- --include-ignored queue:: fleet::

@@ -12,6 +12,7 @@ mod exports;
 mod failures;
 mod files;
 mod fleet;
+mod guarantees;
 mod intake;
 mod judges;
 mod model;

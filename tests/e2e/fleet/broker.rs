@@ -60,7 +60,7 @@ async fn a_memory_alarm_holds_jobs_back_and_does_not_keep_a_worker_from_stopping
 }
 
 #[tokio::test]
-#[ignore = "slow: run `make test-chaos`"]
+#[ignore = "slow: run `make test-slow`"]
 async fn a_cluster_that_loses_the_queues_leader_loses_no_job() {
     let judge = ScriptedJudge::start(|call| match call.number % 50 {
         0 => juror_tests::Reply::raw(503, "").header("retry-after", "3"),

@@ -83,7 +83,7 @@ async fn a_settlement_whose_reply_is_lost_is_charged_once() {
 }
 
 #[tokio::test]
-#[ignore = "slow: run `make test-chaos`"]
+#[ignore = "slow: run `make test-slow`"]
 async fn a_worker_that_is_partitioned_with_the_ledgers_lock_holds_up_no_other() {
     let (mut fleet, proxy) = proxied(&capped(0.2)).await;
     fleet.judge.withhold();
