@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, Row, postgres::PgConnectOptions};
 
 use crate::{Service, eventually};
 
@@ -65,7 +65,7 @@ impl Database {
     }
 
     pub async fn number(&self, query: &'static str) -> i64 {
-        sqlx::query_scalar(query).fetch_one(&mut self.connect().await).await.unwrap()
+        sqlx::raw_sql(query).fetch_one(&mut self.connect().await).await.unwrap().get(0)
     }
 
     pub async fn execute(&self, statements: &str) {
@@ -74,6 +74,8 @@ impl Database {
     }
 
     async fn connect(&self) -> PgConnection {
-        PgConnection::connect(&self.url).await.unwrap()
+        // So that it works through a pooler too.
+        let options = self.url.parse::<PgConnectOptions>().unwrap().extra_float_digits(None);
+        PgConnection::connect_with(&options).await.unwrap()
     }
 }

@@ -1,4 +1,4 @@
-//! Throwaway RabbitMQ, PostgreSQL and Prometheus servers.
+//! Throwaway RabbitMQ, PostgreSQL, PgBouncer and Prometheus servers.
 //!
 //! Each has a helper process that cleans up when its standard input closes. That happens however
 //! the tests end, and also for servers in statics, which are never dropped.
@@ -15,7 +15,7 @@ use testcontainers::{
 };
 
 static BROKER: LazyLock<Service> = LazyLock::new(|| {
-    shared("JUROR_TEST_RABBITMQ_IMAGE", "rabbitmq:4", "rabbitmq.sh", |image| {
+    shared("JUROR_TEST_RABBITMQ_IMAGE", "rabbitmq:4.2", "rabbitmq.sh", |image| {
         let image = image.with_wait_for(WaitFor::message_on_stdout("Server startup complete"));
         Service::in_container(image.into(), 5672, "amqp://guest:guest@ADDRESS/%2f")
     })
@@ -89,6 +89,13 @@ impl Service {
     /// A PostgreSQL that the test may break.
     pub async fn own_postgres(tls_folder: Option<&Path>) -> Self {
         let mut script = local("postgres.sh", tls_folder);
+        blocking(move || Self::from_script(&mut script)).await
+    }
+
+    /// A PgBouncer in transaction mode before this database, with stock settings but for these.
+    pub async fn pooler(database_url: &str, settings: &[&str]) -> Self {
+        let mut script = local("pgbouncer.sh", None);
+        script.arg(database_url).args(settings);
         blocking(move || Self::from_script(&mut script)).await
     }
 

@@ -1,7 +1,5 @@
 //! `juror serve`.
 
-use std::time::Duration;
-
 use tokio::sync::watch;
 
 use crate::{
@@ -17,7 +15,6 @@ use crate::{
 };
 
 const PORT: u16 = 4318;
-const STORE_RETRY: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(config: Config) -> anyhow::Result<Exit> {
     config.require_named_store()?;
@@ -48,17 +45,15 @@ pub(super) async fn run(config: Config) -> anyhow::Result<Exit> {
     let serving = server::serve(&config, PORT, status, Some(intake), stop).await?;
     // Only the metrics and the status page read the store, so traffic does not wait for it.
     let opening = async {
-        while let Err(error) = store.prepare().await {
-            tracing::warn!("{error:#}; trying again in {STORE_RETRY:?}");
-            tokio::time::sleep(STORE_RETRY).await;
-        }
+        store.when_possible(|| store.prepare()).await?;
         store_is_up.send_replace(true);
         let _ = catalog::warn_of_unknown_rubrics(&config, &store).await;
+        anyhow::Ok(())
     };
-    let beside = async { tokio::join!(opening, watch_queues(config.broker.clone(), metrics)) };
     tokio::select! {
         () = serving => Ok(Exit::Done),
-        _ = beside => Ok(Exit::Done),
+        Err(error) = opening => Err(error),
+        () = watch_queues(config.broker.clone(), metrics) => Ok(Exit::Done),
         error = door.keep_open(config.broker.clone()) => Err(error),
     }
 }

@@ -1,6 +1,6 @@
 //! `juror work`.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use juror_core::{Lane, sampling::Rule};
 use tokio::{sync::watch, task::JoinSet};
@@ -15,12 +15,11 @@ use crate::{
     metrics::Metrics,
     pipeline::{Pipeline, Source},
     server::{self, Readiness},
-    store::{Location, Store, StoreError},
+    store::Store,
     worker::{Langfuse, Worker, upkeep, watch_queues},
 };
 
 const PORT: u16 = 9464;
-const STORE_RETRY: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(config: Config) -> anyhow::Result<Exit> {
     config.require_named_store()?;
@@ -46,8 +45,8 @@ pub(super) async fn run(config: Config) -> anyhow::Result<Exit> {
     tokio::spawn(server::serve(&config, PORT, status, None, CancellationToken::new()).await?);
 
     let work = async {
-        let joined =
-            stop.run_until_cancelled(join_when_possible(&config, &store, &gate, &metrics)).await;
+        let joining = store.when_possible(|| join(&config, &store, &gate, &metrics));
+        let joined = stop.run_until_cancelled(joining).await;
         let Some(catalog) = joined.transpose()? else { return Ok(()) };
         let pipeline = Arc::new(Pipeline::new(
             &config,
@@ -76,25 +75,6 @@ pub(super) async fn run(config: Config) -> anyhow::Result<Exit> {
     worked.map(|()| Exit::Done)
 }
 
-/// PostgreSQL may still be starting. A file that cannot be opened will not mend itself.
-async fn join_when_possible(
-    config: &Config,
-    store: &Store,
-    gate: &Gate,
-    metrics: &Metrics,
-) -> anyhow::Result<Catalog> {
-    let remote = matches!(config.store, Location::Postgres(_));
-    loop {
-        match join(config, store, gate, metrics).await {
-            Err(error) if remote && error.is::<StoreError>() => {
-                tracing::warn!("{error:#}; trying again in {STORE_RETRY:?}");
-                tokio::time::sleep(STORE_RETRY).await;
-            }
-            joined => return joined,
-        }
-    }
-}
-
 async fn join(
     config: &Config,
     store: &Store,
@@ -102,6 +82,7 @@ async fn join(
     metrics: &Metrics,
 ) -> anyhow::Result<Catalog> {
     store.prepare().await?;
+    store.check_rights().await?;
     let (catalog, live) = Catalog::of_store(&config.rubrics, store.rubrics.clone()).await?;
     catalog::warn_of_unknown_rubrics(config, store).await?;
     for version in live {

@@ -3,30 +3,16 @@
 use std::time::Duration;
 
 use sqlx::{
-    Connection as _, PgConnection, PgPool, SqlitePool,
-    postgres::{PgConnectOptions, PgPoolOptions},
+    PgPool, SqlitePool,
+    postgres::PgDatabaseError,
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 
 use super::{
-    Location, Result, StoreError, migrations,
-    session::{ANSWER_TIMEOUT, Connection, Session},
-    sql::MOST_KEYS,
+    Location, Result, migrations, postgres,
+    session::{Connection, Session},
+    sql::{MOST_KEYS, Sql},
 };
-use crate::exit::bad_input;
-
-const POSTGRES_CONNECTIONS: u32 = 6;
-const MIGRATION_TIMEOUT: Duration = Duration::from_secs(600);
-
-/// A hold must outlive a crash, so commits wait for the disk unless they already wait for more.
-/// A process that is cut off or frozen must not keep the ledger's lock.
-const POSTGRES_SETTINGS: &str = "
-    SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') = 'off';
-    SET idle_in_transaction_session_timeout = '5s';
-    SET tcp_keepalives_idle = 5;
-    SET tcp_keepalives_interval = 1;
-    SET tcp_user_timeout = 10000";
 
 #[derive(Clone)]
 pub(super) enum Database {
@@ -65,7 +51,7 @@ impl Database {
                 let writer = pool(1).connect_lazy_with(with_wal);
                 Self::Sqlite { writer, readers: pool(3).connect_lazy_with(options) }
             }
-            Location::Postgres(options) => Self::Postgres(postgres_pool(options)),
+            Location::Postgres(options) => Self::Postgres(postgres::pool(options)),
         }
     }
 
@@ -73,8 +59,22 @@ impl Database {
     pub(super) async fn prepare(&self) -> anyhow::Result<()> {
         match self {
             Self::Sqlite { writer, .. } => prepare_sqlite(writer).await,
-            Self::Postgres(pool) => prepare_postgres(&pool.connect_options()).await,
+            Self::Postgres(pool) => postgres::prepare(&pool.connect_options()).await,
         }
+    }
+
+    /// The first right that a job needs and the user lacks, such as `INSERT on results`.
+    pub(super) async fn missing_right(&self) -> Result<Option<String>> {
+        let Self::Postgres(_) = self else { return Ok(None) };
+        let sql = Sql::new(
+            "SELECT needed || ' on ' || name FROM (VALUES
+                ('holds', 'SELECT INSERT UPDATE DELETE'), ('account_lines', 'SELECT INSERT UPDATE'),
+                ('results', 'SELECT INSERT UPDATE'), ('samples', 'SELECT INSERT UPDATE'),
+                ('verdicts', 'SELECT INSERT')
+             ) AS needs (name, rights), unnest(string_to_array(rights, ' ')) AS needed
+             WHERE NOT has_table_privilege(name, needed) LIMIT 1",
+        );
+        Ok(self.reader().await?.row(sql).await?.map(|(right,)| right))
     }
 
     pub(super) async fn reader(&self) -> Result<Session> {
@@ -115,29 +115,6 @@ impl Database {
     }
 }
 
-fn postgres_pool(options: &PgConnectOptions) -> PgPool {
-    PgPoolOptions::new()
-        .max_connections(POSTGRES_CONNECTIONS)
-        .acquire_timeout(ANSWER_TIMEOUT / 2)
-        .idle_timeout(Duration::from_secs(60))
-        .test_before_acquire(false)
-        // One that sat idle may have died with a restart.
-        .before_acquire(|connection, about| {
-            Box::pin(async move {
-                if about.idle_for > Duration::from_millis(500) {
-                    connection.ping().await?;
-                }
-                Ok(true)
-            })
-        })
-        .after_connect(|connection, _| Box::pin(configure(connection)))
-        .connect_lazy_with(options.clone())
-}
-
-async fn configure(connection: &mut PgConnection) -> sqlx::Result<()> {
-    sqlx::Executor::execute(connection, POSTGRES_SETTINGS).await.map(drop)
-}
-
 async fn prepare_sqlite(writer: &SqlitePool) -> anyhow::Result<()> {
     if let Some(folder) = writer.connect_options().get_filename().parent() {
         std::fs::create_dir_all(folder)?;
@@ -156,29 +133,6 @@ async fn prepare_sqlite(writer: &SqlitePool) -> anyhow::Result<()> {
     Ok(transaction.commit().await?)
 }
 
-/// On a connection of its own, since the pool hides why it could not connect.
-async fn prepare_postgres(options: &PgConnectOptions) -> anyhow::Result<()> {
-    let connecting = tokio::time::timeout(ANSWER_TIMEOUT, async {
-        let mut connection = PgConnection::connect_with(options).await?;
-        configure(&mut connection).await?;
-        let encoding =
-            sqlx::query_scalar("SHOW server_encoding").fetch_one(&mut connection).await?;
-        sqlx::Result::<(_, String)>::Ok((connection, encoding))
-    });
-    let (mut connection, encoding) = match connecting.await.map_err(|_| StoreError::silent())? {
-        Err(error) if is_refusal(&error) => return Err(bad_input(plain(&error))),
-        connected => connected.map_err(StoreError::from)?,
-    };
-    if !["UTF8", "SQL_ASCII"].contains(&&*encoding) {
-        return Err(bad_input(format!("its encoding is {encoding}; create the database as UTF8")));
-    }
-    let migrating =
-        tokio::time::timeout(MIGRATION_TIMEOUT, migrations::for_postgres(&mut connection));
-    migrating.await.map_err(|_| StoreError::silent())??;
-    let _ = connection.close().await;
-    Ok(())
-}
-
 /// Without the line of the server's own source, which readers take for one of theirs.
 pub(super) fn plain(error: &sqlx::Error) -> String {
     error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned())
@@ -192,14 +146,38 @@ fn is_busy(code: String) -> bool {
     code.parse::<u32>().is_ok_and(|code| code & 0xff == 5)
 }
 
-/// Whether only a change of settings can help: the login, the database, a right or a certificate.
+/// Whether only a change of settings can help: the login, the database, a right, a parameter or a
+/// certificate.
 pub(super) fn is_refusal(error: &sqlx::Error) -> bool {
     use std::io::ErrorKind::{InvalidData, NotFound};
+    const CODES: [&str; 7] = ["0A", "22023", "28", "3D", "3F", "42", "55P02"];
+    /// PgBouncer has one code for all its errors, and for those of the server that it passes on.
+    const FROM_A_POOLER: [&str; 10] = [
+        "authentication failed",
+        "no such database",
+        "no such user",
+        "does not exist",
+        "permission denied",
+        "pg_hba.conf",
+        "login rejected",
+        "required",
+        "unsupported startup parameter",
+        "statement pooling mode",
+    ];
     match error {
         sqlx::Error::Io(error) => matches!(error.kind(), InvalidData | NotFound),
-        sqlx::Error::Tls(_) | sqlx::Error::Configuration(_) | sqlx::Error::Protocol(_) => true,
-        _ => code(error).is_some_and(|code| {
-            ["28", "3D", "3F", "42"].iter().any(|class| code.starts_with(class))
-        }),
+        sqlx::Error::Tls(_) | sqlx::Error::Configuration(_) => true,
+        // A server that cannot start a process answers the request for TLS with an error, `E`.
+        sqlx::Error::Protocol(message) => !message.contains("SSLRequest: 0x45"),
+        _ => {
+            match error.as_database_error().and_then(|it| it.try_downcast_ref::<PgDatabaseError>())
+            {
+                Some(error) if error.code() == "08P01" => {
+                    FROM_A_POOLER.iter().any(|words| error.message().contains(words))
+                }
+                Some(error) => CODES.iter().any(|start| error.code().starts_with(start)),
+                None => false,
+            }
+        }
     }
 }

@@ -62,7 +62,8 @@ fn postgres(url: &str) -> Result<Location, String> {
         |_| "check the URL's `port` and `sslmode` (disable, prefer, require, verify-ca, verify-full)",
     )?;
     let name = options.get_application_name().unwrap_or("juror").to_owned();
-    Ok(Location::Postgres(options.application_name(&name).into()))
+    // PgBouncer refuses that parameter, and no column holds a float.
+    Ok(Location::Postgres(options.application_name(&name).extra_float_digits(None).into()))
 }
 
 impl fmt::Display for Location {

@@ -9,6 +9,7 @@ mod listing;
 mod location;
 mod members;
 mod migrations;
+mod postgres;
 mod records;
 mod rubrics;
 mod session;
@@ -35,21 +36,31 @@ pub use self::{
     rubrics::{Rubrics, StoredVersion},
     session::work_counters,
 };
+use crate::exit::bad_input;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+const START_RETRY: Duration = Duration::from_secs(2);
 
 /// A failure of the store. Every job in a batch gets a copy.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("the store failed: {0}")]
-pub struct StoreError(Arc<str>);
+#[error("the store failed: {cause}")]
+pub struct StoreError {
+    cause: Arc<str>,
+    is_refusal: bool,
+}
 
 impl StoreError {
     fn new(cause: impl std::fmt::Display) -> Self {
-        Self(cause.to_string().into())
+        Self { cause: cause.to_string().into(), is_refusal: false }
     }
 
     fn silent() -> Self {
         Self::new("it does not answer")
+    }
+
+    /// A refusal is for the user to mend.
+    fn explained(self) -> anyhow::Error {
+        if self.is_refusal { bad_input(self.cause) } else { self.into() }
     }
 }
 
@@ -58,7 +69,7 @@ impl From<sqlx::Error> for StoreError {
         if let sqlx::Error::PoolTimedOut = error {
             Self::silent()
         } else {
-            Self::new(database::plain(&error))
+            Self { is_refusal: database::is_refusal(&error), ..Self::new(database::plain(&error)) }
         }
     }
 }
@@ -116,10 +127,38 @@ impl Store {
         }
     }
 
-    /// An error that is a [`StoreError`] may pass by itself.
+    /// Makes the first connection, and creates or upgrades the store if need be.
     pub async fn prepare(&self) -> anyhow::Result<()> {
         let prepared = self.database.prepare().await;
         prepared.with_context(|| format!("cannot open the store {}", self.place))
+    }
+
+    /// A worker that lacked one would pay for calls and lose their verdicts.
+    pub async fn check_rights(&self) -> anyhow::Result<()> {
+        let Some(right) = self.database.missing_right().await? else { return Ok(()) };
+        Err(bad_input(format!("the store {} must grant its user {right}", self.place)))
+    }
+
+    /// Tries a process's start until it succeeds, or fails in a way that no retry cures. PostgreSQL
+    /// may still be starting. A file that cannot be opened will not mend itself.
+    pub async fn when_possible<T, F>(&self, start: impl Fn() -> F) -> anyhow::Result<T>
+    where
+        F: Future<Output = anyhow::Result<T>>,
+    {
+        loop {
+            let error = match start().await {
+                Err(error) if matches!(self.database, Database::Postgres(_)) => error,
+                ended => return ended,
+            };
+            match error.downcast_ref::<StoreError>() {
+                Some(StoreError { cause, is_refusal: true }) => {
+                    return Err(bad_input(format!("cannot use the store {}: {cause}", self.place)));
+                }
+                Some(_) => tracing::warn!("{error:#}; trying again in {START_RETRY:?}"),
+                None => return Err(error),
+            }
+            tokio::time::sleep(START_RETRY).await;
+        }
     }
 
     /// Finishes the writes that nobody waited for, if the store can be reached.

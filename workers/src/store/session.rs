@@ -7,7 +7,7 @@ use prometheus::IntCounter;
 use sqlx::{FromRow, Postgres, Sqlite, pool::PoolConnection, postgres::PgRow, sqlite::SqliteRow};
 
 use super::{
-    Result, StoreError,
+    Result, StoreError, postgres,
     sql::{Param, Sql},
 };
 
@@ -36,6 +36,7 @@ pub(super) enum Connection {
 pub(super) struct Session {
     connection: Connection,
     timeout: Duration,
+    is_pooled: bool,
     in_transaction: bool,
     unanswered: bool,
 }
@@ -50,14 +51,17 @@ impl<T> Row for T where T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, 
 {}
 
 macro_rules! bound {
-    ($sql:expr) => {{
+    ($sql:expr, $kept:expr) => {{
         let (text, params) = $sql.into_parts();
-        params.into_iter().fold(sqlx::query_as(text), |query, param| match param {
-            Param::Int(value) => query.bind(value),
-            Param::Text(value) => query.bind(value),
-            Param::Bytes(value) => query.bind(value),
-            Param::Bool(value) => query.bind(value),
-        })
+        params.into_iter().fold(
+            sqlx::query_as(text).persistent($kept),
+            |query, param| match param {
+                Param::Int(value) => query.bind(value),
+                Param::Text(value) => query.bind(value),
+                Param::Bytes(value) => query.bind(value),
+                Param::Bool(value) => query.bind(value),
+            },
+        )
     }};
 }
 
@@ -66,7 +70,8 @@ impl Session {
         // SQLite has its own time-out, for the file's lock.
         let local = matches!(connection, Connection::Sqlite(_));
         let timeout = if local { Duration::MAX } else { ANSWER_TIMEOUT };
-        Self { connection, timeout, in_transaction: false, unanswered: false }
+        let is_pooled = matches!(&connection, Connection::Postgres(it) if postgres::is_pooled(it));
+        Self { connection, timeout, is_pooled, in_transaction: false, unanswered: false }
     }
 
     /// For a search that may rightly take long.
@@ -79,35 +84,65 @@ impl Session {
     pub(super) async fn begin(mut self, alone: bool) -> Result<Self> {
         self.in_transaction = true;
         if let Connection::Sqlite(_) = self.connection {
-            self.run(Sql::new("BEGIN IMMEDIATE")).await?;
+            self.control("BEGIN IMMEDIATE").await?;
             return Ok(self);
         }
         // Each statement must see what was committed while this one waited for a lock.
-        self.run(Sql::new("BEGIN ISOLATION LEVEL READ COMMITTED")).await?;
+        let direct = "BEGIN ISOLATION LEVEL READ COMMITTED";
+        self.control(if self.is_pooled { postgres::BEGIN_POOLED } else { direct }).await?;
         if alone {
             // The key is "juror" in ASCII.
-            self.run(Sql::new("SELECT pg_advisory_xact_lock(457236508530)")).await?;
+            self.control("SELECT pg_advisory_xact_lock(457236508530)").await?;
         }
         Ok(self)
     }
 
     /// After an error, the transaction may have been committed or not.
     pub(super) async fn commit(mut self) -> Result<()> {
-        self.run(Sql::new("COMMIT")).await?;
+        self.control("COMMIT").await?;
         self.in_transaction = false;
         COMMITS.inc();
         Ok(())
     }
 
     pub(super) async fn rows<T: Row>(&mut self, sql: Sql<'_>) -> Result<Vec<T>> {
+        if self.in_transaction || !self.is_pooled {
+            return self.fetch(sql).await;
+        }
+        // A statement is parsed and run in two exchanges, which must reach one server connection.
+        self.in_transaction = true;
+        self.control(postgres::BEGIN_POOLED).await?;
+        let rows = self.fetch(sql).await?;
+        self.control("COMMIT").await?;
+        self.in_transaction = false;
+        Ok(rows)
+    }
+
+    /// Runs statements that have no parameters in one exchange.
+    async fn control(&mut self, statements: &'static str) -> Result<()> {
+        let (Connection::Postgres(connection), true) = (&mut self.connection, self.is_pooled)
+        else {
+            return self.fetch::<()>(Sql::new(statements)).await.map(drop);
+        };
+        self.unanswered = true;
+        STATEMENTS.inc();
+        let running = sqlx::Executor::execute(&mut **connection, statements);
+        tokio::time::timeout(ANSWER_TIMEOUT, running).await.map_err(|_| StoreError::silent())??;
+        self.unanswered = false;
+        Ok(())
+    }
+
+    async fn fetch<T: Row>(&mut self, sql: Sql<'_>) -> Result<Vec<T>> {
         self.unanswered = true;
         STATEMENTS.inc();
         let rows = tokio::time::timeout(self.timeout, async {
             match &mut self.connection {
                 Connection::Sqlite(connection) => {
-                    bound!(sql.for_sqlite()).fetch_all(&mut **connection).await
+                    bound!(sql.for_sqlite(), true).fetch_all(&mut **connection).await
                 }
-                Connection::Postgres(connection) => bound!(sql).fetch_all(&mut **connection).await,
+                Connection::Postgres(connection) => {
+                    bound!(sql, !self.is_pooled).fetch_all(&mut **connection).await
+                }
             }
         });
         let rows = rows.await.map_err(|_| StoreError::silent())??;

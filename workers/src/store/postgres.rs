@@ -1,0 +1,124 @@
+//! Connections to PostgreSQL, which may be direct or through a pooler.
+//!
+//! A pooler in transaction mode lends a server connection for one transaction. So through one, every
+//! statement is in a transaction that brings its own settings, and none stays prepared.
+
+use std::time::Duration;
+
+use sqlx::{
+    AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Row,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+use tokio::time::timeout;
+
+use super::{StoreError, migrations, session::ANSWER_TIMEOUT};
+use crate::exit::bad_input;
+
+const CONNECTIONS: u32 = 6;
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// The driver sends these four as it connects. A pooler connects by itself, and sets them later.
+const IS_DIRECT: &str = "
+    SELECT bool_and(source = 'client') FROM pg_settings
+    WHERE name IN ('application_name', 'client_encoding', 'DateStyle', 'TimeZone')";
+
+/// A hold must outlive a crash, so commits wait for the disk unless they already wait for more.
+/// A process that is cut off or frozen must not keep the ledger's lock.
+const FOR_THE_SESSION: &str = "
+    SELECT set_config('idle_in_transaction_session_timeout', '5s', false),
+        set_config('tcp_keepalives_idle', '5', false),
+        set_config('tcp_keepalives_interval', '1', false),
+        set_config('tcp_user_timeout', '10000', false),
+        CASE current_setting('synchronous_commit')
+            WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END";
+
+/// The same for one transaction, but for TCP, which is the pooler's business.
+pub(super) const BEGIN_POOLED: &str = "
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = '5s';
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') = 'off'";
+
+/// Connects to nothing yet.
+pub(super) fn pool(options: &PgConnectOptions) -> PgPool {
+    PgPoolOptions::new()
+        .max_connections(CONNECTIONS)
+        .acquire_timeout(ANSWER_TIMEOUT / 2)
+        .idle_timeout(Duration::from_secs(60))
+        .test_before_acquire(false)
+        // One that sat idle may have died with a restart.
+        .before_acquire(|connection, about| {
+            Box::pin(async move {
+                if about.idle_for > Duration::from_millis(500) {
+                    connection.ping().await?;
+                }
+                Ok(true)
+            })
+        })
+        .after_connect(|connection, _| Box::pin(async { configure(connection).await.map(drop) }))
+        .connect_lazy_with(options.clone())
+}
+
+/// Only a direct connection has a prepared statement: [`configure`] makes its first. What is done
+/// for a pooler is right on any connection.
+pub(super) fn is_pooled(connection: &PgConnection) -> bool {
+    connection.cached_statements_size() == 0
+}
+
+/// Returns whether the connection is direct.
+async fn configure(connection: &mut PgConnection) -> sqlx::Result<bool> {
+    let is_direct = connection.fetch_one(IS_DIRECT).await?.try_get(0)?;
+    if is_direct {
+        connection.execute(sqlx::query(FOR_THE_SESSION)).await?;
+    }
+    Ok(is_direct)
+}
+
+/// On a connection of its own, since the pool hides why it could not connect.
+pub(super) async fn prepare(options: &PgConnectOptions) -> anyhow::Result<()> {
+    // The migrator would keep its statements prepared.
+    let options = options.clone().statement_cache_capacity(0);
+    let connecting = timeout(ANSWER_TIMEOUT, async {
+        let mut connection = PgConnection::connect_with(&options).await?;
+        let is_direct = configure(&mut connection).await?;
+        let encoding = connection.fetch_one("SHOW server_encoding").await?.try_get(0)?;
+        sqlx::Result::<(_, _, String)>::Ok((connection, is_direct, encoding))
+    });
+    let is_by_socket = options.get_socket().is_some() || options.get_host().starts_with('/');
+    let (mut connection, is_direct, encoding) =
+        match connecting.await.map_err(|_| StoreError::silent())? {
+            // The server makes its socket as it starts.
+            Err(error @ sqlx::Error::Io(_)) if is_by_socket => Err(StoreError::new(error))?,
+            connected => connected.map_err(explain)?,
+        };
+    if !["UTF8", "SQL_ASCII"].contains(&&*encoding) {
+        return Err(bad_input(format!("its encoding is {encoding}; create the database as UTF8")));
+    }
+    let migrating = async {
+        match is_direct {
+            true => migrations::for_postgres(&mut connection).await,
+            false => migrate_in_one_transaction(&mut connection).await,
+        }
+    };
+    timeout(MIGRATION_TIMEOUT, migrating).await.map_err(|_| StoreError::silent())??;
+    let _ = connection.close().await;
+    Ok(())
+}
+
+/// The migrator's own lock belongs to the server connection, and it gives that back before the commit.
+async fn migrate_in_one_transaction(connection: &mut PgConnection) -> anyhow::Result<()> {
+    // The key is "jurorm" in ASCII.
+    let begin =
+        format!("{BEGIN_POOLED}; SELECT pg_advisory_xact_lock(117052663624301); SAVEPOINT start");
+    let mut transaction = connection.begin_with(AssertSqlSafe(begin)).await.map_err(explain)?;
+    if let Err(error) = migrations::for_postgres(&mut transaction).await {
+        let _ = transaction.execute("ROLLBACK TO start; SELECT pg_advisory_unlock_all()").await;
+        let _ = transaction.rollback().await;
+        return Err(error);
+    }
+    transaction.commit().await.map_err(explain)
+}
+
+fn explain(error: sqlx::Error) -> anyhow::Error {
+    StoreError::from(error).explained()
+}
