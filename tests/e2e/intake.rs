@@ -1,15 +1,13 @@
-//! `juror serve`, and the way back to Langfuse.
+//! `juror serve`.
 
 use std::io::Write;
 
-use juror_tests::{
-    Project, Proxy, Reply, ScriptedJudge, Worker, budget, eventually, is_drawn, jobs,
-};
+use juror_tests::{Project, Proxy, ScriptedJudge, Worker, budget, eventually, is_drawn, jobs};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::{column, count};
+use crate::count;
 
 const JSON: (&str, &str) = ("content-type", "application/json");
 const GZIP: (&str, &str) = ("content-encoding", "gzip");
@@ -149,43 +147,4 @@ async fn rules_choose_spans_and_the_rest_is_counted_by_cause() {
         (sampled, sampled)
     );
     assert_eq!(intake.metric(r#"juror_intake_rule_matches_total{rule="idle"}"#).await, 0.0);
-}
-
-#[tokio::test]
-async fn scores_reach_langfuse_through_its_failures_and_never_wait_for_it() {
-    let langfuse =
-        ScriptedJudge::start(|call| Reply::raw(if call.number == 0 { 503 } else { 200 }, "{}"))
-            .await;
-    let judge = ScriptedJudge::start(|call| {
-        if call.prompt().ends_with("bad") { call.says("") } else { call.verdict(1) }
-    })
-    .await;
-    let config = format!(
-        "[langfuse]\nbase_url = '{}'\n[[rules]]\nrubrics = ['polite']",
-        langfuse.url().replace("/v1", "")
-    );
-    let mut project = Project::with_config(&format!("{}{}{config}", judge.config(), budget(1.0)));
-    project.run("work").await.exits(2).says("LANGFUSE_PUBLIC_KEY");
-    project.set_env("LANGFUSE_PUBLIC_KEY", "pk");
-    project.set_env("LANGFUSE_SECRET_KEY", "sk");
-    let (worker, intake) = (project.worker().await, project.intake().await);
-    langfuse.withhold();
-    post(&intake, "/v1/traces", &[JSON], export("shop", 1, &["good", "bad"]).to_string()).await;
-    let mut results = project.queues().await.results(2).await;
-    results.retain(|result| result["status"] == "scored");
-    langfuse.release();
-    eventually("the score", async || {
-        worker.metric(r#"juror_langfuse_scores_total{outcome="sent"}"#).await == 1.0
-    })
-    .await;
-
-    let calls = langfuse.log();
-    let scores: Vec<_> = calls.iter().map(|call| call.body.clone()).collect();
-    assert_eq!(column(&scores, "/id"), json!([results[0]["id"], results[0]["id"]]));
-    let fields = ["observationId", "name", "value", "dataType"].map(|name| &scores[1][name]);
-    assert_eq!(json!(fields), json!(["0000000000000001", "polite", 1, "BOOLEAN"]));
-    assert_eq!(
-        (&*calls[1].path, calls[1].headers["authorization"].to_str().unwrap()),
-        ("/api/public/scores", "Basic cGs6c2s=")
-    );
 }

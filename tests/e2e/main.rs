@@ -15,6 +15,7 @@ mod fleet;
 mod guarantees;
 mod intake;
 mod judges;
+mod langfuse;
 mod model;
 mod monitoring;
 mod pipes;
