@@ -19,7 +19,7 @@ x-servers: &servers
 
 services:
   rabbitmq:
-    image: ${RABBITMQ_IMAGE:-rabbitmq:4}
+    image: ${RABBITMQ_IMAGE:-rabbitmq:4.2}
     # Its data is kept by host name.
     hostname: rabbitmq
     restart: unless-stopped

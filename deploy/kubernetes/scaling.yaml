@@ -3,6 +3,8 @@ kind: TriggerAuthentication
 metadata:
   name: juror
 spec:
+  # KEDA connects from its own namespace, so this is one URL with the broker's full host name:
+  # amqp://USER:PASSWORD@rabbitmq.NAMESPACE.svc.cluster.local:5672/%2f
   secretTargetRef:
     - {parameter: host, name: juror, key: JUROR_BROKER}
 ---
