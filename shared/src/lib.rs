@@ -13,6 +13,7 @@ mod rollout;
 mod rubric;
 pub mod sampling;
 mod scale;
+pub mod size;
 pub mod stats;
 pub mod suite;
 mod template;

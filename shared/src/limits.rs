@@ -2,6 +2,12 @@
 
 /// One job, as a message or a line.
 pub const JOB_BYTES: usize = 4 << 20;
+/// The JSON values of a record, or of an output that is checked, as [`crate::size`] counts them.
+pub const JOB_VALUES: usize = 2_500_000;
+/// The same for a span, a resource or a log of a call, with the JSON that it holds as text.
+pub const CALL_VALUES: usize = 1_000_000;
+/// The messages of a call's request.
+pub(crate) const CALL_MESSAGES: usize = 100_000;
 /// A job's `id`, `variant` or `session`.
 pub const LABEL_BYTES: usize = 1024;
 /// The name of a rubric, a judge or a budget.
@@ -10,6 +16,12 @@ pub(crate) const NAME_BYTES: usize = 64;
 pub const FILE_BYTES: usize = 1 << 20;
 /// A JSON Schema.
 pub(crate) const SCHEMA_BYTES: usize = 256 << 10;
+/// The compiled patterns of a JSON Schema.
+pub(crate) const SCHEMA_PATTERN_BYTES: usize = 128 << 20;
+/// Checking one output against its JSON Schema. A step is about one look at a value.
+pub(crate) const SCHEMA_STEPS: u64 = 100_000_000;
+/// Any text that a template makes on the way to a message.
+pub(crate) const TEMPLATE_TEXT_BYTES: usize = 32 << 20;
 /// Template instructions run for one message.
 pub(crate) const TEMPLATE_STEPS: u64 = 1_000_000;
 /// One rendered message.

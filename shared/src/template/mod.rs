@@ -1,17 +1,20 @@
 //! Fills a rubric's Jinja templates with a job's fields. Sample text is only ever a value: it is
 //! never escaped, and never read as a template.
 
+mod concat;
+mod guards;
 mod probe;
 #[cfg(test)]
 mod tests;
+mod text_size;
 mod values;
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use serde::Serialize;
 
-use self::values::Fields;
+use self::{text_size::Bounded, values::Fields};
 use crate::{
     Job,
     limits::{PROMPT_BYTES, TEMPLATE_STEPS, clip},
@@ -25,20 +28,26 @@ pub struct Prompt {
 }
 
 #[derive(Debug)]
-pub(crate) struct Templates(Environment<'static>);
+pub(crate) struct Templates {
+    environment: Environment<'static>,
+    /// Each one's name, and its source as it was written.
+    sources: [(&'static str, String); 2],
+}
 
 impl Templates {
     pub(crate) fn compile(system: &str, prompt: &str) -> Result<Self, String> {
         let mut environment = environment();
-        for (name, source) in [("system", system), ("prompt", prompt)] {
-            environment.add_template_owned(name, source.to_owned()).map_err(|e| explain(&e))?;
+        let sources = [("system", system.to_owned()), ("prompt", prompt.to_owned())];
+        for (name, source) in &sources {
+            concat::add_template(&mut environment, name, source).map_err(|e| explain(&e))?;
         }
-        Ok(Self(environment))
+        Ok(Self { environment, sources })
     }
 
     /// Refuses templates that can never render, or that never read the job.
     pub(crate) fn try_out(&self) -> Result<(), String> {
-        let reads_the_job = |name| probe::try_out(&self.0, name).map_err(|error| explain(&error));
+        let reads_the_job =
+            |name| probe::try_out(&self.environment, name).map_err(|error| explain(&error));
         if reads_the_job("system")? | reads_the_job("prompt")? {
             return Ok(());
         }
@@ -53,10 +62,11 @@ impl Templates {
         let default = default_schema.map(|schema| ("schema", schema));
         let fields = Arc::new(Fields::new(default.into_iter().chain(job.fields())));
         let render = |name| {
-            let (mut text, context) = (Bounded::default(), Value::from_dyn_object(fields.clone()));
-            let template = self.0.get_template(name);
+            let (mut text, context) =
+                (Bounded::new(PROMPT_BYTES), Value::from_dyn_object(fields.clone()));
+            let template = self.environment.get_template(name);
             match template.and_then(|template| template.render_captured_to(context, &mut text)) {
-                Ok(_) => Ok(str::from_utf8(&text.0).expect("a template writes text").to_owned()),
+                Ok(_) => Ok(text.into_text()),
                 Err(error) => Err(match fields.just_missed() {
                     Some(field) if error.kind() == ErrorKind::UndefinedError => {
                         let fix = format!("to make it optional, test `{field} is defined`");
@@ -70,8 +80,8 @@ impl Templates {
     }
 
     fn quote(&self, error: &Error) -> Option<String> {
-        let template = self.0.get_template(error.name()?).ok()?;
-        let line = template.source().lines().nth(error.line()?.checked_sub(1)?)?;
+        let (_, source) = self.sources.iter().find(|(name, _)| error.name() == Some(name))?;
+        let line = source.lines().nth(error.line()?.checked_sub(1)?)?;
         Some(format!(", in `{}`", clip(line.trim(), 120)))
     }
 }
@@ -84,9 +94,9 @@ fn environment() -> Environment<'static> {
     environment.set_fuel(Some(TEMPLATE_STEPS));
     // Debugging reads fields again after an error, which would hide the one that was missed.
     environment.set_debug(false);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("truncate", minijinja_contrib::filters::truncate);
     values::install(&mut environment);
+    guards::install(&mut environment);
     environment
 }
 
@@ -104,20 +114,4 @@ fn explain(error: &Error) -> String {
         (kind, None) => kind.to_string(),
     };
     format!("{}: {cause}", place(error))
-}
-
-#[derive(Default)]
-struct Bounded(Vec<u8>);
-
-impl io::Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > PROMPT_BYTES {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -137,3 +137,107 @@ fn a_template_that_can_never_render_is_refused_at_once() {
         );
     }
 }
+
+#[test]
+fn nothing_multiplies_sizes_past_the_limit() {
+    let fields = json!({
+        "output": "x".repeat(200_000),
+        "context": vec![json!({}); 500],
+        "nested": {"text": "x".repeat(200_000)},
+        "braces": "{0}".repeat(500),
+        "percents": "%(a)s".repeat(500),
+        "wide": "{:>99999999}",
+    });
+    let uses = [
+        "LIST",
+        "LIST | join",
+        "LIST | string",
+        "LIST | tojson(indent=2)",
+        "LIST | fence",
+        "LIST | trim",
+        "LIST | upper",
+        "LIST | lower",
+        "LIST | title",
+        "LIST | capitalize",
+        "LIST | safe",
+        "LIST | e",
+        "LIST | escape",
+        "LIST | pprint",
+        "LIST | indent",
+        "LIST | replace('a', 'b')",
+        "'a' | replace('a', LIST)",
+        "'%s' | format(LIST)",
+        "[LIST] | map('trim') | first",
+        "LIST | sum(start='')",
+        "LIST | sort",
+        "'' ~ LIST",
+        "'a' ~ 'b' ~ (LIST ~ '') ~ 'c'",
+        "'{}'.format(LIST)",
+        "''.join(LIST)",
+        "''.join([LIST])",
+        "LIST is startingwith('a')",
+        "LIST is endingwith('a')",
+    ];
+    let lists = ["([output] * 500)", "(context | map(attribute='a', default=nested))"];
+    let listed = uses.iter().flat_map(|used| lists.map(|list| used.replace("LIST", list)));
+    let others = [
+        "context | join(output)",
+        "'' ~ [output] * 500",
+        "braces.format(output)",
+        "braces.format(nested)",
+        "wide.format(1)",
+        "percents | format({'a': output})",
+        "percents | format(a=output)",
+        "(output * 30) | split('x')",
+        "(output * 30).split('x')",
+        "('\n' * 6000000) | lines",
+        "('\n' * 6000000).splitlines()",
+    ];
+    for expression in listed.chain(others.map(str::to_owned)) {
+        let error = render(&format!("{{{{ {expression} }}}}"), fields.clone()).unwrap_err();
+        assert!(error.contains("limit of 32 MiB"), "{expression}: {error}");
+    }
+    // The engine refuses these by itself, before it makes them.
+    for template in [
+        "{{ output | replace('x', output) }}",
+        "{{ output.replace('x', output) }}",
+        "{{ output.join(context) }}",
+        "{{ output * 400 }}",
+        "{{ ('\n' * 9999) | indent(99999) }}",
+        "{{ '%99999999s' | format('') }}",
+        "{{ context | batch(99999999, output) | length }}",
+        "{% set all %}{% for _ in context %}{{ output }}{% endfor %}{% endset %}",
+        "{% macro m() %}{% for _ in context %}{{ nested }}{% endfor %}{% endmacro %}{{ m()[:1] }}",
+        "{% set n = namespace(s=output) %}{% for _ in context %}{% set n.s = n.s ~ n.s %}{% endfor %}",
+    ] {
+        let error = render(template, fields.clone()).unwrap_err();
+        assert!(error.contains("limit of"), "{template}: {error}");
+    }
+    let doubling = "{% set n = namespace(l=[]) %}{% for _ in range(60) %}{% set n.l = [n.l, n.l] %}\
+                    {% endfor %}{{ n.l }}";
+    assert!(render(doubling, fields).unwrap_err().contains("limit of 32 MiB"));
+}
+
+#[test]
+fn what_is_guarded_gives_what_it_gave() {
+    for (template, expected) in [
+        ("{{ 'é~' ~ output ~ 2 * 3 ~ (1 ~ [n ~ 'x'])|upper ~ -n }}", "é~a b61['7X']-7"),
+        ("{{ 'a' ~ 'b' ~ n }} ~ {{ n ~\n n if n is odd else 0 }}", "ab7 ~ 77"),
+        ("{{ (n ~ n) | int + 1 }}{{ n is odd ~ n }}{{ {'k' ~ n: n ~ ''}.k7 }}", "78True77"),
+        (
+            "{% macro m(a='x' ~ n) %}{{ a ~ output[:n ~ '' | length and 1] }}{% endmacro %}{{ m() }}",
+            "x7a",
+        ),
+        ("{{ output | replace(' ', '-', count=1) | indent(width=2, first=true) }}", "  a-b"),
+        (
+            "{{ '%s=%03d' | format(output, n) }} {{ '{}:{:>3}'.format(output, n) }}",
+            "a b=007 a b:  7",
+        ),
+        ("{{ output.split() | sort(reverse=true) | join('+') }} {{ [n, n] | sum }}", "b+a 14"),
+        ("{{ output is startingwith('a') }} {{ output | split(' ') | last | title }}", "true B"),
+    ] {
+        assert_eq!(render(template, json!({"output": "a b", "n": 7})).unwrap(), expected);
+    }
+    let error = render("\n{{ 'a' ~ output.text }}", json!({"output": {}})).unwrap_err();
+    assert!(error.contains("line 2") && error.contains("`{{ 'a' ~ output.text }}`"), "{error}");
+}

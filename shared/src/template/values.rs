@@ -11,7 +11,8 @@ use minijinja::{
     value::{DynObject, Enumerator, Kwargs, Object, ObjectRepr, Serde},
 };
 
-use crate::Hasher;
+use super::text_size::{self, Bounded};
+use crate::{Hasher, limits::TEMPLATE_TEXT_BYTES};
 
 pub(super) fn install(environment: &mut Environment<'_>) {
     environment.set_formatter(|out, _, value| {
@@ -40,18 +41,27 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
 }
 
 fn json(value: &Value, pretty: bool) -> Result<String, Error> {
+    text_size::check(value)?;
     if holds_undefined(value) {
         return Err(ErrorKind::UndefinedError.into());
     }
-    let json =
-        if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
-    json.map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))
+    let mut json = Bounded::new(TEMPLATE_TEXT_BYTES);
+    let written = if pretty {
+        serde_json::to_writer_pretty(&mut json, value)
+    } else {
+        serde_json::to_writer(&mut json, value)
+    };
+    match written {
+        Ok(()) => Ok(json.into_text()),
+        Err(error) if error.is_io() => Err(text_size::too_large()),
+        Err(error) => Err(Error::new(ErrorKind::BadSerialization, error.to_string())),
+    }
 }
 
 /// A list or an object that a template builds can hold a missing field, which JSON would call null.
 fn holds_undefined(value: &Value) -> bool {
     match value.as_object() {
-        Some(object) if object.downcast_ref::<Nested>().is_none() => {
+        Some(object) if job_value(value).is_none() => {
             object.try_iter_pairs().into_iter().flatten().any(|(_, item)| holds_undefined(&item))
         }
         _ => value.is_undefined(),
@@ -73,8 +83,18 @@ fn join(items: &Value, separator: Option<&str>) -> Result<String, Error> {
     if items.is_undefined() {
         return Err(ErrorKind::UndefinedError.into());
     }
-    let items: Vec<_> = items.try_iter()?.map(|item| as_text(&item)).collect::<Result<_, _>>()?;
-    Ok(items.join(separator.unwrap_or("")))
+    let mut joined = String::new();
+    for (index, item) in items.try_iter()?.enumerate() {
+        joined.extend([separator.filter(|_| index > 0).unwrap_or(""), &as_text(&item)?]);
+        // Empty items count too, or a long list of them would be no work.
+        text_size::allow(joined.len() + index)?;
+    }
+    Ok(joined)
+}
+
+/// What `value` wraps, if it is a list or an object straight from the job.
+pub(super) fn job_value(value: &Value) -> Option<&DynObject> {
+    value.downcast_object_ref::<Nested>().map(|nested| &nested.0)
 }
 
 /// A job's fields as a template sees them.
@@ -139,6 +159,7 @@ impl Object for Nested {
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&json(&Value::from_dyn_object(self.0.clone()), false).map_err(|_| fmt::Error)?)
+        let json = serde_json::to_string(&Value::from_dyn_object(self.0.clone()));
+        f.write_str(&json.map_err(|_| fmt::Error)?)
     }
 }

@@ -6,27 +6,39 @@ use jsonschema::{Draft, Validator};
 use moka::sync::Cache;
 use serde_json::{Map, Value};
 
-use super::violations::{Step, describe_violation};
+use super::{
+    metered::Metered,
+    patterns::Patterns,
+    violations::{Step, describe_violation},
+    work::Costs,
+};
 use crate::{Digest, Hasher, limits::SCHEMA_BYTES};
 
+pub(super) struct Compiled {
+    pub(super) validator: Validator<Metered>,
+    pub(super) costs: Arc<Costs>,
+}
+
 /// Traffic repeats a few schemas, and compiling one costs far more than using it. The weight is
-/// the size of the schema's text.
-static COMPILED: LazyLock<Cache<Digest, (Arc<Validator>, u32)>> = LazyLock::new(|| {
+/// the size of the schema's text, and a share of that of its patterns.
+static COMPILED: LazyLock<Cache<Digest, (Arc<Compiled>, u32)>> = LazyLock::new(|| {
     Cache::builder().max_capacity(1 << 20).weigher(|_, (_, bytes): &(_, u32)| *bytes).build()
 });
 
-pub(super) fn validator(schema: &Value) -> Result<Arc<Validator>, String> {
+pub(super) fn compiled(schema: &Value) -> Result<Arc<Compiled>, String> {
     let compiled = COMPILED.try_get_with(Hasher::new("schema").json(schema).finish(), || {
         let bytes = schema.to_string().len();
         if bytes > SCHEMA_BYTES {
             return Err(format!("it is larger than the limit of {} KiB", SCHEMA_BYTES >> 10));
         }
-        Ok((Arc::new(compile(schema)?), bytes.max(256) as u32))
+        let compiled = compile(schema)?;
+        let weight = bytes.max(256) + compiled.costs.patterns.bytes / 256;
+        Ok((Arc::new(compiled), weight as u32))
     });
-    compiled.map(|(validator, _)| validator).map_err(|why| format!("`schema` is not usable: {why}"))
+    compiled.map(|(compiled, _)| compiled).map_err(|why| format!("`schema` is not usable: {why}"))
 }
 
-fn compile(schema: &Value) -> Result<Validator, String> {
+fn compile(schema: &Value) -> Result<Compiled, String> {
     let mut schema = match schema {
         Value::String(text) => serde_json::from_str(text)
             .map_err(|error| format!("it is text, and not JSON: {error}"))?,
@@ -39,8 +51,10 @@ fn compile(schema: &Value) -> Result<Validator, String> {
     }
     each_schema(&mut schema, Step::add_to);
 
+    let patterns = Arc::new(Patterns::of(&schema)?);
     let options = || {
-        jsonschema::options().offline().with_keyword(Step::KEYWORD, |_, _, _| Ok(Box::new(Step)))
+        let options = jsonschema::options_for::<Metered>().offline();
+        patterns.meter(options.with_keyword(Step::KEYWORD, |_, _, _| Ok(Box::new(Step))))
     };
     let built = if declared.is_some() {
         options().build(&schema)
@@ -53,7 +67,8 @@ fn compile(schema: &Value) -> Result<Validator, String> {
             as_draft(Draft::Draft7).or_else(|_| as_draft(Draft::Draft4)).map_err(|_| newest)
         })
     };
-    built.map_err(|error| describe_violation(&error))
+    let validator = built.map_err(|error| describe_violation(&error))?;
+    Ok(Compiled { validator, costs: Costs::of(&schema, patterns).into() })
 }
 
 /// A provider's `{name, schema}` or tool definition is a valid schema too, and one that passes all.
@@ -88,6 +103,18 @@ fn each_schema(schema: &mut Value, visit: fn(&mut Map<String, Value>)) {
         }
         _ => {}
     }
+}
+
+/// Every object in a schema, since a `$ref` can make a schema even of what stands there as data.
+pub(super) fn objects(schema: &Value) -> impl Iterator<Item = &Map<String, Value>> {
+    let mut waiting = vec![schema];
+    let values = std::iter::from_fn(move || {
+        let value = waiting.pop()?;
+        waiting.extend(value.as_array().into_iter().flatten());
+        waiting.extend(value.as_object().into_iter().flat_map(Map::values));
+        Some(value)
+    });
+    values.filter_map(Value::as_object)
 }
 
 /// Rewrites `nullable: true`, which Ajv takes from OpenAPI, as the standard `null` type.

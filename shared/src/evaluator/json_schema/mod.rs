@@ -1,9 +1,12 @@
 //! The `json-schema` evaluator: is the raw output JSON, and does it match the schema?
 
 mod compile;
+mod metered;
+mod patterns;
 #[cfg(test)]
 mod tests;
 mod violations;
+mod work;
 
 use std::borrow::Cow;
 
@@ -12,24 +15,34 @@ use serde_json::Value;
 
 pub(crate) use self::violations::describe_violation;
 use super::pass_or_fail;
-use crate::Verdict;
+use crate::{Verdict, limits::JOB_VALUES, size};
+
+const NOT_JSON: &str = "Output is not valid JSON";
 
 /// Scores `output`. An `Err` means that it could not be checked, which is never a score.
 pub(crate) fn json_schema(output: &Value, schema: Option<&Value>) -> Result<Verdict, String> {
     let schema = schema.ok_or("`json-schema` needs a `schema`, in the job or in the rubric")?;
-    let validator = compile::validator(schema)?;
+    let schema = compile::compiled(schema)?;
     let instance = match output {
+        Value::String(text) if size::has_more_values(text.as_bytes(), JOB_VALUES) => {
+            return match serde_json::from_str::<IgnoredAny>(text) {
+                Ok(_) => Err(format!(
+                    "`output` is JSON, but past what can be checked: it has over {JOB_VALUES} values"
+                )),
+                Err(_) => Ok(pass_or_fail(false, NOT_JSON)),
+            };
+        }
         Value::String(text) => match serde_json::from_str(text) {
             Ok(parsed) => Cow::Owned(parsed),
             // Skipping over a value checks its grammar and has no limits.
             Err(error) if serde_json::from_str::<IgnoredAny>(text).is_ok() => {
                 return Err(format!("`output` is JSON, but past what can be checked: {error}"));
             }
-            Err(_) => return Ok(pass_or_fail(false, "Output is not valid JSON")),
+            Err(_) => return Ok(pass_or_fail(false, NOT_JSON)),
         },
         parsed => Cow::Borrowed(parsed),
     };
-    let violations = violations::list(&validator, &instance)?;
+    let violations = violations::list(&schema, &instance)?;
     Ok(if violations.is_empty() {
         pass_or_fail(true, "Output matches the schema")
     } else {
@@ -38,5 +51,5 @@ pub(crate) fn json_schema(output: &Value, schema: Option<&Value>) -> Result<Verd
 }
 
 pub(crate) fn check_schema(schema: &Value) -> Result<(), String> {
-    compile::validator(schema).map(drop)
+    compile::compiled(schema).map(drop)
 }

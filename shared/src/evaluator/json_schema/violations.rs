@@ -1,32 +1,25 @@
 //! Says where and how a value breaks its schema, within a bound on the work.
 
-use std::{
-    cell::Cell,
-    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
-};
-
-use jsonschema::{Keyword, ValidationError, Validator, error::ValidationErrorKind as Kind};
+use jsonschema::{Keyword, ValidationError, error::ValidationErrorKind as Kind};
 use serde_json::{Map, Value};
 
+use super::{
+    compile::Compiled,
+    metered::{Instance, Metered},
+    work::{self, Stopped},
+};
 use crate::limits::clip;
 
 /// Past this many violations, a reason counts the rest.
 const LISTED: usize = 1000;
-/// How many unions may be visited in order to list one value's violations.
-const STEPS: u32 = 20_000;
-
-thread_local! {
-    static STEPS_LEFT: Cell<u32> = const { Cell::new(0) };
-}
+const QUOTED_BYTES: usize = 80;
+const LONG_TEXT: &str = "the text";
 
 /// A keyword that always passes, and counts the unions that are visited.
 ///
 /// Deciding validity is quick. Listing violations tries every branch of every union, which under a
-/// recursive schema takes time exponential in the value's depth. The validator has no limit for
-/// that and no way to stop, so this unwinds out of it.
+/// recursive schema takes time exponential in the value's depth.
 pub(super) struct Step;
-
-struct OutOfSteps;
 
 impl Step {
     pub(super) const KEYWORD: &str = "x-juror-step";
@@ -38,39 +31,51 @@ impl Step {
     }
 }
 
-impl<'i> Keyword<'i> for Step {
-    fn validate(&self, _: &'i Value) -> Result<(), ValidationError<'i>> {
-        let left = STEPS_LEFT.get().checked_sub(1);
-        STEPS_LEFT.set(left.unwrap_or_else(|| resume_unwind(Box::new(OutOfSteps))));
+impl<'i> Keyword<'i, Metered> for Step {
+    fn validate(&self, _: Instance<'i>) -> Result<(), ValidationError<'i>> {
+        work::visit_union();
         Ok(())
     }
 
-    fn is_valid(&self, _: &'i Value) -> bool {
+    fn is_valid(&self, _: Instance<'i>) -> bool {
+        work::spend(1);
         true
     }
 }
 
 /// Empty for a valid value. An `Err` means that its validity is not known.
-pub(super) fn list(validator: &Validator, instance: &Value) -> Result<Vec<String>, String> {
-    STEPS_LEFT.set(STEPS);
-    let errors = match catch_unwind(AssertUnwindSafe(|| validator.iter_errors(instance))) {
-        Ok(errors) => errors,
-        Err(stopped) if stopped.is::<OutOfSteps>() => {
-            let unlisted = "its `anyOf` or `oneOf` alternatives are too many to say where";
-            return Ok((!validator.is_valid(instance))
-                .then(|| unlisted.to_owned())
-                .into_iter()
-                .collect());
-        }
-        Err(panic) => resume_unwind(panic),
+pub(super) fn list(schema: &Compiled, value: &Value) -> Result<Vec<String>, String> {
+    let (validator, instance) = (&schema.validator, Instance::root(value));
+    work::begin(schema.costs.clone());
+    let listed =
+        work::run(|| (describe_all(validator.iter_errors(instance)), work::is_cut_short()));
+    let unlisted = match listed {
+        Ok((listed, false)) => return listed,
+        Ok((Ok(listed), true)) if !listed.is_empty() => return Ok(listed),
+        Ok(_) | Err(Stopped::Violations) => "its violations are too many to say where",
+        Err(Stopped::Unions) => "its `anyOf` or `oneOf` alternatives are too many to say where",
+        Err(Stopped::Unchecked(why)) => return Err(why),
     };
-    let (mut listed, mut unlisted) = (Vec::new(), 0);
+    match work::run(|| validator.is_valid(instance)) {
+        Ok(true) => Ok(Vec::new()),
+        Err(Stopped::Unchecked(why)) => Err(why),
+        _ => Ok(vec![unlisted.to_owned()]),
+    }
+}
+
+fn describe_all<'a>(
+    errors: impl Iterator<Item = ValidationError<'a>>,
+) -> Result<Vec<String>, String> {
+    let (mut listed, mut unlisted, is_cut_short) = (Vec::new(), 0, work::is_cut_short());
     for error in errors {
         if let Kind::BacktrackLimitExceeded { .. } = error.kind() {
             let place = error.schema_path();
             return Err(format!("the `schema` pattern at {place} takes too long on this output"));
         }
         for cause in causes(&error) {
+            if is_cut_short && work::is_past_the_cut(cause.instance()) {
+                continue;
+            }
             if listed.len() < LISTED {
                 listed.push(describe_violation(cause));
             } else {
@@ -78,7 +83,12 @@ pub(super) fn list(validator: &Validator, instance: &Value) -> Result<Vec<String
             }
         }
     }
-    listed.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
+    listed.extend(match (unlisted, is_cut_short) {
+        (0, true) if !listed.is_empty() => Some("and more".to_owned()),
+        (0, _) => None,
+        (_, true) => Some(format!("and at least {unlisted} more")),
+        (_, false) => Some(format!("and {unlisted} more")),
+    });
     Ok(listed)
 }
 
@@ -103,9 +113,16 @@ pub(crate) fn describe_violation(error: &ValidationError<'_>) -> String {
     let message = match error.instance().as_ref() {
         Value::Array(_) => error.masked_with("the array").to_string(),
         Value::Object(_) => error.masked_with("the object").to_string(),
-        Value::String(text) if text.len() > 80 => error.masked_with("the text").to_string(),
+        Value::String(text) if text.len() > QUOTED_BYTES => {
+            error.masked_with(LONG_TEXT).to_string()
+        }
         _ => error.to_string(),
     };
     let path = error.instance_path().as_str();
     format!("{}: {}", clip(if path.is_empty() { "/" } else { path }, 500), clip(&message, 500))
+}
+
+/// Text as a violation shows it.
+pub(super) fn quote(text: &str) -> String {
+    if text.len() > QUOTED_BYTES { LONG_TEXT.to_owned() } else { Value::from(text).to_string() }
 }
