@@ -16,6 +16,7 @@ mod guarantees;
 mod intake;
 mod judges;
 mod langfuse;
+mod limits;
 mod model;
 mod monitoring;
 mod pipes;

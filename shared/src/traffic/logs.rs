@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{PassedOver, at, field, messages::Call, parsed};
+use super::{PassedOver, at, field, messages::Call, parsed, within_limit};
 
 type Record = Map<String, Value>;
 
@@ -25,35 +25,39 @@ pub fn batch_id(record: &Record) -> Option<&str> {
 }
 
 /// The observations on a page of Langfuse's API.
-pub(super) fn page(record: &Record) -> Option<&Vec<Value>> {
-    record
-        .get("data")?
-        .as_array()
-        .filter(|_| record.contains_key("meta") && !record.contains_key("output"))
+pub(super) fn take_page(record: &mut Record) -> Option<Vec<Value>> {
+    let is_page = record.contains_key("meta") && !record.contains_key("output");
+    record.get_mut("data").filter(|_| is_page)?.as_array_mut().map(std::mem::take)
 }
 
 /// `None` for a record of none of these shapes.
 pub(super) fn read(record: &Record) -> Option<Result<Call, PassedOver>> {
     let get = |name| field(record, name).unwrap_or(&Value::Null);
     let has = |name| !get(name).is_null();
+    let fits = || within_limit(record.values());
     let is_observation =
         has("traceid") && get("type").as_str().is_some_and(|kind| LANGFUSE_TYPES.contains(&kind));
     // One familiar name is no proof: a team's own table may well have it too.
     let is_trace =
         has("bookmarked") && (has("projectid") || has("public") || parsed(get("tags")).is_array());
     if is_observation || is_trace {
-        return Some(langfuse(record, is_observation));
+        return Some(fits().and_then(|()| langfuse(record, is_observation)));
     }
     if has("calltype") && (has("messages") || has("starttime")) && !record.contains_key("output") {
-        return Some(litellm(record));
+        return Some(fits().and_then(|()| litellm(record)));
     }
     if record.get("object").is_some_and(|object| object == "response")
         || (has("choices") && !has("output") && get("choices")[0].is_object())
     {
-        return Some(openai(record, &Value::Null, &record.clone().into()));
+        return Some(fits().and_then(|()| openai(record, &Value::Null, &record.clone().into())));
     }
     if record.contains_key("output") {
         return None;
+    }
+    if (has("request") || has("response"))
+        && let Err(why) = fits()
+    {
+        return Some(Err(why));
     }
     let unwrapped = |value| {
         let value = parsed(value);

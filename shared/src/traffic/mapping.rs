@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::parsed;
+use super::{Resource, parsed};
 
 /// A job's field, or `tags.NAME`, and the path to its value, such as `response.choices.0.text`.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -50,7 +50,11 @@ pub(super) fn set(fields: &mut Map<String, Value>, name: &str, value: Value) {
 }
 
 /// A key may hold dots itself, and a path leads on into JSON that is held as text.
-pub(super) fn find(record: &Map<String, Value>, path: &str) -> Option<Value> {
+pub(super) fn find(
+    record: &Map<String, Value>,
+    resource: Option<&Resource>,
+    path: &str,
+) -> Option<Value> {
     let path = path.replace('[', ".").replace(']', "");
     let mut splits = path
         .match_indices('.')
@@ -61,7 +65,8 @@ pub(super) fn find(record: &Map<String, Value>, path: &str) -> Option<Value> {
         let in_any_case = || {
             record.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value)
         };
-        within(record.get(key).or_else(in_any_case)?, rest)
+        let exactly = record.get(key).or_else(|| resource?.get(key));
+        within(exactly.or_else(in_any_case).or_else(|| resource?.get_in_any_case(key))?, rest)
     })
 }
 
@@ -69,7 +74,7 @@ fn within(value: &Value, path: &str) -> Option<Value> {
     match value {
         Value::Null => None,
         _ if path.is_empty() => Some(value.clone()),
-        Value::Object(record) => find(record, path),
+        Value::Object(record) => find(record, None, path),
         Value::Array(items) => {
             let (index, rest) = path.split_once('.').unwrap_or((path, ""));
             let index: isize = index.parse().ok()?;

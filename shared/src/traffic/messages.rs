@@ -1,9 +1,11 @@
 //! A request and its reply, in any provider's form, as the fields of a job.
 
+use std::{collections::HashMap, sync::Arc};
+
 use serde_json::{Map, Value, json};
 
-use super::{Exchange, PassedOver, at, items, parsed};
-use crate::{job::as_text, verdict::INSTRUCTION};
+use super::{Exchange, PassedOver, Resource, at, items, parsed};
+use crate::{job::as_text, limits::CALL_MESSAGES, verdict::INSTRUCTION};
 
 const REDACTED: [&str; 2] = ["__REDACTED__", "redacted-by-litellm"];
 
@@ -29,6 +31,46 @@ struct Message {
     calls: Vec<(String, String)>,
 }
 
+/// The tool calls of a reply that follow its text, or its first call.
+#[derive(Default)]
+pub(super) struct MoreCalls {
+    calls: Vec<(String, String)>,
+    /// Each offered tool's parameters. `None` where the request lists no tools.
+    schemas: Option<HashMap<String, Value>>,
+    /// The record has a `tool` tag of its own.
+    pub(super) keep_tool_tag: bool,
+}
+
+impl MoreCalls {
+    /// For each call, the fields in which its job differs from the `first`.
+    pub(super) fn changes(
+        &self,
+        first: &Map<String, Value>,
+    ) -> impl Iterator<Item = Map<String, Value>> {
+        (2_usize..).zip(&self.calls).map(move |(number, call)| {
+            let mut changes = self.fields_of(call, first["tags"].clone());
+            if !first["id"].is_null() {
+                changes
+                    .insert("id".to_owned(), format!("{}/{number}", as_text(&first["id"])).into());
+            }
+            changes
+        })
+    }
+
+    fn fields_of(
+        &self,
+        (name, arguments): &(String, String),
+        mut tags: Value,
+    ) -> Map<String, Value> {
+        if !self.keep_tool_tag {
+            tags["tool"] = name.as_str().into();
+        }
+        // No arguments are right for a tool that was not offered.
+        let schema = self.schemas.as_ref().map(|all| all.get(name).unwrap_or(&Value::Bool(false)));
+        object(json!({"output": arguments, "schema": schema, "tags": tags}))
+    }
+}
+
 impl Call {
     pub(super) fn tag(&mut self, name: &str, value: &Value) {
         self.tags.push((name.to_owned(), value.clone()));
@@ -42,8 +84,15 @@ impl Call {
         }
     }
 
-    pub(super) fn into_exchange(self, source: Value) -> Result<Exchange, PassedOver> {
+    pub(super) fn into_exchange(
+        self,
+        source: Map<String, Value>,
+        resource: Option<Arc<Resource>>,
+    ) -> Result<Exchange, PassedOver> {
         let (input, reply) = (conversation(&parsed(&self.input)), reply(&self.output));
+        if input.len() > CALL_MESSAGES {
+            return Err(PassedOver::Invalid);
+        }
         let mut texts = input.iter().chain(&reply).filter_map(|message| message.text.as_deref());
         if texts.any(|text| REDACTED.contains(&text)) {
             return Err(PassedOver::Redacted);
@@ -58,28 +107,22 @@ impl Call {
         let mut fields = object(
             json!({"id": self.id, "session": self.session, "timestamp": self.timestamp, "input": transcript(&input)}),
         );
-        fields.insert("tags".to_owned(), tags.clone().into());
+        fields.insert("tags".to_owned(), tags.into());
 
         let Message { text, calls, .. } =
             reply.unwrap_or(Message { role: String::new(), text: None, calls: Vec::new() });
         let said = text.filter(|text| !text.is_empty() || calls.is_empty());
-        let said =
-            said.map(|text| json!({"output": text, "schema": reply_schema(&self.parameters)}));
-        let called = calls.into_iter().map(|(name, arguments)| {
-            let (schema, mut tags) = (tool_schema(&self.parameters, &name), tags.clone());
-            tags.insert("tool".to_owned(), name.into());
-            json!({"output": arguments, "schema": schema, "tags": tags})
-        });
-        let mut outputs = said.into_iter().chain(called).map(object);
-        fields.extend(outputs.next().unwrap_or_default());
-        let more_calls = (2..).zip(outputs).map(|(number, mut call)| {
-            call.extend(
-                (!self.id.is_null())
-                    .then(|| ("id".to_owned(), format!("{}/{number}", as_text(&self.id)).into())),
-            );
-            call
-        });
-        Ok(Exchange { fields, more_calls: more_calls.collect(), source: Some(source) })
+        let schemas = if calls.is_empty() { None } else { tool_schemas(&self.parameters) };
+        let mut more_calls = MoreCalls { calls, schemas, keep_tool_tag: false };
+        if let Some(text) = said {
+            fields
+                .extend(object(json!({"output": text, "schema": reply_schema(&self.parameters)})));
+        } else if !more_calls.calls.is_empty() {
+            let call = more_calls.calls.remove(0);
+            let tags = fields["tags"].take();
+            fields.extend(more_calls.fields_of(&call, tags));
+        }
+        Ok(Exchange { fields, more_calls, source: Some(source), resource })
     }
 }
 
@@ -205,12 +248,14 @@ fn reply_schema(parameters: &Value) -> Value {
     }
 }
 
-fn tool_schema(parameters: &Value, name: &str) -> Value {
+/// Of two tools with one name, the first counts.
+fn tool_schemas(parameters: &Value) -> Option<HashMap<String, Value>> {
     let tools = parsed(&parameters["tools"]);
-    let mut tools = items(&tools).iter().map(|tool| first([&tool["function"], tool]));
-    match tools.clone().find(|tool| tool["name"] == name) {
-        Some(tool) => first([&tool["parameters"], &tool["input_schema"]]).clone(),
-        // No arguments are right for a tool that was not offered.
-        None => tools.next().map_or(Value::Null, |_| false.into()),
-    }
+    let named = |tool: &Value| {
+        let tool = first([&tool["function"], tool]);
+        let schema = first([&tool["parameters"], &tool["input_schema"]]);
+        Some((tool["name"].as_str()?.to_owned(), schema.clone()))
+    };
+    let tools = Some(items(&tools)).filter(|tools| !tools.is_empty())?;
+    Some(tools.iter().rev().filter_map(named).collect())
 }

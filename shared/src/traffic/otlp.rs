@@ -1,24 +1,72 @@
 //! Spans in OTLP's JSON form, by the OpenTelemetry GenAI conventions or OpenInference's.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use serde_json::{Map, Value, json};
 
-use super::{Exchange, PassedOver, at, items, messages::Call, parsed};
+use super::{Exchange, PassedOver, at, items, messages::Call, parsed, within_limit};
+use crate::size;
 
 type Attributes = Map<String, Value>;
 
 const OPERATIONS: [&str; 3] = ["chat", "text_completion", "generate_content"];
 
-pub(super) fn read(resources: &Value) -> Vec<Result<Exchange, PassedOver>> {
-    let mut exchanges = Vec::new();
-    for resource in items(resources) {
-        let shared = attributes(&resource["resource"]["attributes"]);
-        let spans =
-            items(at(resource, "scopespans")).iter().flat_map(|scope| items(&scope["spans"]));
-        exchanges.extend(spans.map(|span| exchange(span, &shared)));
+/// The attributes that an export's spans share. A span copies only those that it reads.
+pub struct Resource {
+    attributes: Attributes,
+    /// The first name that has each spelling in lower case.
+    names: HashMap<String, String>,
+    fits: Result<(), PassedOver>,
+    copied: AtomicUsize,
+}
+
+impl Resource {
+    /// From an OTLP `Resource`, in its JSON form.
+    pub fn new(resource: &Value) -> Arc<Self> {
+        let fits = within_limit([resource]);
+        let attributes = fits.map(|()| attributes(&resource["attributes"])).unwrap_or_default();
+        let names = attributes.keys().rev().map(|name| (name.to_ascii_lowercase(), name.clone()));
+        Arc::new(Self { names: names.collect(), attributes, fits, copied: AtomicUsize::new(0) })
     }
-    exchanges
+
+    /// What one of its spans says.
+    pub fn exchange(self: &Arc<Self>, span: &Value) -> Result<Exchange, PassedOver> {
+        exchange(span, self)
+    }
+
+    /// Roughly the bytes that its spans and their jobs have read from it since this was last asked.
+    pub fn take_bytes_read(&self) -> usize {
+        self.copied.swap(0, Ordering::Relaxed)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&Value> {
+        let value = self.attributes.get(name)?;
+        self.copied.fetch_add(size::as_text(value), Ordering::Relaxed);
+        Some(value)
+    }
+
+    pub(super) fn get_in_any_case(&self, name: &str) -> Option<&Value> {
+        self.get(self.names.get(&name.to_ascii_lowercase())?)
+    }
+}
+
+pub(super) fn read_each<E>(
+    resources: &Value,
+    visit: &mut dyn FnMut(Result<Exchange, PassedOver>) -> Result<(), E>,
+) -> Result<(), E> {
+    for resource in items(resources) {
+        let shared = Resource::new(&resource["resource"]);
+        for scope in items(at(resource, "scopespans")) {
+            items(&scope["spans"]).iter().try_for_each(|span| visit(shared.exchange(span)))?;
+        }
+    }
+    Ok(())
 }
 
 fn attributes(pairs: &Value) -> Attributes {
@@ -64,7 +112,8 @@ fn flattened_messages(attributes: &Attributes, prefix: &str) -> Option<Value> {
         .map(|all| all.iter().map(message).collect())
 }
 
-fn exchange(span: &Value, resource: &Attributes) -> Result<Exchange, PassedOver> {
+fn exchange(span: &Value, resource: &Arc<Resource>) -> Result<Exchange, PassedOver> {
+    within_limit([span])?;
     let mut all = attributes(&span["attributes"]);
     for event in items(&span["events"])
         .iter()
@@ -82,6 +131,7 @@ fn exchange(span: &Value, resource: &Attributes) -> Result<Exchange, PassedOver>
     if !is_llm {
         return Err(PassedOver::NotLlm);
     }
+    resource.fits?;
     let code = &span["status"]["code"];
     let call = call(span, &all, resource);
     if code == 2
@@ -100,16 +150,14 @@ fn exchange(span: &Value, resource: &Attributes) -> Result<Exchange, PassedOver>
     if is_cut("gen_ai.input.messages") || is_cut("gen_ai.output.messages") {
         return Err(PassedOver::NoContent);
     }
-    let mut source = resource.clone();
-    source.extend(all);
-    call.into_exchange(source.into())
+    call.into_exchange(all, Some(resource.clone()))
 }
 
-fn call(span: &Value, all: &Attributes, resource: &Attributes) -> Call {
+fn call(span: &Value, all: &Attributes, resource: &Resource) -> Call {
     let get = |names: &[&str]| {
         names
             .iter()
-            .find_map(|name| all.get(*name).or(resource.get(*name)))
+            .find_map(|name| all.get(*name).or_else(|| resource.get(name)))
             .cloned()
             .unwrap_or_default()
     };

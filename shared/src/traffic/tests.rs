@@ -180,3 +180,50 @@ fn a_mapping_reaches_through_lists_dotted_keys_and_json_in_text() {
             .contains("nothing at `reply`")
     );
 }
+
+#[test]
+fn spans_share_their_resource_and_read_only_what_they_use() {
+    let pair = |key, text: &str| json!({"key": key, "value": {"stringValue": text}});
+    let attributes =
+        [pair("service.name", "shop"), pair("App.Arm", "b"), pair("blob", &"x".repeat(10_000))];
+    let resource = Resource::new(&json!({"attributes": attributes}));
+    let attributes = [pair("openinference.span.kind", "LLM"), pair("app.arm", "c")];
+    let exchange = resource.exchange(&json!({"attributes": attributes})).ok().unwrap();
+    let labels = ["service", "app.arm", "App.Arm", "SERVICE.name"].map(|name| exchange.label(name));
+    assert_eq!(json!(labels), json!(["shop", "c", "b", "shop"]));
+    assert!(resource.take_bytes_read() < 100);
+    assert_eq!(exchange.label("blob").unwrap().len(), 10_000);
+    assert!(resource.take_bytes_read() >= 10_000);
+}
+
+#[test]
+fn a_call_with_too_many_values_or_messages_is_passed_over() {
+    let dense = format!("[{}0]", "[0],".repeat(crate::limits::CALL_VALUES / 6));
+    let chatty = format!("[{}{{\"role\": \"user\"}}]", "0,".repeat(crate::limits::CALL_MESSAGES));
+    for input in [dense, chatty] {
+        for record in [
+            span(
+                json!({"openinference.span.kind": "LLM", "input.value": input, "output.value": "a"}),
+            ),
+            json!({"trace_id": "t", "type": "GENERATION", "input": input, "output": "a"}),
+            json!({"request": input, "response": completion(json!({"content": "a"}))}),
+        ] {
+            assert!(job(record) == "invalid");
+        }
+    }
+}
+
+#[test]
+fn each_further_tool_call_has_its_own_tag_beside_the_records() {
+    let calls = ["f", "g"].map(|name| json!({"function": {"name": name, "arguments": "{}"}}));
+    let request =
+        json!({"tools": [{"name": "f", "parameters": {}}, {"name": "g", "parameters": {}}]});
+    let tags = |own: Value| {
+        let response = completion(json!({"tool_calls": calls}));
+        let record = json!({"request": request, "response": response, "tags": own});
+        let jobs = jobs_for(record, "output_conformance", &Mapping::default());
+        json!([jobs[0]["tags"], jobs[1]["tags"]])
+    };
+    assert_eq!(tags(json!({"a": 1})), json!([{"tool": "f", "a": 1}, {"tool": "g", "a": 1}]));
+    assert_eq!(tags(json!({"tool": "own"})), json!([{"tool": "own"}, {"tool": "own"}]));
+}

@@ -25,7 +25,7 @@ const LONGEST_REFUSAL_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the broker refused a message; is a queue full?")]
-struct Refused;
+pub(super) struct Refused;
 
 /// A worker's way to publish results, and to move jobs to other queues.
 pub struct Publisher {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use juror_core::{
     InvalidJob, Job, JobIds,
     limits::JOB_BYTES,
+    size,
     traffic::{self, Mapping},
 };
 use tokio::sync::mpsc;
@@ -13,6 +14,15 @@ use super::{Content, Input, batch::Requests, doubts::Doubts, records::Record};
 
 /// A table's header has one of these, unless a mapping names the output's column.
 const COLUMNS: [&str; 3] = ["output", "call_type", "response"];
+
+/// Reading runs this many slots ahead. A job takes one, and one more for each `SLOT_BYTES` of it.
+const SLOTS: usize = 64;
+const SLOT_BYTES: usize = 256 << 10;
+/// Jobs up to this size are bounded well enough by their number.
+const SMALL_JOB_BYTES: usize = 64 << 10;
+
+/// `None` only takes up a slot.
+type Slot = anyhow::Result<Option<Line>>;
 
 /// How to read a file's records.
 #[derive(clap::Args, Clone, Default)]
@@ -38,7 +48,7 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
 pub struct Line {
     /// Where its record starts.
     pub number: u64,
-    /// How much of the file was read for it.
+    /// How much of the file was read for it, or half its memory if it is far larger than that.
     pub bytes: usize,
     pub job: Result<Job, InvalidJob>,
 }
@@ -48,7 +58,7 @@ pub struct JobFile {
     /// For messages.
     pub name: String,
     pub bytes: Option<u64>,
-    lines: mpsc::Receiver<anyhow::Result<Line>>,
+    lines: mpsc::Receiver<Slot>,
 }
 
 impl JobFile {
@@ -60,7 +70,7 @@ impl JobFile {
     ) -> anyhow::Result<Self> {
         let (input, reading) = (Input::open(path)?, reading.clone());
         let (name, bytes) = (input.name.clone(), input.bytes);
-        let (sender, lines) = mpsc::channel(64);
+        let (sender, lines) = mpsc::channel(SLOTS);
         std::thread::Builder::new().stack_size(crate::STACK_BYTES).spawn(move || {
             if let Err(error) = read(input, rubric.as_deref(), reading, &sender) {
                 let _ = sender.blocking_send(Err(error));
@@ -70,7 +80,12 @@ impl JobFile {
     }
 
     pub async fn next(&mut self) -> anyhow::Result<Option<Line>> {
-        self.lines.recv().await.transpose()
+        while let Some(slot) = self.lines.recv().await {
+            if let Some(line) = slot? {
+                return Ok(Some(line));
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -78,7 +93,7 @@ fn read(
     input: Input,
     rubric: Option<&str>,
     reading: Reading,
-    sender: &mpsc::Sender<anyhow::Result<Line>>,
+    sender: &mpsc::Sender<Slot>,
 ) -> anyhow::Result<()> {
     let mapping = Mapping(reading.map.into_iter().collect());
     let output = mapping.output_column();
@@ -98,29 +113,37 @@ fn read(
             && fields
                 .as_ref()
                 .is_ok_and(|it| traffic::batch_id(it).is_some() && !it.contains_key("request"));
-        let mut jobs = Vec::new();
-        match fields.and_then(|fields| Requests::join(requests.as_ref(), fields)).map(traffic::read)
-        {
-            Err(invalid) => jobs.push(Ok(Err(invalid))),
-            Ok(exchanges) => {
-                for exchange in exchanges {
-                    match exchange.inspect(|exchange| doubts.see(exchange)) {
-                        Ok(exchange) => {
-                            jobs.extend(exchange.jobs(rubric, &mapping, None, &mut ids))
-                        }
-                        Err(why) => doubts.pass_over(why),
-                    }
-                }
-            }
-        }
-        for job in jobs.into_iter().filter_map(|job| job.map_err(|why| doubts.pass_over(why)).ok())
-        {
-            let line = Line { number: line, bytes: std::mem::take(&mut bytes), job };
-            if sender.blocking_send(Ok(line)).is_err() {
-                return Ok(());
-            }
+        let mut send =
+            |job| send(sender, Line { number: line, bytes: std::mem::take(&mut bytes), job });
+        let sent = match fields.and_then(|fields| Requests::join(requests.as_ref(), fields)) {
+            Err(invalid) => send(Err(invalid)),
+            Ok(record) => traffic::read_each(record, &mut |exchange| {
+                let Ok(exchange) = exchange.map_err(|why| doubts.pass_over(why)) else {
+                    return Ok(());
+                };
+                doubts.see(&exchange);
+                let jobs = exchange.each_job(rubric, &mapping, None, &mut ids);
+                jobs.filter_map(|job| job.map_err(|why| doubts.pass_over(why)).ok())
+                    .try_for_each(&mut send)
+            }),
+        };
+        if sent.is_err() {
+            return Ok(());
         }
     }
     doubts.tell();
     Ok(())
+}
+
+struct NoReader;
+
+/// A job can be far larger than its part of the file: its values are tiny, or other jobs copy the same.
+fn send(sender: &mpsc::Sender<Slot>, mut line: Line) -> Result<(), NoReader> {
+    let memory = line.job.as_ref().map_or(0, size::of_job);
+    if memory > SMALL_JOB_BYTES {
+        line.bytes = line.bytes.max(memory / 2);
+    }
+    let padding = (0..(memory / SLOT_BYTES).min(SLOTS + 1)).map(|_| None);
+    let mut slots = [Some(line)].into_iter().chain(padding);
+    slots.try_for_each(|slot| sender.blocking_send(Ok(slot)).map_err(|_| NoReader))
 }

@@ -9,6 +9,8 @@ use std::{
 use flate2::bufread::MultiGzDecoder;
 use juror_core::{
     InvalidJob, Job,
+    limits::JOB_VALUES,
+    size,
     traffic::{self, Mapping},
 };
 use serde_json::{Map, Value};
@@ -46,6 +48,11 @@ pub enum Content {
 impl Content {
     pub fn into_fields(self, mapping: &Mapping) -> Result<Map<String, Value>, InvalidJob> {
         match self {
+            Self::Json(json) if size::has_more_values(&json, JOB_VALUES) => {
+                Err(InvalidJob::unreadable(format!(
+                    "the job has more than the limit of {JOB_VALUES} JSON values; send them as text"
+                )))
+            }
             Self::Json(json) => Job::read_fields(&json),
             Self::Row(row) => Ok(traffic::from_row(row, mapping)),
             Self::TooLarge => Err(InvalidJob::too_large()),
