@@ -1,5 +1,6 @@
 //! The real binary from outside. One test binary, so that it is linked once and shares one broker.
 
+mod adjust;
 mod budget;
 mod cache;
 mod calibrate;

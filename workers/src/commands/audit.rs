@@ -16,10 +16,14 @@ pub(super) struct Why {
 
 impl Why {
     pub(super) fn author(self) -> Author {
-        let [user, host] = [whoami::username(), whoami::hostname()]
-            .map(|name| name.unwrap_or_else(|_| "unknown".to_owned()));
-        Author { actor: format!("{user}@{host}"), reason: self.reason }
+        author(self.reason)
     }
+}
+
+pub(super) fn author(reason: Option<String>) -> Author {
+    let [user, host] = [whoami::username(), whoami::hostname()]
+        .map(|name| name.unwrap_or_else(|_| "unknown".to_owned()));
+    Author { actor: format!("{user}@{host}"), reason }
 }
 
 /// In an incident, a change to a store that was made up on the spot must not pass for done.

@@ -26,8 +26,8 @@ pub use self::{
     audit::{Audit, Author},
     erasure::Erasure,
     ledger::{
-        Brake, Charge, Claim, Controls, GIVES_WAY_AT_PERCENT, Hold, Ledger, Line, NoRoom, Standing,
-        Stop, StopKind,
+        Adjusted, Adjustment, Brake, Charge, Claim, Controls, GIVES_WAY_AT_PERCENT, Hold, Ledger,
+        Line, NoRoom, Standing, Stop, StopKind,
     },
     listing::Filter,
     location::Location,

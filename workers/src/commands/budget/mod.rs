@@ -1,5 +1,6 @@
 //! `juror budget`.
 
+mod adjust;
 mod report;
 
 use jiff::Timestamp;
@@ -35,6 +36,8 @@ enum Change {
         #[command(flatten)]
         why: Why,
     },
+    /// Correct the spend in a budget's current window, and in the others that counted the same
+    Adjust(adjust::Args),
 }
 
 pub(super) async fn run(args: Args, config: Config, format: Format) -> anyhow::Result<Exit> {
@@ -52,18 +55,26 @@ async fn look(config: &Config) -> anyhow::Result<Vec<Standing>> {
         let unused = |budget| Standing::unused(budget, Timestamp::now());
         return Ok(config.budgets.iter().cloned().map(unused).collect());
     };
+    note_stops(&store).await?;
+    Ok(store.ledger.standings(&config.budgets).await?)
+}
+
+async fn note_stops(store: &Store) -> anyhow::Result<()> {
     for stop in store.controls.stops().await? {
         let who = stop.judge().map_or("Every judge".to_owned(), |name| format!("`{name}`"));
         match stop.kind {
-            StopKind::Halt => terminal::note(format_args!("{who} is halted: {}.", stop.reason)),
+            StopKind::Halt => terminal::note(format_args!(
+                "{who} is halted: {}; then run `juror judge resume`.",
+                stop.reason
+            )),
             StopKind::Pause => terminal::note(format_args!("{who} is {}.", stop.reason)),
             StopKind::Throttle => {}
         }
     }
-    Ok(store.ledger.standings(&config.budgets).await?)
+    Ok(())
 }
 
-/// Returns the new standing of the budget.
+/// Returns the new standing of each budget that it changed.
 async fn apply(change: Change, config: &Config) -> anyhow::Result<Vec<Standing>> {
     let store = store_to_change(config).await?;
     let known = store.ledger.standings(&config.budgets).await?;
@@ -72,21 +83,26 @@ async fn apply(change: Change, config: &Config) -> anyhow::Result<Vec<Standing>>
         let others = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
         bad_input(format!("there is no budget `{name}`; the config and the workers have {others}"))
     };
-    let name = match change {
-        Change::Set { name, .. } if !known.contains(&&*name) => return Err(unknown(&name)),
+    let names = match change {
+        Change::Set { name, .. } | Change::Adjust(adjust::Args { name, .. })
+            if !known.contains(&&*name) =>
+        {
+            return Err(unknown(&name));
+        }
+        Change::Adjust(args) => adjust::run(args, &store, config).await?,
         Change::Set { name, usd, why } => {
             store.controls.set_budget(&name, usd, &why.author()).await?;
-            name
+            vec![name]
         }
         Change::Unset { name, why } => {
             if !store.controls.unset_budget(&name, &why.author()).await? && !known.contains(&&*name)
             {
                 return Err(unknown(&name));
             }
-            name
+            vec![name]
         }
     };
     let mut standings = store.ledger.standings(&config.budgets).await?;
-    standings.retain(|standing| standing.budget.name == name);
+    standings.retain(|standing| names.contains(&standing.budget.name));
     Ok(standings)
 }

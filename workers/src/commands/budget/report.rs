@@ -22,6 +22,10 @@ struct Row<'a> {
     spent_usd: Usd,
     presumed_usd: Usd,
     held_usd: Usd,
+    /// What `juror budget adjust` has added to the spend in this window, less what it has taken.
+    adjusted_usd: f64,
+    adjusted_tokens: i64,
+    adjusted_calls: i64,
     limit_tokens: Option<u64>,
     spent_tokens: u64,
     held_tokens: u64,
@@ -35,6 +39,8 @@ struct Row<'a> {
     breakdown: Vec<Part<'a>>,
     #[serde(skip)]
     cap: String,
+    #[serde(skip)]
+    adjusted: Option<String>,
 }
 
 /// What one version of one rubric took, on one model.
@@ -63,15 +69,20 @@ pub(super) fn print(standings: &[Standing], format: Format) -> io::Result<()> {
             .iter()
             .flat_map(|row| row.breakdown.iter().map(|part| part_cells(row.name, part)))
             .collect();
-        if parts.is_empty() {
-            return totals;
-        }
         let header = ["BUDGET", "RUBRIC", "MODEL", "SPENT", "PRESUMED", "HELD", "TOKENS", "CALLS"];
-        format!("{totals}\n\n{}", table(header, parts))
+        let parts = (!parts.is_empty()).then(|| table(header, parts));
+        let adjusted = rows.iter().filter_map(|row| {
+            let by = row.adjusted.as_ref()?;
+            Some(format!("The spend of `{}` is adjusted by {by}; see `juror audit`.", row.name))
+        });
+        [totals].into_iter().chain(parts).chain(adjusted).collect::<Vec<_>>().join("\n\n")
     })
 }
 
-fn row(Standing { budget, overridden, window, now, account, lines }: &Standing) -> Row<'_> {
+fn row(
+    Standing { budget, overridden, window, now, account, lines, adjusted }: &Standing,
+) -> Row<'_> {
+    let [nanos, adjusted_tokens, adjusted_calls] = adjusted.0;
     let used = lines.iter().filter(|(_, account)| *account != Account::default());
     let mut breakdown: Vec<_> = used.map(part).collect();
     breakdown.sort_by_key(|part| Reverse(part.spent_usd));
@@ -83,6 +94,9 @@ fn row(Standing { budget, overridden, window, now, account, lines }: &Standing) 
         spent_usd: account.spent.usd,
         presumed_usd: account.presumed,
         held_usd: account.held.usd,
+        adjusted_usd: nanos as f64 / 1e9,
+        adjusted_tokens,
+        adjusted_calls,
         limit_tokens: budget.cap.tokens,
         spent_tokens: account.spent.tokens,
         held_tokens: account.held.tokens,
@@ -94,6 +108,7 @@ fn row(Standing { budget, overridden, window, now, account, lines }: &Standing) 
         when_exhausted: budget.when_exhausted,
         scope: &budget.scope,
         breakdown,
+        adjusted: (!adjusted.is_zero()).then(|| adjusted.to_string()),
         cap: format!("{}{}", budget.cap, if *overridden { " (override)" } else { "" }),
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use juror_core::{Account, Budget, Fit, WhenExhausted};
 
 use super::{
-    Brake, Charge, Claim, GIVES_WAY_AT_PERCENT, GRACE, Granted, NoRoom, Standing,
+    Brake, Charge, Claim, GIVES_WAY_AT_PERCENT, GRACE, Granted, NoRoom, Standing, adjustment,
     caps::Caps,
     rows::{self, AccountKey, HoldRow},
     stops::{self, Stop, StopKind},
@@ -87,6 +87,7 @@ pub(super) async fn standings(
             standing.account = standing.account + *account;
             standing.lines.push((serde_json::from_str(line)?, *account));
         }
+        standing.adjusted = adjustment::so_far(books.session, &standing.budget, now).await?;
         standings.push(standing);
     }
     books.close().await?;

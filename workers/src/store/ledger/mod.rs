@@ -1,5 +1,6 @@
 //! The ledger: a call's worst case is held before it starts, and settled once when it ends.
 
+mod adjustment;
 mod books;
 mod caps;
 mod controls;
@@ -25,6 +26,7 @@ use tokio::{sync::watch, time::Instant};
 
 use self::books::{Answer, Entry};
 pub use self::{
+    adjustment::{Adjusted, Adjustment},
     controls::Controls,
     stops::{Stop, StopKind},
 };
@@ -115,12 +117,22 @@ pub struct Standing {
     pub account: Account,
     /// Spend from before the store kept lines has none.
     pub lines: Vec<(Option<Line>, Account)>,
+    /// What operators have added to `account`, and taken from it.
+    pub adjusted: Adjusted,
 }
 
 impl Standing {
     pub fn unused(budget: Budget, now: Timestamp) -> Self {
         let (window, account) = (budget.per.window(now), Account::default());
-        Self { budget, overridden: false, window, now, account, lines: Vec::new() }
+        Self {
+            budget,
+            overridden: false,
+            window,
+            now,
+            account,
+            lines: Vec::new(),
+            adjusted: Adjusted::default(),
+        }
     }
 }
 

@@ -25,6 +25,12 @@ impl AccountKey {
         let start = budget.per.window(now).start.as_millisecond();
         Self(budget.name.clone(), budget.per.as_str().to_owned(), start)
     }
+
+    /// Where the window's adjustments are summed. No budget has such a period, so no cap counts it.
+    pub(super) fn of_adjustments(budget: &Budget, now: Timestamp) -> Self {
+        let Self(name, period, start) = Self::at(budget, now);
+        Self(name, format!("{period} adjustments"), start)
+    }
 }
 
 pub(super) struct HoldRow {
