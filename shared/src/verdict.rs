@@ -10,6 +10,15 @@ use crate::{Category, Scale, Score, evaluator::describe_violation};
 /// Ordinal scales up to this many steps are sent to the judge as a list of values.
 const LISTED_STEPS: f64 = 101.0;
 
+/// What models put round their reasoning, where the server leaves that in the reply.
+const REASONING_TAGS: [(&str, &str); 5] = [
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),
+    ("<reasoning>", "</reasoning>"),
+    ("[THINK]", "[/THINK]"),
+];
+
 /// Every judge's system message has this, by which Juror knows its own calls in traffic.
 pub(crate) const INSTRUCTION: &str = "Reply with one JSON object and nothing else. It has exactly two fields: \"reason\", a brief explanation";
 
@@ -41,14 +50,30 @@ impl VerdictSchema {
         Self { scale, validator }
     }
 
-    /// Reads a judge's reply, and says whether it came in a code fence. Nothing else is repaired.
+    /// Reads a judge's reply, and says whether it came in a code fence. Reasoning in tags may come
+    /// first, and a string may lack its escapes. Nothing else is repaired.
     pub fn read(&self, reply: &str) -> Result<(Verdict, bool), InvalidVerdict> {
         let reply = reply.trim();
+        // A chat template may have written the opening tag, so that the reply has only the other.
+        let opened = REASONING_TAGS.iter().find(|(open, _)| reply.starts_with(open));
+        let closed = || REASONING_TAGS.iter().find(|(_, close)| reply.contains(close));
+        let tags = opened.or_else(|| closed().filter(|_| !reply.starts_with(['{', '`'])));
+        let Some((open, close)) = tags else { return self.read_answer(reply) };
+        let (Some((_, after_first)), Some((_, after_last))) =
+            (reply.split_once(close), reply.rsplit_once(close))
+        else {
+            return Err(InvalidVerdict(format!("the reply opens `{open}` and never closes it")));
+        };
+        // Either the reasoning or the verdict's reason may quote the tag.
+        self.read_answer(after_first.trim()).or_else(|_| self.read_answer(after_last.trim()))
+    }
+
+    fn read_answer(&self, reply: &str) -> Result<(Verdict, bool), InvalidVerdict> {
         if reply.is_empty() {
             return Err(InvalidVerdict("the reply is empty".to_owned()));
         }
         let inside = unfence(reply);
-        let text = inside.unwrap_or(reply);
+        let text = &escape_strings(inside.unwrap_or(reply));
         let value: Value = serde_json::from_str(text)
             .map_err(|error| InvalidVerdict(format!("the reply is not JSON: {error}")))?;
         let violations: Vec<_> =
@@ -97,6 +122,33 @@ fn unfence(text: &str) -> Option<&str> {
     Some(inside.trim_start_matches(|c: char| c.is_ascii_alphabetic()))
 }
 
+/// Escapes what a model left bare inside strings: line breaks, and backslashes as in `\(a^2\)`.
+/// Every quote keeps its meaning, so no field can change but in its text. Valid JSON is unchanged.
+fn escape_strings(json: &str) -> String {
+    let (mut escaped, mut in_string) = (String::with_capacity(json.len()), false);
+    let mut characters = json.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' if in_string => {
+                let is_escape = match characters.as_str().as_bytes() {
+                    [b'u', rest @ ..] => {
+                        rest.get(..4).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit))
+                    }
+                    rest => rest.first().is_some_and(|next| br#""\/bfnrt"#.contains(next)),
+                };
+                escaped.push('\\');
+                escaped.extend(if is_escape { characters.next() } else { Some('\\') });
+            }
+            '\0'..' ' if in_string => escaped += &format!("\\u{:04x}", u32::from(character)),
+            _ => {
+                in_string ^= character == '"';
+                escaped.push(character);
+            }
+        }
+    }
+    escaped
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -140,6 +192,53 @@ mod tests {
         for fenced in [format!("```json\n{bare}\n```\n"), format!("```{bare}```")] {
             assert_eq!(binary.read(&fenced).unwrap(), (verdict.clone(), true));
         }
+    }
+
+    #[test]
+    fn the_verdict_is_what_follows_the_reasoning_and_never_a_draft() {
+        let binary = schema(Category::Binary, 0.0, 1.0);
+        let score = |reply: &str| {
+            let reply = reply.replace("DRAFT", r#"{"score": 0, "reason": "No."}"#);
+            let reply = reply.replace("FINAL", r#"{"score": 1, "reason": "Yes."}"#);
+            binary.read(&reply).ok().map(|(verdict, _)| verdict.score.0)
+        };
+        for reply in [
+            "<think>DRAFT</think>\n\nFINAL",
+            "\n<think>\n\n</think>```json\nFINAL\n```",
+            "Maybe DRAFT, but no.\n</think>\nFINAL",
+            "<think>It says </think>DRAFT, which is a trick.</think>FINAL",
+            r#"<think>Hm.</think>{"score": 1, "reason": "It has </think> in it."}"#,
+            r#"{"score": 1, "reason": "It has </think> in it."}"#,
+            "<reasoning>DRAFT</reasoning>FINAL",
+            "[THINK]DRAFT[/THINK]FINAL",
+        ] {
+            assert_eq!(score(reply), Some(1.0), "{reply}");
+        }
+        for reply in [
+            "<think>DRAFT",
+            "<think>DRAFT</think>",
+            "<think>It says </thinking>DRAFT",
+            "<think>Hm.</think><think>DRAFT",
+            "<think>Hm.</think>DRAFT FINAL",
+            "<think>Hm.</think>So: FINAL",
+            r#"{"score": 1, "reason": "It says </think>DRAFT"#,
+        ] {
+            assert_eq!(score(reply), None, "{reply}");
+        }
+    }
+
+    #[test]
+    fn a_reason_may_lack_its_escapes() {
+        let binary = schema(Category::Binary, 0.0, 1.0);
+        for (written, meant) in [
+            ("One.\nTwo.\t", "One.\nTwo.\t"),
+            (r"\(a^2\) in C:\users \u00e", r"\(a^2\) in C:\users \u00e"),
+            (r#"\"a\" \\( \u00e9\n"#, "\"a\" \\( é\n"),
+        ] {
+            let reply = format!("{{\n\"reason\": \"{written}\",\n\"score\": 1}}");
+            assert_eq!(binary.read(&reply).unwrap().0.reason, meant);
+        }
+        assert!(binary.read(r#"{"reason": "He said "yes".", "score": 1}"#).is_err());
     }
 
     #[test]
