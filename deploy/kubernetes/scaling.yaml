@@ -21,3 +21,10 @@ spec:
     - type: rabbitmq
       metadata: {protocol: amqp, queueName: juror.jobs, mode: QueueLength, value: "500"}
       authenticationRef: {name: juror}
+    - type: rabbitmq
+      metadata: {protocol: amqp, queueName: juror.large, mode: QueueLength, value: "100"}
+      authenticationRef: {name: juror}
+    # A backlog for a slow judge moves to that judge's own queue. Give each judge a trigger.
+    - type: rabbitmq
+      metadata: {protocol: amqp, queueName: juror.judge.default, mode: QueueLength, value: "500"}
+      authenticationRef: {name: juror}

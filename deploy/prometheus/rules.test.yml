@@ -123,3 +123,31 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "No worker is taking jobs."}
+  # Sampling is no failure, and hides none.
+  - interval: 1m
+    input_series:
+      - {series: 'juror_results_total{rubric="tone", lane="live", status="skipped"}', values: 0+900x60}
+      - {series: 'juror_rubric_unscored_total{rubric="tone", cause="sampled_out"}', values: 0+900x60}
+      - {series: 'juror_results_total{rubric="tone", lane="live", status="scored"}', values: 0+6x29 180+4x30}
+      - {series: 'juror_results_total{rubric="tone", lane="live", status="error"}', values: 0+4x29 120+6x30}
+      - {series: 'juror_rubric_unscored_total{rubric="tone", cause="invalid_job"}', values: 0+4x29 120+6x30}
+      - {series: 'juror_results_total{rubric="busy", lane="live", status="scored"}', values: 0+5000x60}
+      - {series: 'juror_rubric_unscored_total{rubric="busy", cause="sampled_out"}', values: 0x60}
+    alert_rule_test:
+      - {alertname: JurorMostJobsUnscored, eval_time: 30m}
+      - alertname: JurorMostJobsUnscored
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {rubric: tone, cause: invalid_job, severity: critical}
+            exp_annotations: {summary: "Most jobs for the rubric tone end as invalid_job."}
+  - interval: 1m
+    input_series:
+      - {series: juror_jobs_received_total, values: 0+10x60}
+      - {series: 'juror_jobs_unanswered_total{end="dead"}', values: 0+4x29 120+6x30}
+    alert_rule_test:
+      - {alertname: JurorMostJobsUnreadable, eval_time: 30m}
+      - alertname: JurorMostJobsUnreadable
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Most messages go to the dead queue unread."}

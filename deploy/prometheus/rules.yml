@@ -49,6 +49,19 @@ groups:
         expr: |
           sum by (judge) (increase(juror_judge_calls_total{outcome="invalid_verdict"}[15m]))
           / (sum by (judge) (increase(juror_judge_calls_total[15m])) >= 20)
+      # Of the jobs that sampling took. By rubric, so that a busy one hides no other.
+      - record: juror:unscored:ratio
+        expr: |
+          sum by (rubric, cause) (increase(juror_rubric_unscored_total{cause!="sampled_out"}[15m]))
+          / on (rubric) group_left () (
+            sum by (rubric) (increase(juror_results_total{lane="live"}[15m]))
+            - sum by (rubric) (increase(juror_rubric_unscored_total{cause="sampled_out"}[15m])) >= 10
+          )
+      # Messages that are no jobs have no result.
+      - record: juror:unreadable:ratio
+        expr: |
+          sum(increase(juror_jobs_unanswered_total{end="dead"}[15m]))
+          / (sum(increase(juror_jobs_received_total[15m])) >= 10)
       - record: juror:workers_up
         expr: sum(juror_worker_ready) or vector(0)
 
@@ -79,6 +92,16 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Over 5% of the replies of {{ $labels.judge }} are not verdicts."}
+      - alert: JurorMostJobsUnscored
+        expr: juror:unscored:ratio > 0.5
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "Most jobs for the rubric {{ $labels.rubric }} end as {{ $labels.cause }}."}
+      - alert: JurorMostJobsUnreadable
+        expr: juror:unreadable:ratio > 0.5
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "Most messages go to the dead queue unread."}
       - alert: JurorBacklogGrowing
         expr: sum(delta(juror:queue_messages{queue=~"jobs|waiting"}[10m])) > 100
         for: 15m

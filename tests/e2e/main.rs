@@ -1,6 +1,7 @@
 //! The real binary from outside. One test binary, so that it is linked once and shares one broker.
 
 mod adjust;
+mod billing;
 mod budget;
 mod cache;
 mod calibrate;
@@ -15,7 +16,9 @@ mod files;
 mod fleet;
 mod guarantees;
 mod intake;
+mod isolation;
 mod judges;
+mod keys;
 mod langfuse;
 mod limits;
 mod model;
@@ -25,7 +28,9 @@ mod pooler;
 mod queue;
 mod reference;
 mod refusals;
+mod rejections;
 mod released;
+mod retry;
 mod rollouts;
 mod rubrics;
 mod sampling;
@@ -33,6 +38,7 @@ mod scores;
 mod sdk;
 mod strata;
 mod suites;
+mod verdicts;
 
 use serde_json::Value;
 

@@ -41,6 +41,11 @@ impl Call {
         messages.last().unwrap()["content"].as_str().unwrap()
     }
 
+    /// Whether it is the fixed request that follows a rejection.
+    pub fn is_probe(&self) -> bool {
+        self.prompt() == "Give the score 1"
+    }
+
     /// The number in a job from [`crate::jobs`].
     pub fn job(&self) -> usize {
         self.prompt().rsplit(' ').next().unwrap().parse().unwrap()
@@ -92,6 +97,13 @@ impl Reply {
             bill_nanos: 0,
             delay: Duration::ZERO,
         }
+    }
+
+    /// The reply in `tests/replies/NAME.json`.
+    pub fn recorded(name: &str) -> Self {
+        let path = format!("{}/replies/{name}.json", env!("CARGO_MANIFEST_DIR"));
+        let reply: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        Self::raw(reply["status"].as_u64().unwrap() as u16, reply["body"].to_string())
     }
 
     pub fn error(status: u16, error: Value) -> Self {

@@ -6,7 +6,7 @@ use super::{
     close, connect,
     topology::{self, Names},
 };
-use crate::config::BrokerConfig;
+use crate::{config::BrokerConfig, pipeline::Queue};
 
 pub struct Depths {
     connection: Connection,
@@ -19,11 +19,15 @@ impl Depths {
     /// A worker must have declared the queues.
     pub async fn open(config: &BrokerConfig) -> anyhow::Result<Self> {
         let (connection, names) = (connect(config, "depths").await?, Names::new(config));
-        let waits = |in_shadow| names.wait_queues(in_shadow).into_iter().map(|(queue, _)| queue);
+        let waits = |home| names.wait_queues(&home).into_iter().map(|(queue, _)| queue);
+        let mut ready = names.beside_jobs(&config.judges);
+        ready.retain(|queue| *queue != names.returned);
+        ready.extend([names.jobs.clone(), names.suspects.clone()]);
+        let waiting = waits(Queue::Shared).chain(waits(Queue::Large));
         let mut kinds = vec![
-            ("jobs", vec![names.jobs.clone(), names.suspects.clone()]),
-            ("waiting", waits(false).collect()),
-            ("shadow", waits(true).chain([names.shadow_jobs.clone()]).collect()),
+            ("jobs", ready),
+            ("waiting", waiting.chain([names.returned.clone()]).collect()),
+            ("shadow", waits(Queue::Shadow).chain([names.shadow_jobs.clone()]).collect()),
             ("dead", vec![names.dead.clone()]),
         ];
         kinds.extend(config.feeds_langfuse.then(|| ("langfuse", vec![names.langfuse.clone()])));

@@ -91,12 +91,12 @@ impl Publisher {
         progress: Progress,
         wait: Duration,
     ) -> anyhow::Result<()> {
-        let in_shadow = progress.in_shadow;
-        let (queue, covered) = self.names.wait_queue(wait, in_shadow);
+        let (in_shadow, home) = (progress.in_shadow, self.names.of(&progress.queue));
+        let (queue, covered) = self.names.wait_queue(wait, &progress.queue);
         let properties =
             Envelope { progress, still_to_wait: wait - covered }.waiting(&job.properties);
         if wait.is_zero() && !in_shadow {
-            return self.move_job(job, &self.names.jobs, properties).await;
+            return self.move_job(job, &home, properties).await;
         }
         let expiration = (covered.as_millis() + 1).to_string();
         self.move_job(job, &queue, properties.with_expiration(expiration.into())).await

@@ -13,7 +13,10 @@ use lapin::{
 };
 
 use super::{close_after_acks, connect, envelope, topology::Names};
-use crate::config::BrokerConfig;
+use crate::{config::BrokerConfig, pipeline::Queue};
+
+/// Times the limit on a job's size, this bounds the memory of those that wait for their turn.
+const LARGE_PREFETCH: u16 = 16;
 
 /// It has a connection of its own, because a broker under a memory alarm stops reading from
 /// connections that publish, and acks must still get through.
@@ -21,6 +24,7 @@ pub struct Subscription {
     connection: Connection,
     channel: Channel,
     names: Names,
+    judges: Vec<String>,
     prefetch: u16,
     /// The consumers that have not been cancelled.
     tags: Vec<ShortString>,
@@ -30,8 +34,7 @@ pub struct Subscription {
 /// A delivery, and what the broker knows of its past.
 pub struct Taken {
     pub delivery: Delivery,
-    /// Whether it came from the queue of suspects.
-    pub suspect: bool,
+    pub queue: Queue,
     /// How often that queue has delivered it without an ack.
     pub unacked: i64,
 }
@@ -50,6 +53,7 @@ impl Subscription {
             connection,
             channel,
             names,
+            judges: config.judges.clone(),
             prefetch,
             tags: Vec::new(),
             events: SelectAll::new(),
@@ -67,22 +71,29 @@ impl Subscription {
 
     /// Suspects come one at a time, so that a crash points at one of them.
     pub async fn start(&mut self) -> anyhow::Result<()> {
-        for (queue, prefetch, suspect) in [
-            (&self.names.suspects, 1, true),
-            (&self.names.jobs, self.prefetch, false),
-            (&self.names.shadow_jobs, self.prefetch / 4, false),
-        ] {
+        let Self { names, prefetch, .. } = self;
+        let of_judge =
+            |name: &String| (names.judge(name), *prefetch, Queue::Judge(name.as_str().into()));
+        let queues = [
+            (names.suspects.clone(), 1, Queue::Suspects),
+            (names.jobs.clone(), *prefetch, Queue::Shared),
+            (names.returned.clone(), *prefetch, Queue::Shared),
+            (names.large.clone(), LARGE_PREFETCH, Queue::Large),
+            (names.shadow_jobs.clone(), *prefetch / 4, Queue::Shadow),
+        ];
+        let queues: Vec<_> = queues.into_iter().chain(self.judges.iter().map(of_judge)).collect();
+        for (name, prefetch, queue) in queues {
             self.channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
             let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
-            let queue = queue.as_str().into();
-            let consumer = self.channel.basic_consume(queue, "".into(), options, arguments).await?;
+            let name = name.as_str().into();
+            let consumer = self.channel.basic_consume(name, "".into(), options, arguments).await?;
             self.tags.push(consumer.tag());
             let end = stream::iter([Event::Ended(consumer.tag())]);
             let taken = move |delivery: Delivery| {
                 let unacked = envelope::unacked_deliveries(&delivery.properties);
-                Taken { delivery, suspect, unacked }
+                Taken { delivery, queue: queue.clone(), unacked }
             };
-            let deliveries = consumer.map(move |next| Event::Delivered(next.map(taken).into()));
+            let deliveries = consumer.map(move |next| Event::Delivered(next.map(&taken).into()));
             self.events.push(deliveries.chain(end).boxed());
         }
         Ok(())

@@ -9,11 +9,13 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 
-use crate::config::BrokerConfig;
+use crate::{config::BrokerConfig, pipeline::Queue as Home};
 
 /// A message expires only at the head of its queue, so each length of wait has its own queue.
 const WAIT_SECONDS: [u64; 5] = [1, 4, 15, 60, 300];
-const SHADOW_WAIT_SECONDS: [u64; 2] = [4, 60];
+const COARSE_WAIT_SECONDS: [u64; 2] = [4, 60];
+/// A queue that no worker reads, as after its judge is renamed, gives its jobs back after this.
+const UNREAD_SECONDS: u64 = 3600;
 /// A job that is delivered this often without an ack moves to the dead queue.
 const DELIVERY_LIMIT: i32 = 20;
 const BOUNDED_QUEUE_BYTES: i32 = 1 << 30;
@@ -25,6 +27,8 @@ const SHADOW_JOBS: u32 = 100_000;
 pub(super) struct Names {
     namespace: String,
     pub(super) jobs: String,
+    pub(super) returned: String,
+    pub(super) large: String,
     pub(super) suspects: String,
     pub(super) results: String,
     pub(super) dead: String,
@@ -40,6 +44,8 @@ impl Names {
         Self {
             namespace,
             jobs: name("jobs"),
+            returned: name("returned"),
+            large: name("large"),
             suspects: name("suspects"),
             results: name("results"),
             dead: name("dead"),
@@ -49,18 +55,39 @@ impl Names {
         }
     }
 
+    pub(super) fn judge(&self, judge: &str) -> String {
+        format!("{}.judge.{judge}", self.namespace)
+    }
+
+    /// Where a job goes that is handed back without a wait.
+    pub(super) fn of(&self, home: &Home) -> String {
+        match home {
+            Home::Judge(judge) => self.judge(judge),
+            Home::Large => self.large.clone(),
+            Home::Shadow => self.shadow_jobs.clone(),
+            Home::Shared | Home::Suspects => self.jobs.clone(),
+        }
+    }
+
+    /// The queues beside `jobs` that hold live jobs which are ready.
+    pub(super) fn beside_jobs(&self, judges: &[String]) -> Vec<String> {
+        let judges = judges.iter().map(|judge| self.judge(judge));
+        judges.chain([self.returned.clone(), self.large.clone()]).collect()
+    }
+
     /// The queue to wait in, and how much of `wait` it covers.
-    pub(super) fn wait_queue(&self, wait: Duration, in_shadow: bool) -> (String, Duration) {
-        let mut queues = self.wait_queues(in_shadow);
+    pub(super) fn wait_queue(&self, wait: Duration, home: &Home) -> (String, Duration) {
+        let mut queues = self.wait_queues(home);
         let fits = queues.iter().position(|(_, length)| wait <= *length);
         let (queue, length) = queues.swap_remove(fits.unwrap_or(queues.len() - 1));
         (queue, wait.min(length))
     }
 
-    pub(super) fn wait_queues(&self, in_shadow: bool) -> Vec<(String, Duration)> {
-        let (prefix, lengths) = match in_shadow {
-            true => (&self.shadow_results, &SHADOW_WAIT_SECONDS[..]),
-            false => (&self.namespace, &WAIT_SECONDS[..]),
+    pub(super) fn wait_queues(&self, home: &Home) -> Vec<(String, Duration)> {
+        let (prefix, lengths) = match home {
+            Home::Shadow => (&self.shadow_results, &COARSE_WAIT_SECONDS[..]),
+            Home::Large => (&self.large, &COARSE_WAIT_SECONDS[..]),
+            _ => (&self.returned, &WAIT_SECONDS[..]),
         };
         lengths
             .iter()
@@ -89,11 +116,21 @@ pub(super) async fn declare_all(
     let names = Names::new(config);
     declare_jobs(connection, &names).await?;
     declare_queue(connection, &names.suspects, limited(&names)).await?;
-    for (in_shadow, home) in [(false, &names.jobs), (true, &names.shadow_jobs)] {
-        for (queue, length) in names.wait_queues(in_shadow) {
-            let ttl = ("x-message-ttl", AMQPValue::LongLongInt(length.as_millis() as i64));
-            declare_queue(connection, &queue, dead_letters_to(home).into_iter().chain([ttl]))
-                .await?;
+    let expiring = |after: Duration, to: &str| {
+        let ttl = ("x-message-ttl", AMQPValue::LongLongInt(after.as_millis() as i64));
+        dead_letters_to(to).into_iter().chain([ttl])
+    };
+    for queue in names.beside_jobs(&config.judges) {
+        let arguments = expiring(Duration::from_secs(UNREAD_SECONDS), &names.jobs);
+        declare_queue(connection, &queue, arguments.chain([never_dropped()])).await?;
+    }
+    for (home, to) in [
+        (Home::Shared, &names.returned),
+        (Home::Large, &names.large),
+        (Home::Shadow, &names.shadow_jobs),
+    ] {
+        for (queue, length) in names.wait_queues(&home) {
+            declare_queue(connection, &queue, expiring(length, to)).await?;
         }
     }
     declare_queue(connection, &names.shadow_jobs, bounded(SHADOW_JOBS)).await?;

@@ -2,12 +2,14 @@
 
 use std::{collections::HashSet, pin::pin};
 
-use futures_util::{Stream, StreamExt, TryStreamExt, future::ready};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, future::ready};
 use jiff::Timestamp;
-use juror_core::{CauseKind, Job, JobIds, JobResult, Lane, RubricRef, Status, Usd};
-use serde::Serialize;
+use juror_core::{CauseKind, Job, JobIds, Lane, RubricRef, Status, Usd};
 
-use super::offline::{Offline, Options};
+use super::{
+    offline::{Offline, Options},
+    rescoring::Account,
+};
 use crate::{
     catalog::Catalog,
     config::Config,
@@ -38,17 +40,6 @@ pub(super) struct Args {
     /// Show the cost, and stop there
     #[arg(long)]
     dry_run: bool,
-}
-
-#[derive(Default, Serialize)]
-struct Account {
-    /// Those that the version has not scored yet.
-    samples: u64,
-    worst_case_usd: Usd,
-    scored: u64,
-    errors: u64,
-    spent_usd: Usd,
-    stopped_by: Option<String>,
 }
 
 pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyhow::Result<Exit> {
@@ -91,22 +82,13 @@ pub(super) async fn run(args: Args, mut config: Config, format: Format) -> anyho
             .with_store(Some(&store));
         let options = Options { max_usd: args.max_usd, gives_way: true, ..Options::default() };
         let offline = Offline::start(&mut config, &store, catalog, &[&rubric], options).await?;
-        score_all(&offline, samples(&store, &args, done), config.concurrency, &mut account).await;
+        let scoring = samples(&store, &args, done)
+            .map_ok(|(job, progress)| offline.score(job, progress).boxed())
+            .boxed();
+        account.score_all(&offline, scoring, config.concurrency).await;
     }
     store.close().await;
-    format.print(&account, |Account { scored, errors, spent_usd, .. }| {
-        format!("{scored} scored, {}, {spent_usd} spent", counted(*errors, "error"))
-    })?;
-    if let Some(why) = &account.stopped_by {
-        terminal::note(format_args!(
-            "error: stopped before the end: {why}\nRun it again to go on."
-        ));
-    }
-    Ok(if account.errors > 0 || account.stopped_by.is_some() {
-        Exit::Incomplete
-    } else {
-        Exit::Done
-    })
+    account.report(format)
 }
 
 /// Shadow results do not count, since comparisons of the application never read them. Their
@@ -154,41 +136,4 @@ fn samples(
         Ok(Some((job, Progress::again(&serde_json::from_str(&result)?))))
     };
     rows.err_into().try_filter_map(move |row| ready(choose(row)))
-}
-
-async fn score_all(
-    offline: &Offline,
-    samples: impl Stream<Item = anyhow::Result<(Job, Progress)>>,
-    concurrency: u16,
-    account: &mut Account,
-) {
-    let bar = terminal::progress_bar(Some(account.samples));
-    let results = samples.take_until(offline.stop.cancelled()).map(|sample| {
-        let running = sample.map(|(job, progress)| offline.score(job, progress));
-        async { running.map_err(|error| error.to_string())?.await }
-    });
-    let mut results = pin!(results.buffer_unordered(concurrency.into()));
-    while let Some(result) = results.next().await {
-        account.spent_usd += result.as_ref().map_or(Usd::ZERO, |result| result.cost_usd);
-        let why = match result {
-            Ok(JobResult { cause: Some(cause), .. })
-                if cause.kind == CauseKind::BudgetExhausted =>
-            {
-                cause.message
-            }
-            Err(why) => why,
-            Ok(result) => {
-                *if result.cause.is_some() { &mut account.errors } else { &mut account.scored } +=
-                    1;
-                bar.inc(1);
-                continue;
-            }
-        };
-        account.stopped_by.get_or_insert(why);
-        offline.stop.cancel();
-    }
-    if offline.stop.is_cancelled() && account.scored + account.errors < account.samples {
-        account.stopped_by.get_or_insert_with(|| "it was asked to stop".to_owned());
-    }
-    bar.finish_and_clear();
 }

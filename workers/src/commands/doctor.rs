@@ -96,12 +96,8 @@ async fn examine(mut config: Config, checks: &mut Checks) {
 
     config.judges.retain(|name, judge| {
         judge.max_attempts = 1;
-        let source = if judge.usd_per_million.is_some() {
-            "from the config"
-        } else {
-            "from the built-in table"
-        };
-        let priced = Judge::new(name, judge).map(|_| ((), format!("{}, {source}", judge.model)));
+        let priced = Judge::new(name, judge)
+            .map(|priced| ((), format!("{}, {}", judge.model, priced.price_origin())));
         checks
             .add(
                 &format!("price of {name}"),

@@ -8,12 +8,15 @@ mod compare;
 mod dead;
 mod doctor;
 mod explain;
+mod filters;
 mod forget;
 mod init;
 mod judge;
 mod listing;
 mod offline;
+mod rescoring;
 mod results;
+mod retry;
 mod rollout;
 mod rubric;
 mod score;
@@ -79,6 +82,8 @@ enum Command {
     Rollout(rollout::Command),
     /// Score stored samples with another version of their rubric
     Backfill(backfill::Args),
+    /// Score stored errors and skips again
+    Retry(retry::Args),
     /// Hold a judge's scores against your own labels
     Calibrate(calibrate::Args),
     /// Test whether one variant of the application scores better than another
@@ -112,6 +117,7 @@ impl Cli {
             Command::Results(args) => {
                 results::run(args, config()?, format).await.or_else(crate::exit::done_if_unread)
             }
+            Command::Retry(args) => retry::run(args, config()?, format).await,
             Command::Budget(args) => budget::run(args, config()?, format).await,
             Command::Rubric(command) => rubric::run(command, config()?, format).await,
             Command::Rollout(command) => rollout::run(command, config()?, format).await,

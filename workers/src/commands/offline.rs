@@ -6,7 +6,7 @@ use juror_core::{Budget, Cap, Job, JobResult, Lane, Period, Rubric, Usd};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    catalog::{self, Catalog},
+    catalog::{self, Catalog, Version},
     config::Config,
     exit::{self, bad_input},
     gate::Gate,
@@ -70,11 +70,25 @@ impl Offline {
     pub(super) fn score(
         &self,
         job: Job,
+        progress: Progress,
+    ) -> impl Future<Output = Result<JobResult, String>> + use<> {
+        self.score_with(job, None, progress)
+    }
+
+    /// The same with this version, if there is one.
+    pub(super) fn score_with(
+        &self,
+        job: Job,
+        version: Option<Arc<Version>>,
         mut progress: Progress,
     ) -> impl Future<Output = Result<JobResult, String>> + use<> {
         let Self { pipeline, stop, .. } = self.clone();
         let task = tokio::spawn(async move {
-            match pipeline.score(&job, "", &mut progress).await {
+            let outcome = match version {
+                Some(version) => Box::pin(pipeline.score_with(&job, version, &mut progress)).await,
+                None => pipeline.score(&job, "", &mut progress).await,
+            };
+            match outcome {
                 Outcome::Ended { result, .. } => Ok(*result),
                 Outcome::Later { why, .. } => {
                     stop.cancel();

@@ -1,6 +1,6 @@
 //! The `[judges.NAME]` tables of the config.
 
-use std::num::NonZeroU32;
+use std::{collections::BTreeMap, num::NonZeroU32};
 
 use juror_core::Rates;
 use schemars::JsonSchema;
@@ -9,8 +9,13 @@ use serde_json::{Map, Value};
 use url::Url;
 
 /// Request fields that cannot raise a call's price past its hold, as `n` or `tools` could.
-const PARAMETERS: [&str; 8] = [
+const PARAMETERS: [&str; 13] = [
+    "cache_control",
     "chat_template_kwargs",
+    "output_config",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
     "reasoning",
     "reasoning_effort",
     "seed",
@@ -32,10 +37,22 @@ pub struct JudgeConfig {
     pub model: String,
     /// The environment variable that holds the key. A server that needs none may omit it.
     pub api_key_env: Option<String>,
+    /// A command that prints the key, for one that expires.
+    pub api_key_command: Option<KeyCommand>,
+    /// How long the command's key is used. One that the judge refuses is replaced at once.
+    #[serde(default = "default_key_seconds")]
+    pub api_key_seconds: u32,
     /// The header that carries the key, for a gateway that wants its own.
     pub api_key_header: Option<String>,
+    /// More HTTP headers for every call.
+    #[serde(default)]
+    pub headers: BTreeMap<String, HeaderText>,
     /// Optional for a model with a known price.
     pub usd_per_million: Option<Rates>,
+    /// The provider whose listed prices a gateway or a reseller charges, such as `openai`.
+    pub priced_as: Option<String>,
+    /// The tier to ask for and to pay for. A reply in a dearer one halts the judge.
+    pub service_tier: Option<ServiceTier>,
     pub requests_per_minute: Option<NonZeroU32>,
     pub tokens_per_minute: Option<NonZeroU32>,
     #[serde(default)]
@@ -52,6 +69,9 @@ pub struct JudgeConfig {
     /// Asks Anthropic to cache a rubric's system message. Other providers do so unasked.
     #[serde(default)]
     pub prompt_cache: bool,
+    /// Whether a count of input tokens that is too low for the prompt makes the reply an error.
+    #[serde(default = "yes")]
+    pub detect_cut_prompts: bool,
     /// Input tokens that the server may add to a prompt. 1024 by default, 2048 for Anthropic.
     pub input_overhead_tokens: Option<u32>,
     /// Output tokens that the server may bill beyond the output cap.
@@ -74,6 +94,53 @@ pub enum Api {
     OpenAi,
     /// Anthropic's Messages.
     Anthropic,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a command line, or a list of a program and its arguments")]
+pub enum KeyCommand {
+    /// Run by `sh`.
+    Line(String),
+    /// A program and its arguments.
+    Words(Vec<String>),
+}
+
+impl KeyCommand {
+    pub fn words(&self) -> Vec<&str> {
+        match self {
+            Self::Line(line) => vec!["/bin/sh", "-c", line],
+            Self::Words(words) => words.iter().map(String::as_str).collect(),
+        }
+    }
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields, expecting = "text, or { env = \"VARIABLE\" } for a secret")]
+pub enum HeaderText {
+    Text(String),
+    /// A secret, from this environment variable.
+    Variable {
+        env: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ServiceTier {
+    #[default]
+    Default,
+    Flex,
+    Priority,
+}
+
+impl ServiceTier {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Default => "default",
+            Self::Flex => "flex",
+            Self::Priority => "priority",
+        }
+    }
 }
 
 /// How the server is made to reply with a verdict. Replies are checked whichever is used.
@@ -105,13 +172,30 @@ fn default_attempts() -> u32 {
     5
 }
 
+fn default_key_seconds() -> u32 {
+    300
+}
+
+fn yes() -> bool {
+    true
+}
+
 impl JudgeConfig {
+    /// Anthropic charges more to write to a cache that lasts an hour.
+    pub fn caches_for_an_hour(&self) -> bool {
+        self.parameters.get("cache_control").is_some_and(|control| control["ttl"] == "1h")
+    }
+
     pub(super) fn check(&self) -> Result<(), String> {
         let url = self.base_url.as_ref();
         let anthropic = self.api == Api::Anthropic;
         let is_variable = |name: &String| {
             !name.is_empty()
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        let writes_cache = self.prompt_cache || self.parameters.contains_key("cache_control");
+        let only_effort = |value: &Value| {
+            value.as_object().is_some_and(|fields| fields.keys().all(|key| key == "effort"))
         };
         let mistakes = [
             (self.model.trim().is_empty(), "`model` is empty"),
@@ -126,6 +210,22 @@ impl JudgeConfig {
             (
                 !self.api_key_env.iter().all(is_variable),
                 "`api_key_env` is the name of an environment variable, not the key itself",
+            ),
+            (
+                self.api_key_env.is_some() && self.api_key_command.is_some(),
+                "set `api_key_env` or `api_key_command`, and not both",
+            ),
+            (
+                self.usd_per_million.is_some() && self.priced_as.is_some(),
+                "set `usd_per_million` or `priced_as`, and not both",
+            ),
+            (
+                anthropic && self.service_tier == Some(ServiceTier::Flex),
+                "Anthropic has no `flex` tier",
+            ),
+            (
+                !self.parameters.get("output_config").is_none_or(only_effort),
+                "`parameters.output_config` takes only `effort`; the rubric decides the format",
             ),
             (
                 self.temperature.is_some_and(|value| !(0.0..=2.0).contains(&value)),
@@ -146,9 +246,15 @@ impl JudgeConfig {
             ),
             (self.prompt_cache && !anthropic, "`prompt_cache` is for `api = \"anthropic\"`"),
             (
-                self.prompt_cache
-                    && self.usd_per_million.is_some_and(|it| it.cache_write.is_none()),
+                writes_cache && self.usd_per_million.is_some_and(|it| it.cache_write.is_none()),
                 "a write to the prompt cache costs more than input; set `usd_per_million.cache_write`",
+            ),
+            (
+                self.caches_for_an_hour()
+                    && self.usd_per_million.is_some_and(|it| {
+                        it.cache_write.is_some_and(|write| write.nanos() / 2 < it.input.nanos())
+                    }),
+                "a write to the cache for an hour costs twice the input; raise `usd_per_million.cache_write`",
             ),
         ];
         if let Some((_, mistake)) = mistakes.iter().find(|(made, _)| *made) {

@@ -24,13 +24,15 @@ use serde::Deserialize;
 
 use self::budget::BudgetConfig;
 pub use self::{
-    judge::{Api, JudgeConfig, OutputCapField, StructuredOutput},
+    judge::{
+        Api, HeaderText, JudgeConfig, KeyCommand, OutputCapField, ServiceTier, StructuredOutput,
+    },
     langfuse::LangfuseConfig,
 };
 use crate::{exit::bad_input, files, store::Location};
 
 /// A quorum queue lets one consumer hold this many deliveries.
-pub const MAX_CONCURRENCY: u16 = 2000;
+const MAX_CONCURRENCY: u16 = 2000;
 
 const LOCAL_BROKER: &str = "amqp://guest:guest@127.0.0.1:5672/%2f";
 /// A broker that has gone silent is given up after about two of these.
@@ -117,6 +119,14 @@ pub struct BrokerConfig {
     pub namespace: String,
     pub results_queue_limit: u32,
     pub feeds_langfuse: bool,
+    /// Each has a queue of its own.
+    pub judges: Vec<String>,
+}
+
+/// How many jobs a worker takes from a queue at once. It is more than its calls to one judge, so
+/// that the next ones are ready and cache hits need not wait.
+pub fn prefetch(concurrency: u16) -> u16 {
+    (concurrency + concurrency.min(500)).clamp(128, MAX_CONCURRENCY)
 }
 
 impl Config {
@@ -205,6 +215,7 @@ impl Config {
                 namespace: file.namespace,
                 results_queue_limit: file.results_queue_limit,
                 feeds_langfuse: file.langfuse.is_some(),
+                judges: file.judges.keys().cloned().collect(),
             },
             rubrics: folder.join(file.rubrics.unwrap_or_else(|| "rubrics".into())),
             listen,

@@ -1,4 +1,4 @@
-//! All that a call waits for before it may start: its turn, the pace, a slot and a hold.
+//! All that a call waits for before it may start: a slot, the pace and a hold.
 
 use std::{
     collections::HashSet,
@@ -8,9 +8,9 @@ use std::{
 
 use jiff::Timestamp;
 use juror_core::{Amount, Fit, Lane};
-use tokio::{sync::SemaphorePermit, time::timeout};
+use tokio::time::timeout;
 
-use super::{Denied, Gate, Paused, Route, Station, breaker::Pass, pace};
+use super::{Denied, Gate, Paused, Route, Station, breaker::Pass, pace, slots::Slot};
 use crate::{
     judge::Request,
     store::{Claim, Hold},
@@ -23,13 +23,23 @@ const SETTLING_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a delivery waits for its turn, well within the broker's time-out for an ack.
 const TURN_PATIENCE: Duration = Duration::from_secs(120);
 
+/// How a call waits for one of its judge's slots.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wait {
+    /// Its job came from a queue that other judges' jobs wait in.
+    Briefly,
+    Patiently,
+    /// It goes in the slot of the call that was rejected, and during a pause too.
+    Probe,
+}
+
 pub(super) struct Admitted<'a> {
     pub(super) hold: Hold,
     pub(super) worst_case: Amount,
     /// Prices can change with the time, so the hold and the settlement use one moment.
     pub(super) priced_at: Timestamp,
     pub(super) pass: Pass<'a>,
-    pub(super) slot: SemaphorePermit<'a>,
+    pub(super) slot: Option<Slot<'a>>,
 }
 
 impl Gate {
@@ -38,11 +48,12 @@ impl Gate {
         &'a self,
         route: &Route<'a>,
         request: &Request,
+        wait: Wait,
     ) -> Result<Admitted<'a>, Denied> {
         let mut waiting = None;
         loop {
             let mut settlements = self.ledger.settlements();
-            let denied = match self.try_admit(route, request).await {
+            let denied = match self.try_admit(route, request, wait).await {
                 Err(denied @ Denied::NoBudget { fit: Fit::AfterSettling, .. }) => denied,
                 Err(Denied::NoBudget { budget, fit, worst_case, resets_in })
                     if route.lane == Lane::Live =>
@@ -70,39 +81,46 @@ impl Gate {
         &'a self,
         route: &Route<'a>,
         request: &Request,
+        wait: Wait,
     ) -> Result<Admitted<'a>, Denied> {
-        let (Station { judge, backlog, pace, .. }, breaker) = (route.station, route.breaker);
-        // Taken before its turn, so that it waits for no slot while live calls wait behind it.
-        let in_shadow = route.lane == Lane::Shadow;
+        let (Station { judge, backlog, pace, slots, .. }, breaker) = (route.station, route.breaker);
+        let is_probe = wait == Wait::Probe;
+        let busy = |_| Denied::Busy(Duration::ZERO);
+        let patience = if route.is_queued() { TURN_PATIENCE } else { Duration::MAX };
         let mut slot = None;
-        if in_shadow {
-            slot =
-                timeout(TURN_PATIENCE, self.shadow_slots.acquire()).await.ok().and_then(Result::ok);
-            if slot.is_none() || !backlog.is_empty() {
+        if route.lane == Lane::Shadow && !is_probe {
+            slot = timeout(patience, self.shadow_slots.take()).await.map_err(busy)?;
+            if !backlog.is_empty() {
                 return Err(Denied::Busy(Duration::ZERO));
             }
         }
         let share = || self.members.share(&judge.name);
         let cost = pace::time_for(share(), request.likely_tokens);
         let mut place = None;
-        if route.is_queued() && !cost.is_zero() {
+        if route.is_queued() && !cost.is_zero() && !is_probe {
             self.foresee_refusal(route, request).await?;
             place = Some(backlog.join(cost, Instant::now()).map_err(Denied::Busy)?);
         }
+        let crowded = || Denied::Crowded(judge.name.clone());
+        let slot = match (slot, wait) {
+            (None, Wait::Briefly) => Some(slots.take_soon().await.ok_or_else(crowded)?),
+            (None, Wait::Patiently) => timeout(patience, slots.take()).await.map_err(busy)?,
+            (slot, _) => slot,
+        };
 
         // Patience ends with the turn: giving up later would waste the pace that was taken.
-        let patience = if route.is_queued() { TURN_PATIENCE } else { Duration::MAX };
-        let turn = timeout(patience, pace.lock()).await;
-        let mut pace = turn.map_err(|_| Denied::Busy(Duration::ZERO))?;
+        let mut pace = timeout(patience, pace.lock()).await.map_err(busy)?;
         if !cost.is_zero() {
-            self.foresee_refusal(route, request).await?;
+            if !is_probe {
+                self.foresee_refusal(route, request).await?;
+            }
             pace.wait(share(), request.likely_tokens).await;
         }
-        let slot = match slot {
-            Some(slot) => slot,
-            None => self.slots.acquire().await.map_err(|_| Denied::Stopping)?,
-        };
-        let pass = breaker.admit(Instant::now()).map_err(|paused| route.paused(paused))?;
+        let (now, paused) = (Instant::now(), |paused| route.paused(paused));
+        let pass = breaker.admit(now).map_err(paused)?;
+        if !is_probe {
+            route.probing.rejections().admit(now).map_err(paused)?;
+        }
         drop((pace, place));
 
         let priced_at = Timestamp::now();
@@ -118,7 +136,9 @@ impl Gate {
 
     /// The pace gives no refunds, so a call that would be refused must not use it up.
     async fn foresee_refusal(&self, route: &Route<'_>, request: &Request) -> Result<(), Denied> {
-        route.breaker.admit(Instant::now()).map_err(|paused| route.paused(paused))?;
+        let (now, paused) = (Instant::now(), |paused| route.paused(paused));
+        route.breaker.admit(now).map_err(paused)?;
+        route.probing.rejections().check(now).map_err(paused)?;
         if !route.granted().contains(&route.key()) {
             let claim = route.claim(request, Timestamp::now());
             let answer = self.ledger.would_hold(&claim).await?;
@@ -129,7 +149,7 @@ impl Gate {
 }
 
 impl Route<'_> {
-    fn is_queued(&self) -> bool {
+    pub(super) fn is_queued(&self) -> bool {
         self.lane != Lane::Offline
     }
 

@@ -6,14 +6,13 @@ use std::{
 };
 
 use jiff::Timestamp;
-use prometheus::Gauge;
 
 /// This many failures in a row pause the judge.
 const RUN: u32 = 10;
 /// Failures that cost nothing must also have lasted this long: backing off handles a blip.
 const FREE_RUN: Duration = Duration::from_secs(5);
-const FIRST_COOLDOWN: Duration = Duration::from_secs(1);
-const LONGEST_COOLDOWN: Duration = Duration::from_secs(60);
+pub(super) const FIRST_COOLDOWN: Duration = Duration::from_secs(1);
+pub(super) const LONGEST_COOLDOWN: Duration = Duration::from_secs(60);
 
 /// What a call shows about its judge.
 pub(super) enum Health {
@@ -45,7 +44,6 @@ pub struct Paused {
 
 pub(super) struct Breaker {
     judge: String,
-    gauge: Option<Gauge>,
     state: Mutex<State>,
 }
 
@@ -72,8 +70,8 @@ pub(super) struct Pass<'a> {
 }
 
 impl Breaker {
-    pub(super) fn new(judge: &str, gauge: Option<Gauge>) -> Self {
-        Self { judge: judge.to_owned(), gauge, state: Mutex::default() }
+    pub(super) fn new(judge: &str) -> Self {
+        Self { judge: judge.to_owned(), state: Mutex::default() }
     }
 
     pub(super) fn admit(&self, now: Instant) -> Result<Pass<'_>, Paused> {
@@ -91,6 +89,10 @@ impl Breaker {
         Ok(Pass { breaker: self, probe: true })
     }
 
+    pub(super) fn is_paused(&self) -> bool {
+        self.state().pause.is_some()
+    }
+
     pub(super) fn last_answer(&self) -> Option<Timestamp> {
         self.state().last_answer
     }
@@ -102,7 +104,7 @@ impl Breaker {
 
 impl Pass<'_> {
     pub(super) fn report(self, health: Health, now: Instant) {
-        let Breaker { judge, gauge, .. } = self.breaker;
+        let judge = &self.breaker.judge;
         let mut state = self.breaker.state();
         let was_paused = state.pause.is_some();
         state.record(health, self.probe, now);
@@ -113,9 +115,8 @@ impl Pass<'_> {
                 crate::judge::unquoted(&pause.reason)
             ),
             (None, true) => tracing::info!(judge, "the judge has recovered"),
-            _ => return,
+            _ => {}
         }
-        gauge.iter().for_each(|gauge| gauge.set(state.pause.is_some().into()));
     }
 }
 
@@ -173,7 +174,7 @@ mod tests {
     use super::*;
 
     fn breaker() -> (Breaker, Instant) {
-        (Breaker::new("j", Some(Gauge::new("paused", "help").unwrap())), Instant::now())
+        (Breaker::new("j"), Instant::now())
     }
 
     fn fail(breaker: &Breaker, charged: bool, now: Instant) {
@@ -187,7 +188,7 @@ mod tests {
     fn a_run_of_charged_failures_pauses_until_a_probe_succeeds() {
         let (breaker, mut now) = breaker();
         (0..RUN).for_each(|_| fail(&breaker, true, now));
-        assert_eq!(breaker.gauge.as_ref().unwrap().get(), 1.0);
+        assert!(breaker.is_paused());
         for seconds in [1, 2, 4] {
             let wait = breaker.admit(now).err().unwrap().next_probe_in;
             assert_eq!(wait, Duration::from_secs(seconds));
@@ -199,7 +200,7 @@ mod tests {
         assert!(breaker.admit(now).is_err(), "one probe at a time");
         probe.report(Health::Good, now);
         assert!([breaker.admit(now), breaker.admit(now)].iter().all(Result::is_ok));
-        assert_eq!(breaker.gauge.as_ref().unwrap().get(), 0.0);
+        assert!(!breaker.is_paused());
     }
 
     #[test]

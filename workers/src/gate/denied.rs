@@ -25,6 +25,8 @@ pub enum Denied {
     /// The call's turn is too far off, and at least this far.
     #[error("the judge's rate limits leave no room yet")]
     Busy(Duration),
+    #[error("the judge `{0}` has more jobs than it has calls in flight")]
+    Crowded(Arc<str>),
     #[error("it was asked to stop")]
     Stopping,
     #[error(transparent)]

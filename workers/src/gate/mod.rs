@@ -6,35 +6,34 @@ mod breaker;
 mod denied;
 mod pace;
 mod pacing;
+mod probing;
+mod rejections;
+mod settling;
+mod slots;
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use jiff::Timestamp;
-use juror_core::{Amount, Budget, Lane, Rubric, Usage, Usd};
+use juror_core::{Budget, Lane, Rubric, Usage, Usd};
+use prometheus::Gauge;
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+pub use self::{admission::Wait, breaker::Paused, denied::Denied, pacing::Bid};
 use self::{
-    admission::Admitted,
-    backlog::Backlog,
-    breaker::{Breaker, Health},
-    pace::Pace,
-    pacing::Paced,
+    backlog::Backlog, breaker::Breaker, pace::Pace, pacing::Paced, probing::Probing, slots::Slots,
 };
-pub use self::{breaker::Paused, denied::Denied, pacing::Bid};
 use crate::{
-    config::Config,
-    judge::{self, Billed, Fault, Judge, Reply, Request},
+    config::{Config, prefetch},
+    judge::{self, Fault, Judge, Request},
     metrics::Metrics,
-    store::{Brake, Charge, Hold, Ledger, Line, Members, Rate, Store, StoreError},
+    store::{Ledger, Line, Members, Rate, Store, StoreError},
 };
 
-/// How long a 429 without a `Retry-After` keeps the fleet from the judge.
-const THROTTLE: Duration = Duration::from_secs(1);
 /// Well below the prefetch, so that one tight budget leaves room for other rubrics' jobs.
 const SEATS: usize = 32;
 
@@ -46,10 +45,8 @@ pub struct Gate {
     paced: Vec<Paced>,
     ledger: Ledger,
     members: Members,
-    /// One for each call in flight.
-    slots: Semaphore,
     /// Shadow calls have their own, so that a slow candidate takes none from live jobs.
-    shadow_slots: Semaphore,
+    shadow_slots: Slots,
     /// One for each delivery that waits here for holds to settle.
     seats: Semaphore,
     metrics: Metrics,
@@ -62,6 +59,10 @@ struct Station {
     breaker: Breaker,
     /// A candidate that fails must not pause the judge for live jobs.
     shadow_breaker: Breaker,
+    /// By rubric, version and lane.
+    probings: std::sync::Mutex<HashMap<(String, u32, Lane), Arc<Probing>>>,
+    paused: Gauge,
+    slots: Slots,
     backlog: Backlog,
     /// Calls go through the breaker and the pace one at a time, in order of arrival.
     pace: Mutex<Pace>,
@@ -77,6 +78,7 @@ pub struct Route<'a> {
     gives_way: bool,
     station: &'a Station,
     breaker: &'a Breaker,
+    probing: Arc<Probing>,
     budgets: Arc<[Budget]>,
 }
 
@@ -86,6 +88,19 @@ pub struct Called<T> {
     pub raw_reply: Option<String>,
     pub cost: Usd,
     pub usage: Usage,
+}
+
+impl Station {
+    fn probings(&self) -> std::sync::MutexGuard<'_, HashMap<(String, u32, Lane), Arc<Probing>>> {
+        self.probings.lock().expect("no holder panics")
+    }
+
+    fn show_pause(&self) {
+        let (probings, now) = (self.probings(), Instant::now());
+        let mut live = probings.iter().filter(|((.., lane), _)| *lane != Lane::Shadow);
+        let is_rejected = live.any(|(_, probing)| probing.rejections().is_paused(now));
+        self.paused.set((is_rejected || self.breaker.is_paused()).into());
+    }
 }
 
 impl Route<'_> {
@@ -118,10 +133,16 @@ impl Gate {
         metrics: Metrics,
         stop: CancellationToken,
     ) -> Self {
+        // A quarter is left for jobs that need no call.
+        let shared =
+            (usize::from(prefetch(config.concurrency)) * 3 / 4 / judges.len().max(1)).max(1);
         let stations = judges.into_iter().map(|(name, judge)| {
             let station = Station {
-                breaker: Breaker::new(&name, Some(metrics.judges.start(&name))),
-                shadow_breaker: Breaker::new(&format!("{name}, in shadow"), None),
+                breaker: Breaker::new(&name),
+                shadow_breaker: Breaker::new(&format!("{name}, in shadow")),
+                probings: Default::default(),
+                paused: metrics.judges.start(&name),
+                slots: Slots::new(config.concurrency.into(), shared),
                 backlog: Backlog::default(),
                 pace: Mutex::default(),
                 granted: Default::default(),
@@ -136,8 +157,7 @@ impl Gate {
             paced: config.budgets.iter().filter(|budget| budget.pace).map(Paced::new).collect(),
             ledger: store.ledger.clone(),
             members: store.members.clone(),
-            slots: Semaphore::new(config.concurrency.into()),
-            shadow_slots: Semaphore::new(config.concurrency.div_ceil(4).into()),
+            shadow_slots: Slots::new(config.concurrency.div_ceil(4).into(), 0),
             seats: Semaphore::new(SEATS),
             metrics,
             stop,
@@ -175,6 +195,11 @@ impl Gate {
             gives_way: self.gives_way || lane == Lane::Shadow,
             station,
             breaker: if lane == Lane::Shadow { &station.shadow_breaker } else { &station.breaker },
+            probing: station
+                .probings()
+                .entry((rubric.to_owned(), version, lane))
+                .or_default()
+                .clone(),
             budgets,
         })
     }
@@ -184,94 +209,37 @@ impl Gate {
         rubric.judges().try_for_each(|judge| self.route(judge, rubric.name(), 0, lane)?.check())
     }
 
+    /// Brings `juror_judge_paused` up to date.
+    pub fn show_pauses(&self) {
+        self.stations.values().for_each(Station::show_pause);
+    }
+
     /// Makes one call, or says why not. It gives up its wait once `unwanted` is ready.
     pub async fn call<T>(
         &self,
         route: &Route<'_>,
         request: &Request,
+        wait: Wait,
         read: impl FnOnce(&str) -> Result<T, Fault>,
         unwanted: impl Future<Output = ()>,
     ) -> Result<Called<T>, Denied> {
         route.check().map_err(Denied::NotConfigured)?;
-        let Admitted { mut hold, worst_case, priced_at, pass, slot } = tokio::select! {
+        let admitted = tokio::select! {
             biased;
             () = self.stop.cancelled() => return Err(Denied::Stopping),
             () = unwanted => return Err(Denied::Stopping),
-            admitted = self.admit(route, request) => admitted?,
+            admitted = self.admit(route, request, wait) => admitted?,
         };
-        let (judge, started) = (route.judge, Instant::now());
-        let reply = judge.call(request, &mut hold).await;
-        pass.report(health(&reply), Instant::now());
-        let throttle = match reply.text {
-            Err(Fault::RateLimited { retry_after, .. }) => Some(retry_after.unwrap_or(THROTTLE)),
-            _ => None,
-        };
-
-        let (charge, usage) = match reply.billed {
-            Billed::Reported(usage) => (Charge::Known(judge.cost(&usage, priced_at)), usage),
-            Billed::Nothing => (Charge::Known(Amount::default()), Usage::default()),
-            Billed::Unknown => (Charge::Presumed, Usage::default()),
-        };
-        let charged = if let Charge::Known(amount) = charge { amount } else { worst_case };
-        let answer = reply.text.and_then(|text| read(&text));
-        let Line { rubric, version, model } = &*route.line;
-        self.metrics.judges.spent(
-            [rubric, &version.to_string(), model],
-            route.lane,
-            charged.usd.into(),
-            usage,
-        );
-        self.metrics.judges.called(&judge.name, answer.as_ref().err(), started.elapsed());
-
-        // A brake must be in the ledger before another call takes this one's slot.
-        let halt = self.overrun(route, &hold, charged, worst_case);
-        let brake = halt.map(Brake::Halt).or(throttle.map(Brake::Throttle));
-        let _slot = brake.is_some().then_some(slot);
-        if let Err(error) = hold.settle(charge, brake).await {
-            tracing::warn!("a call counts at its worst case until it can be settled: {error}");
+        let sent = Instant::now();
+        let (mut called, was_accepted, _slot) = self.send(route, request, admitted, read).await;
+        if was_accepted {
+            route.accepted(sent, false);
+        } else {
+            Box::pin(self.place_blame(route, request, sent, &mut called)).await;
         }
-        Ok(Called { answer, raw_reply: reply.raw, cost: charged.usd, usage })
-    }
-
-    /// Why the judge must halt, if a call took more than its hold in a unit that is capped.
-    fn overrun(
-        &self,
-        route: &Route<'_>,
-        hold: &Hold,
-        charged: Amount,
-        held: Amount,
-    ) -> Option<String> {
-        if charged.usd <= held.usd && (charged.tokens <= held.tokens || !hold.caps_tokens()) {
-            return None;
+        if !was_accepted || called.usage == Usage::default() || route.station.paused.get() > 0.0 {
+            route.station.show_pause();
         }
-        let reason = format!(
-            "a call took {} and {} tokens, where {} and {} tokens were held; check its \
-             `output_cap_field`, or raise its `input_overhead_tokens` or `output_overhead_tokens`",
-            charged.usd, charged.tokens, held.usd, held.tokens
-        );
-        self.metrics.judges.overrun(&route.judge.name);
-        Some(reason)
-    }
-}
-
-fn health(reply: &Reply) -> Health {
-    match (&reply.text, reply.billed) {
-        (Err(Fault::Blocked(reason)), _) => {
-            Health::Blocked { reason: reason.clone(), certain: true }
-        }
-        (Err(Fault::Forbidden(reason)), _) => {
-            Health::Blocked { reason: reason.clone(), certain: false }
-        }
-        (_, Billed::Reported(_)) => Health::Good,
-        (Ok(_), _) => Health::Unmetered,
-        (Err(fault), Billed::Unknown) => {
-            Health::Failing { reason: fault.to_string(), charged: true }
-        }
-        // A 429 that says when to come back is no sign of trouble.
-        (
-            Err(fault @ (Fault::Unavailable { .. } | Fault::RateLimited { retry_after: None, .. })),
-            _,
-        ) => Health::Failing { reason: fault.to_string(), charged: false },
-        (Err(_), Billed::Nothing) => Health::Unknown,
+        Ok(called)
     }
 }

@@ -28,8 +28,10 @@ pub(super) fn body(
     });
     if !system.is_empty() {
         let text = system.iter().map(|(_, text)| *text).collect::<Vec<_>>().join("\n\n");
+        let control = config.parameters.get("cache_control").cloned();
+        let control = control.unwrap_or_else(|| json!({"type": "ephemeral"}));
         body["system"] = match config.prompt_cache {
-            true => json!([{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]),
+            true => json!([{"type": "text", "text": text, "cache_control": control}]),
             false => text.into(),
         };
     }
@@ -48,7 +50,10 @@ pub(super) fn text(body: &Value, finished: bool) -> Result<String, Fault> {
             return Ok(blocks.filter_map(|block| block["text"].as_str()).collect());
         }
         "end_turn" => {}
-        "max_tokens" => return Err(Fault::CutOff),
+        "max_tokens" => {
+            let reasoned = body["content"][0]["type"] != "text";
+            return Err(Fault::cut_off(reasoned.then_some("output_config.effort")));
+        }
         "refusal" => {
             return Err(Fault::refused(
                 body["stop_details"]["category"].as_str().unwrap_or("no cause given"),

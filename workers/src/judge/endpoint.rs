@@ -4,10 +4,13 @@ use std::{error::Error, time::Duration};
 
 use jiff::Timestamp;
 use juror_core::limits::REPLY_BYTES;
-use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::HeaderMap;
 use url::Url;
 
-use super::request::{Request, Wants};
+use super::{
+    headers::Headers,
+    request::{Request, Wants},
+};
 use crate::config::{Api, JudgeConfig};
 
 /// Longer hints are cut to this.
@@ -47,7 +50,7 @@ pub(super) struct Endpoint {
     url: Url,
     host: Host,
     client: reqwest::Client,
-    key: Result<Option<String>, String>,
+    headers: Headers,
 }
 
 pub(super) struct Response {
@@ -68,9 +71,8 @@ impl Endpoint {
     pub(super) fn new(config: &JudgeConfig) -> Result<Self, String> {
         let url = url(config);
         let host = Host::of(&url);
-        let key = key(config, host);
+        let headers = Headers::new(config, host)?;
         let mut client = reqwest::Client::builder()
-            .default_headers(headers(config, host, key.clone().unwrap_or_default())?)
             .user_agent(concat!("juror/", env!("CARGO_PKG_VERSION")))
             // A second request would be a call without a hold, and a redirect could take the key.
             .retry(reqwest::retry::never())
@@ -81,7 +83,7 @@ impl Endpoint {
         if url.scheme() == "http" {
             client = client.tls_certs_only([]);
         }
-        Ok(Self { client: client.build().map_err(describe)?, url, host, key })
+        Ok(Self { client: client.build().map_err(describe)?, url, host, headers })
     }
 
     pub(super) fn url(&self) -> &Url {
@@ -93,33 +95,53 @@ impl Endpoint {
     }
 
     pub(super) fn ready(&self) -> Result<(), String> {
-        self.key.as_ref().map(drop).map_err(String::clone)
+        self.headers.missing.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether a request may name its service tier. Older versions of Azure's API refuse that.
+    pub(super) fn has_tiers(&self) -> bool {
+        let version = self.url.query_pairs().find(|(name, _)| name == "api-version");
+        match self.host {
+            Host::OpenAi | Host::Anthropic => true,
+            Host::Azure => match version {
+                _ if self.url.path().starts_with("/openai/v1/") => true,
+                Some((_, version)) => *version >= *"2025-12-01",
+                None => false,
+            },
+            Host::OpenRouter | Host::Other => false,
+        }
     }
 
     pub(super) async fn post(
         &self,
         request: &Request,
+        key: Option<&str>,
         timeout: Duration,
     ) -> Result<Response, NoResponse> {
-        self.exchange(request, timeout).await.map_err(|error| NoResponse {
+        self.exchange(request, key, timeout).await.map_err(|error| NoResponse {
             connected: !error.is_connect(),
             message: if error.is_connect() {
                 format!("cannot connect to {}: {}", self.url.authority(), describe(error))
             } else if error.is_timeout() {
-                format!("no reply within {timeout:?}; `timeout_seconds` sets this")
+                format!("no reply within {timeout:.1?}; `timeout_seconds` sets this")
             } else {
                 format!("the connection broke: {}", describe(error))
             },
         })
     }
 
-    async fn exchange(&self, request: &Request, timeout: Duration) -> reqwest::Result<Response> {
+    async fn exchange(
+        &self,
+        request: &Request,
+        key: Option<&str>,
+        timeout: Duration,
+    ) -> reqwest::Result<Response> {
         let mut url = self.url.clone();
         if request.wants == Wants::Embeddings {
             url.set_path(&self.url.path().replace("/chat/completions", "/embeddings"));
         }
-        let mut response =
-            self.client.post(url).body(request.body.clone()).timeout(timeout).send().await?;
+        let post = self.client.post(url).headers(self.headers.with_key(key));
+        let mut response = post.body(request.body.clone()).timeout(timeout).send().await?;
         let mut bytes = Vec::new();
         while bytes.len() <= REPLY_BYTES
             && let Some(chunk) = response.chunk().await?
@@ -127,11 +149,10 @@ impl Endpoint {
             bytes.extend_from_slice(&chunk);
         }
         let mut body = String::from_utf8_lossy(&bytes).into_owned();
-        if let Ok(Some(key)) = &self.key
-            && key.len() >= SHORTEST_SECRET
-            && body.contains(key)
-        {
-            body = body.replace(key, "[key]");
+        for secret in self.headers.secrets.iter().map(String::as_str).chain(key) {
+            if secret.len() >= SHORTEST_SECRET && body.contains(secret) {
+                body = body.replace(secret, "[key]");
+            }
         }
         Ok(Response {
             status: response.status().as_u16(),
@@ -164,47 +185,6 @@ fn url(config: &JudgeConfig) -> Url {
     url
 }
 
-/// A provider's usual variable is read only for that provider's own host.
-fn key(config: &JudgeConfig, host: Host) -> Result<Option<String>, String> {
-    let usual = match host {
-        Host::OpenAi => Some("OPENAI_API_KEY"),
-        Host::Anthropic => Some("ANTHROPIC_API_KEY"),
-        _ => None,
-    };
-    let Some(variable) = config.api_key_env.as_deref().or(usual) else { return Ok(None) };
-    match std::env::var(variable).as_deref().map(str::trim) {
-        Ok(key) if !key.is_empty() => Ok(Some(key.to_owned())),
-        // Some keys look like names, but not like names in capitals.
-        _ if variable.contains(char::is_lowercase) => {
-            Err("the environment variable that `api_key_env` names is not set".to_owned())
-        }
-        _ => Err(format!("set {variable} to its API key")),
-    }
-}
-
-fn headers(config: &JudgeConfig, host: Host, key: Option<String>) -> Result<HeaderMap, String> {
-    let mut headers = HeaderMap::new();
-    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    if config.api == Api::Anthropic {
-        let version = HeaderValue::from_static(super::anthropic::version(config));
-        headers.insert("anthropic-version", version);
-    }
-    let Some(key) = key else { return Ok(headers) };
-    let name = match (&config.api_key_header, config.api, host) {
-        (Some(name), ..) => name.as_str(),
-        (None, Api::Anthropic, _) => "x-api-key",
-        (None, Api::OpenAi, Host::Azure) => "api-key",
-        (None, Api::OpenAi, _) => "authorization",
-    };
-    let name = HeaderName::try_from(name).map_err(|_| "`api_key_header` is not a header name")?;
-    let value = if name == header::AUTHORIZATION { format!("Bearer {key}") } else { key };
-    let mut value =
-        HeaderValue::try_from(value).map_err(|_| "its key holds a control character")?;
-    value.set_sensitive(true);
-    headers.insert(name, value);
-    Ok(headers)
-}
-
 fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
     let text = |name: &str| headers.get(name)?.to_str().ok();
     let number =
@@ -220,6 +200,8 @@ fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
+    use reqwest::header::{HeaderName, HeaderValue};
+
     use super::*;
     use crate::judge::tests::config;
 
@@ -248,7 +230,8 @@ mod tests {
             ("api_key_header = 'X-Token'", "x-token", "k"),
         ] {
             let config = config(settings);
-            let headers = headers(&config, Host::of(&url(&config)), Some("k".to_owned())).unwrap();
+            let headers =
+                Headers::new(&config, Host::of(&url(&config))).unwrap().with_key(Some("k"));
             assert_eq!(headers[name], value, "{settings}");
         }
     }

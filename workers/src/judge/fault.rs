@@ -16,12 +16,40 @@ const NO_MONEY: [&str; 5] = [
 /// Words in a 400 that put the blame on the key or the account. These come with no code.
 const NO_ACCESS: [&str; 5] =
     ["api key not valid", "valid api key", "api key expired", "usage limits", "credit balance"];
+/// Words and codes that put the blame on the sample's length or content.
+const ABOUT_THE_SAMPLE: [&str; 10] = [
+    "context_length",
+    "context length",
+    "context limit",
+    "context size",
+    "context window",
+    "too long",
+    "content_filter",
+    "content_policy",
+    "moderation",
+    "flagged",
+];
 /// Request fields that every call carries alike, and the setting that changes each.
-const SETTINGS: [(&str, &str); 4] = [
-    ("max_tokens", "output_cap_field"),
-    ("max_completion_tokens", "output_cap_field"),
-    ("response_format", "structured_output"),
-    ("temperature", "temperature"),
+const SETTINGS: [(&str, &str); 7] = [
+    ("max_tokens", OUTPUT_CAP),
+    ("max_completion_tokens", OUTPUT_CAP),
+    ("response_format", "`structured_output` setting"),
+    ("json_schema", "`structured_output` setting"),
+    ("output_config.format", "`structured_output` setting"),
+    ("temperature", "`temperature` setting"),
+    ("service_tier", "`service_tier` setting"),
+];
+const OUTPUT_CAP: &str = "`output_cap_field` setting, and the rubric's `max_output_tokens`";
+/// Less telling words, which say where to look once a probe has shown that the set-up is at fault.
+const HINTS: [(&str, &str); 8] = [
+    ("budget", "account, or its gateway's"),
+    ("reasoning", "`parameters`"),
+    ("thinking", "`parameters`"),
+    ("effort", "`parameters`"),
+    ("top_", "`parameters`"),
+    ("cache", "`parameters`"),
+    ("header", "`headers`"),
+    ("model", "`model` setting"),
 ];
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -32,17 +60,24 @@ pub enum Fault {
     /// As `Blocked`, or else something about this one sample. Only other calls can tell.
     #[error("{0}")]
     Forbidden(String),
-    /// This request will never be accepted.
+    /// The key has expired, and the next call has a new one.
+    #[error("{0}")]
+    KeyExpired(String),
+    /// This request will never be accepted, and the reply blames its sample.
     #[error("{0}")]
     Rejected(String),
+    /// As `Rejected`, or else as `Blocked`: the reply does not show which. A probe can tell.
+    #[error("{0}")]
+    Unexplained(String),
     #[error("{message}")]
     RateLimited { message: String, retry_after: Option<Duration> },
     #[error("{message}")]
     Unavailable { message: String, retry_after: Option<Duration> },
     #[error("the judge refused: {0}")]
     Refused(String),
-    #[error("the reply was cut off; raise the rubric's `max_output_tokens`")]
-    CutOff,
+    /// The reply ended before its verdict. Another seldom does better.
+    #[error("{0}")]
+    CutOff(String),
     /// The reply is not a verdict. Another may be.
     #[error("{0}")]
     Malformed(String),
@@ -51,6 +86,35 @@ pub enum Fault {
 impl Fault {
     pub(super) fn refused(why: &str) -> Self {
         Self::Refused(clip(why, 300))
+    }
+
+    /// `effort` is the parameter that shortens reasoning, if that is what used the cap up.
+    pub(super) fn cut_off(effort: Option<&str>) -> Self {
+        let raise = "raise the rubric's `max_output_tokens`";
+        Self::CutOff(match effort {
+            Some(effort) => format!(
+                "the reply was cut off while the model was reasoning; {raise} to some thousands, \
+                 or lower `{effort}` in the judge's `parameters`"
+            ),
+            None => format!("the reply was cut off; {raise}"),
+        })
+    }
+
+    /// A verdict there cannot be told from a draft.
+    pub(super) fn only_reasoning(field: &str) -> Self {
+        Self::CutOff(format!(
+            "the reply is empty, and the model's text is in `{field}`; turn reasoning off in the \
+             judge's `parameters` (`reasoning_effort` or `chat_template_kwargs`), or set its \
+             `structured_output` to `none`"
+        ))
+    }
+
+    pub(super) fn prompt_cut(read: u64, least: u64) -> Self {
+        Self::Rejected(format!(
+            "the server cut the prompt: it read {read} tokens of at least {least}; raise its context \
+             length (`OLLAMA_CONTEXT_LENGTH` for Ollama), or set the judge's `detect_cut_prompts` \
+             to false if it only counts wrongly"
+        ))
     }
 
     pub(super) fn unfinished(stop_reason: &str) -> Self {
@@ -73,8 +137,8 @@ pub(super) fn classify(status: u16, body: &Value, retry_after: Option<Duration>)
     // Gemini wraps its error in a list, Ollama's is a string, and vLLM's may be the whole body.
     let body = body.get(0).unwrap_or(body);
     let error = body.get("error").unwrap_or(body);
-    let said = error["message"].as_str().or(error.as_str()).unwrap_or("no message");
-    let message = format!("HTTP {status}: {}", clip(said, 300));
+    let said = words(error).unwrap_or_else(|| "no message".to_owned());
+    let message = format!("HTTP {status}: {}", clip(&said, 400));
 
     let codes = [&error["type"], &error["code"], &error["details"]["error_code"]];
     let coded =
@@ -92,13 +156,43 @@ pub(super) fn classify(status: u16, body: &Value, retry_after: Option<Duration>)
         (402 | 403, _) => Fault::Forbidden(message),
         (400, _) if NO_ACCESS.into_iter().any(says) => Fault::Forbidden(message),
         (400 | 422, Some((_, setting))) if unsupported => {
-            Fault::Forbidden(format!("{message} (see the judge's `{setting}` setting)"))
+            Fault::Forbidden(format!("{message} (see the judge's {setting})"))
         }
         (400, _) if coded("unsupported_") => Fault::Forbidden(message),
         (429, _) => Fault::RateLimited { message, retry_after },
         (408 | 409 | 500.., _) => Fault::Unavailable { message, retry_after },
-        _ => Fault::Rejected(message),
+        (413, _) => Fault::Rejected(message),
+        _ if ABOUT_THE_SAMPLE.into_iter().any(|word| coded(word) || says(word)) => {
+            Fault::Rejected(message)
+        }
+        _ => Fault::Unexplained(message),
     }
+}
+
+/// Gateways nest their words in `message`, and OpenRouter adds its provider's reply as text.
+fn words(error: &Value) -> Option<String> {
+    let own = match error {
+        Value::String(text) => match serde_json::from_str(text) {
+            Ok(inner @ (Value::Object(_) | Value::Array(_))) => {
+                words(&inner).or(Some(text.clone()))
+            }
+            _ => Some(text.clone()),
+        },
+        Value::Array(errors) => errors.iter().find_map(words),
+        _ => ["message", "error", "detail", "msg"].iter().find_map(|key| words(error.get(key)?)),
+    };
+    match (own, error.pointer("/metadata/raw").and_then(words)) {
+        (Some(own), Some(raw)) => Some(format!("{own}: {raw}")),
+        (own, raw) => own.or(raw),
+    }
+}
+
+/// Why a judge is paused that gave this answer to a probe, with the setting to look at.
+pub fn set_up_mistake(message: &str) -> String {
+    let said = message.to_lowercase();
+    let setting = SETTINGS.iter().chain(&HINTS).find(|(word, _)| said.contains(word));
+    let hint = setting.map(|(_, setting)| format!(" (see the judge's {setting})"));
+    format!("it rejects even a tiny fixed request: {message}{}", hint.unwrap_or_default())
 }
 
 /// A message for the log, which ends before a provider's words where those may quote the sample.
@@ -166,6 +260,8 @@ mod tests {
             (400, error(json!({"code": "content_filter"})), "Rejected"),
             (403, message("Your input was flagged by moderation"), "Rejected"),
             (413, json!(null), "Rejected"),
+            (400, message("Budget has been exceeded!"), "Unexplained"),
+            (422, json!({"detail": [{"msg": "Extra inputs are not permitted"}]}), "Unexplained"),
         ] {
             let fault = format!("{:?}", classify(status, &body, None));
             assert!(fault.starts_with(sort), "{status} {body} gave {fault}");

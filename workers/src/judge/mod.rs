@@ -1,25 +1,39 @@
 //! Judges: what to send a model, what a call can cost at most, and what came back.
 
 mod anthropic;
+mod bill;
 mod endpoint;
 mod fault;
+mod headers;
+mod key;
 mod openai;
 mod price;
 mod request;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use juror_core::{Amount, Ask, Digest, Evaluation, Hasher, Rubric, Usage, Usd, limits::clip};
 use serde_json::{Map, Value, json};
 
-use self::{endpoint::Endpoint, price::Price, request::Wants};
 pub use self::{
-    fault::{Fault, unquoted},
+    bill::{Bill, Billed},
+    fault::{Fault, set_up_mistake, unquoted},
     openai::similarity,
     request::Request,
+};
+use self::{
+    endpoint::{Endpoint, Host},
+    key::Keys,
+    price::Price,
+    request::Wants,
 };
 use crate::{
     config::{Api, Config, JudgeConfig},
@@ -34,6 +48,7 @@ pub struct Judge {
     pub name: Arc<str>,
     pub config: JudgeConfig,
     endpoint: Endpoint,
+    keys: Keys,
     price: Price,
     /// The request fields that the config adds, `temperature` included.
     parameters: Map<String, Value>,
@@ -50,14 +65,6 @@ pub struct Reply {
     pub raw: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Billed {
-    Reported(Usage),
-    /// Providers do not bill a call that failed in this way.
-    Nothing,
-    Unknown,
-}
-
 impl Judge {
     /// Fails for a model without a price. A missing key fails only [`Judge::ready`].
     pub fn new(name: &str, config: &JudgeConfig) -> Result<Self, String> {
@@ -66,9 +73,12 @@ impl Judge {
         let price = Price::find(config, endpoint.url()).map_err(at)?;
         let mut parameters = config.parameters.clone();
         parameters.extend(config.temperature.map(|value| ("temperature".to_owned(), value.into())));
+        // How a prompt is cached changes no verdict.
+        let mut deciding = parameters.clone();
+        deciding.retain(|key, _| !key.contains("cache"));
         let identity = Hasher::new("judge").json(&json!({
             "model": config.model,
-            "parameters": parameters,
+            "parameters": deciding,
             "structured_output": config.structured_output,
             "max_reason_chars": config.max_reason_chars,
         }));
@@ -76,6 +86,7 @@ impl Judge {
         Ok(Self {
             name: name.into(),
             config: config.clone(),
+            keys: Keys::new(config, endpoint.host()),
             endpoint,
             price,
             parameters,
@@ -85,7 +96,13 @@ impl Judge {
 
     /// Whether the key that the config names is there.
     pub fn ready(&self) -> Result<(), String> {
-        self.endpoint.ready().map_err(|message| format!("judge `{}`: {message}", self.name))
+        let ready = self.keys.ready().and_then(|()| self.endpoint.ready());
+        ready.map_err(|message| format!("judge `{}`: {message}", self.name))
+    }
+
+    /// Where its price comes from, for people.
+    pub fn price_origin(&self) -> String {
+        self.price.origin()
     }
 
     pub fn timeout(&self) -> Duration {
@@ -121,52 +138,92 @@ impl Judge {
             Usage { cache_write_tokens: most.input_tokens, ..most },
             Usage { cache_read_tokens: most.input_tokens, ..most },
         ];
-        let usd = cases.iter().map(|usage| self.price.cost(usage, at)).max().unwrap_or_default();
+        let usd =
+            cases.iter().map(|usage| self.price.expected(usage, at)).max().unwrap_or_default();
         Amount { usd, tokens: most.total_tokens(), calls: 1 }
     }
 
-    pub fn cost(&self, usage: &Usage, at: Timestamp) -> Amount {
-        Amount { usd: self.price.cost(usage, at), tokens: usage.total_tokens(), calls: 1 }
+    pub fn cost(&self, bill: &Bill, at: Timestamp) -> Amount {
+        Amount { usd: self.price.cost(bill, at), tokens: bill.usage.total_tokens(), calls: 1 }
+    }
+
+    /// The service tier of this bill, if it is dearer than the one that holds are priced at.
+    pub fn unasked_tier<'a>(&self, bill: &'a Bill) -> Option<&'a str> {
+        self.price.unasked_tier(bill)
     }
 
     /// Sends `request` once. This is the only route to a model, and it takes a hold.
     pub async fn call(&self, request: &Request, hold: &mut Hold) -> Reply {
+        // A hold lasts for one time-out, so the time that a new key takes comes out of that.
+        let started = Instant::now();
+        let key = match Box::pin(self.keys.current()).await {
+            Ok(key) => key,
+            Err(why) => {
+                return Reply {
+                    text: Err(Fault::Blocked(why)),
+                    billed: Billed::Nothing,
+                    raw: None,
+                };
+            }
+        };
+        let timeout = self.timeout().saturating_sub(started.elapsed());
         hold.begin();
-        let response = match self.endpoint.post(request, self.timeout()).await {
+        let response = match self.endpoint.post(request, key.as_deref(), timeout).await {
             Ok(response) => response,
             Err(failure) => {
-                let billed = if failure.connected { Billed::Unknown } else { Billed::Nothing };
+                let billed = if failure.connected { Billed::UNKNOWN } else { Billed::Nothing };
                 let fault = Fault::Unavailable { message: failure.message, retry_after: None };
                 return Reply { text: Err(fault), billed, raw: None };
             }
         };
-        let (text, billed) = self.read(request.wants, &response);
+        let (mut text, billed) = self.read(request, &response);
+        let refused =
+            response.status == 401 || (response.status == 403 && response.body.contains("expired"));
+        if self.keys.report(key.as_ref(), refused).await {
+            text = text.map_err(|fault| Fault::KeyExpired(fault.to_string()));
+        }
         Reply { text, billed, raw: Some(clip(&response.body, KEPT_REPLY_BYTES)) }
     }
 
-    fn read(&self, wants: Wants, response: &endpoint::Response) -> (Result<String, Fault>, Billed) {
+    fn read(
+        &self,
+        request: &Request,
+        response: &endpoint::Response,
+    ) -> (Result<String, Fault>, Billed) {
         let body: Value = serde_json::from_str(&response.body).unwrap_or_default();
-        if !(200..300).contains(&response.status) {
-            let free = matches!(response.status, 400..500 | 503 | 529);
-            let fault = fault::classify(response.status, &body, response.retry_after);
-            return (Err(fault), if free { Billed::Nothing } else { Billed::Unknown });
-        }
-        let finished = wants == Wants::Verdict;
+        let finished = request.wants == Wants::Verdict;
         let (text, usage) = match self.config.api {
-            _ if wants == Wants::Embeddings => {
+            _ if request.wants == Wants::Embeddings => {
                 (Ok(response.body.clone()), openai::embedding_usage(&body["usage"]))
             }
             Api::OpenAi => (openai::text(&body, finished), openai::usage(&body["usage"])),
             Api::Anthropic => (anthropic::text(&body, finished), anthropic::usage(&body["usage"])),
         };
-        let text = match fault::inside_success(&body, response.retry_after) {
-            _ if response.oversized => Err(Fault::oversized()),
-            Some(fault) => Err(fault),
-            None => text,
+        let billed = Billed::of_reply(&body, usage);
+        if !(200..300).contains(&response.status) {
+            let fault = fault::classify(response.status, &body, response.retry_after);
+            let billed = match billed {
+                Billed::UNKNOWN => {
+                    Billed::of_error(response.status, &fault, self.endpoint.host(), &response.body)
+                }
+                reported => reported,
+            };
+            return (Err(fault), billed);
+        }
+        let fault = match response.oversized {
+            true => Some(Fault::oversized()),
+            false => fault::inside_success(&body, response.retry_after),
         };
-        // No prompt is free of tokens, so a count of 0 is a server that does not count.
-        let usage = usage.filter(|usage| usage.input_tokens > 0);
-        (text, usage.map_or(Billed::Unknown, Billed::Reported))
+        (fault.or_else(|| self.prompt_cut(request, usage?)).map_or(text, Err), billed)
+    }
+
+    /// The makers' own servers reject a prompt that is too long. Others may drop part of it.
+    fn prompt_cut(&self, request: &Request, usage: Usage) -> Option<Fault> {
+        let may_cut = matches!(self.endpoint.host(), Host::OpenRouter | Host::Other);
+        if !(may_cut && self.config.detect_cut_prompts) || request.wants == Wants::AnyReply {
+            return None;
+        }
+        Some(Fault::prompt_cut(usage.input_tokens, request.size.cut_to(usage.input_tokens)?))
     }
 }
 

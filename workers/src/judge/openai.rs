@@ -44,11 +44,8 @@ pub(super) fn body(
         _ => {}
     }
     match host {
-        // Left out, these follow the project's settings: a dearer tier, or samples being kept.
-        Host::OpenAi => {
-            body["service_tier"] = "default".into();
-            body["store"] = false.into();
-        }
+        // Left out, it follows the project's settings, and samples may be kept.
+        Host::OpenAi => body["store"] = false.into(),
         // Otherwise it may route to a provider that drops the output cap.
         Host::OpenRouter => body["provider"] = json!({"require_parameters": true}),
         _ => {}
@@ -63,19 +60,31 @@ pub(super) fn text(body: &Value, finished: bool) -> Result<String, Fault> {
     if let Some(refusal) = message["refusal"].as_str().filter(|refusal| !refusal.is_empty()) {
         return if finished { Err(Fault::refused(refusal)) } else { Ok(refusal.to_owned()) };
     }
+    let text: String = match &message["content"] {
+        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+        content => content.as_str().unwrap_or_default().to_owned(),
+    };
+    let reasoning = ["reasoning_content", "reasoning"]
+        .into_iter()
+        .find(|field| message[field].as_str().is_some_and(|text| !text.trim().is_empty()));
     match choice["finish_reason"].as_str() {
         None | Some("stop" | "eos" | "end_turn") => {}
         Some(reason) if !finished && reason != "error" => {}
-        Some("length") => return Err(Fault::CutOff),
+        Some("length") => {
+            let counted = body["usage"]["completion_tokens_details"]["reasoning_tokens"].as_u64();
+            let reasoned = reasoning.is_some() || counted > Some(0) || !text.contains('{');
+            let in_tags = text.trim_start().starts_with('<');
+            return Err(Fault::cut_off((reasoned || in_tags).then_some("reasoning_effort")));
+        }
         Some("content_filter") => {
             return Err(Fault::refused("its content filter stopped the reply"));
         }
         Some(other) => return Err(Fault::unfinished(other)),
     }
-    Ok(match &message["content"] {
-        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
-        content => content.as_str().unwrap_or_default().to_owned(),
-    })
+    match reasoning {
+        Some(field) if finished && text.trim().is_empty() => Err(Fault::only_reasoning(field)),
+        _ => Ok(text),
+    }
 }
 
 pub(super) fn usage(usage: &Value) -> Option<Usage> {

@@ -1,18 +1,28 @@
 //! What is sent to a model, with the most that it can be billed for.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+use jiff::Timestamp;
 use juror_core::{
     Ask, Usage, VerdictSchema,
     suite::{Message, Speaker},
 };
-use serde_json::json;
-use unicode_normalization::UnicodeNormalization;
+use serde_json::{Value, json};
 
-use super::{Judge, anthropic, openai};
-use crate::config::Api;
+use super::{
+    Judge, anthropic,
+    endpoint::Host,
+    openai,
+    tokens::{self, Size},
+};
+use crate::config::{Api, ServiceTier};
 
 /// What a chat template may add round each message past the first two.
 const MESSAGE_OVERHEAD_TOKENS: u64 = 16;
+/// No judge has cause to reject these, and they are shorter than any rubric's.
+const PROBE: [(Speaker, &str); 2] =
+    [(Speaker::System, "Reply with JSON."), (Speaker::User, "Give the score 1")];
 
 /// One call, ready to send as often as it takes.
 pub struct Request {
@@ -22,6 +32,16 @@ pub struct Request {
     pub(super) most: Usage,
     /// About what a provider's rate limiter will count.
     pub likely_tokens: u32,
+    pub(super) size: Size,
+    verdict: Option<Arc<VerdictSchema>>,
+    max_output: u32,
+}
+
+impl Request {
+    /// Tells one sample's request from another's.
+    pub fn fingerprint(&self) -> juror_core::Digest {
+        juror_core::Hasher::new("request").part(&self.body).finish()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,16 +61,16 @@ impl Judge {
                 Some(verdict),
                 max_output,
             ),
-            Ask::Similarity(texts) => {
-                let body =
-                    json!({"model": self.config.model, "input": texts, "encoding_format": "float"});
-                self.bounded(
-                    Wants::Embeddings,
-                    body.to_string(),
-                    texts.iter().map(|text| most_tokens(text)).sum(),
-                    0,
-                )
-            }
+            Ask::Similarity([output, expected]) => self.embeddings([output, expected]),
+        }
+    }
+
+    /// A request that is like this one in all but its text, which is tiny and fixed.
+    pub fn probe_for(&self, request: &Request) -> Request {
+        match request.wants {
+            Wants::Embeddings => self.embeddings(PROBE.map(|(_, text)| text)),
+            Wants::Verdict => self.chat(&PROBE, request.verdict.as_ref(), request.max_output),
+            Wants::AnyReply => self.chat(&PROBE[1..], None, request.max_output),
         }
     }
 
@@ -61,49 +81,87 @@ impl Judge {
         self.chat(&messages, None, max_output)
     }
 
+    fn embeddings(&self, texts: [&str; 2]) -> Request {
+        let body = json!({"model": self.config.model, "input": texts, "encoding_format": "float"});
+        let bytes = texts.into_iter().map(tokens::most).sum();
+        self.bounded(Wants::Embeddings, body, Size::of(texts.into_iter()), bytes, 0)
+    }
+
     fn chat(
         &self,
         messages: &[(Speaker, &str)],
-        verdict: Option<&VerdictSchema>,
+        verdict: Option<&Arc<VerdictSchema>>,
         max_output: u32,
     ) -> Request {
-        let mut body = match self.config.api {
-            Api::OpenAi => {
-                openai::body(&self.config, self.endpoint.host(), messages, verdict, max_output)
-            }
-            Api::Anthropic => anthropic::body(&self.config, messages, verdict, max_output),
+        let (config, schema) = (&self.config, verdict.map(Arc::as_ref));
+        let mut body = match config.api {
+            Api::OpenAi => openai::body(config, self.endpoint.host(), messages, schema, max_output),
+            Api::Anthropic => anthropic::body(config, messages, schema, max_output),
         };
+        // Left out, the tier follows the account's settings, and may be a dearer one.
+        let pinned = self.endpoint.has_tiers().then_some(ServiceTier::Default);
+        if let Some(tier) = config.service_tier.or(pinned) {
+            body["service_tier"] = match (config.api, tier) {
+                (Api::OpenAi, _) => tier.as_str().into(),
+                (Api::Anthropic, ServiceTier::Priority) => "auto".into(),
+                (Api::Anthropic, _) => "standard_only".into(),
+            };
+        }
         for (key, value) in &self.parameters {
-            body[key] = value.clone();
+            match key.as_str() {
+                "output_config" => body[key]["effort"] = value["effort"].clone(),
+                // It is on the system message instead.
+                "cache_control" if config.prompt_cache => {}
+                _ => body[key] = value.clone(),
+            }
         }
         // The verdict's schema, which providers bill as input.
         let format = ["response_format", "output_config"].iter().find_map(|key| body.get(key));
-        let bytes = messages.iter().map(|(_, text)| most_tokens(text)).sum::<u64>()
+        let texts = || messages.iter().map(|(_, text)| *text);
+        let bytes = texts().map(tokens::most).sum::<u64>()
             + format.map_or(0, |format| format.to_string().len() as u64)
             + messages.len().saturating_sub(2) as u64 * MESSAGE_OVERHEAD_TOKENS;
         let wants = if verdict.is_some() { Wants::Verdict } else { Wants::AnyReply };
-        self.bounded(wants, body.to_string(), bytes, max_output)
+        let request = self.bounded(wants, body, Size::of(texts()), bytes, max_output);
+        Request { verdict: verdict.cloned(), ..request }
     }
 
-    fn bounded(&self, wants: Wants, body: String, bytes: u64, max_output: u32) -> Request {
+    fn bounded(
+        &self,
+        wants: Wants,
+        mut body: Value,
+        size: Size,
+        bytes: u64,
+        max_output: u32,
+    ) -> Request {
         let overhead = if self.config.api == Api::Anthropic { 2048 } else { 1024 };
         let most = Usage {
             input_tokens: bytes + u64::from(self.config.input_overhead_tokens.unwrap_or(overhead)),
             output_tokens: u64::from(max_output) + u64::from(self.config.output_overhead_tokens),
             ..Usage::default()
         };
+        if self.endpoint.host() == Host::OpenRouter {
+            body["provider"]["max_price"] = self.max_price(most);
+        }
         let likely_tokens = u32::try_from(bytes / 3).unwrap_or(u32::MAX).saturating_add(max_output);
         // A copy has no spare capacity, and it is kept for as long as the call waits.
-        Request { wants, body: Bytes::copy_from_slice(body.as_bytes()), most, likely_tokens }
+        let body = Bytes::copy_from_slice(body.to_string().as_bytes());
+        Request { wants, body, most, likely_tokens, size, verdict: None, max_output }
     }
-}
 
-/// A token covers at least one byte, but a tokenizer may first normalise text into more bytes.
-fn most_tokens(text: &str) -> u64 {
-    if text.is_ascii() {
-        return text.len() as u64;
+    /// The rates that the hold assumes, in dollars per million tokens. OpenRouter has several
+    /// providers for a model, each with its own prices, and passes over those that are dearer.
+    fn max_price(&self, most: Usage) -> Value {
+        const MILLION: u64 = 1_000_000;
+        let now = Timestamp::now();
+        let nanos = |input_tokens, output_tokens| {
+            let usage = Usage { input_tokens, output_tokens, ..Usage::default() };
+            self.price.expected(&usage, now).nanos()
+        };
+        let (tokens, input) = (most.input_tokens.max(1), nanos(most.input_tokens.max(1), 0));
+        json!({
+            "prompt": (input as f64 * 1e3 / tokens as f64).ceil() / 1e6,
+            "completion": (nanos(tokens, MILLION).saturating_sub(input) as f64 / 1e3).ceil() / 1e6,
+        })
     }
-    let composed: usize = text.nfc().map(char::len_utf8).sum();
-    let compatible: usize = text.nfkc().map(char::len_utf8).sum();
-    text.len().max(composed).max(compatible) as u64
 }

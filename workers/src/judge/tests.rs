@@ -38,10 +38,22 @@ fn keys(body: &Value) -> String {
 #[test]
 fn each_server_gets_one_output_cap_and_no_temperature_unless_asked() {
     for (settings, expected) in [
-        ("", "max_completion_tokens response_format service_tier store"),
+        ("", "max_completion_tokens response_format store service_tier"),
         (
             "base_url = 'https://a.openai.azure.com/openai/v1'",
+            "max_completion_tokens response_format service_tier",
+        ),
+        (
+            "base_url = 'http://h/openai/deployments/d?api-version=2024-10-21'",
             "max_completion_tokens response_format",
+        ),
+        (
+            "base_url = 'http://h/openai/deployments/d?api-version=2025-12-01'",
+            "max_completion_tokens response_format service_tier",
+        ),
+        (
+            "base_url = 'http://h'\nservice_tier = 'default'",
+            "max_tokens response_format service_tier",
         ),
         ("base_url = 'https://openrouter.ai/api/v1'", "max_tokens response_format provider"),
         ("base_url = 'http://h:11434/v1'", "max_tokens response_format"),
@@ -51,8 +63,8 @@ fn each_server_gets_one_output_cap_and_no_temperature_unless_asked() {
              parameters = { seed = 1 }",
             "max_completion_tokens response_format seed temperature",
         ),
-        ("api = 'anthropic'", "messages system output_config"),
-        ("api = 'anthropic'\nstructured_output = 'none'", "messages system"),
+        ("api = 'anthropic'", "messages system output_config service_tier"),
+        ("api = 'anthropic'\nstructured_output = 'none'", "messages system service_tier"),
     ] {
         assert_eq!(keys(&body(settings)), expected, "{settings}");
     }
@@ -74,7 +86,7 @@ fn listed_prices_follow_cache_use_prompt_length_and_date() {
     let nanos = |settings: &str, input_tokens, cache_read_tokens, at: &str| {
         let usage =
             Usage { input_tokens, output_tokens: 100, cache_read_tokens, cache_write_tokens: 0 };
-        judge(settings).unwrap().cost(&usage, at.parse().unwrap()).usd.nanos()
+        judge(settings).unwrap().price.expected(&usage, at.parse().unwrap()).nanos()
     };
     let (now, next_year) = ("2026-12-25T00:00:00Z", "2027-01-02T00:00:00Z");
     let haiku = "api = 'anthropic'\nmodel = 'claude-haiku-5-5'";
@@ -100,6 +112,119 @@ fn a_model_without_a_price_is_refused() {
     for settings in ["base_url = 'http://h/v1'", "api = 'anthropic'\nmodel = 'claude-sonnet-5-6'"] {
         assert!(judge(settings).err().unwrap().contains("no price is known"), "{settings}");
     }
+}
+
+#[test]
+fn a_resold_model_has_its_makers_price_only_on_request() {
+    for (base_url, model, is_priced) in [
+        ("http://litellm:4000", "gpt-4.1", true),
+        ("http://10.0.0.5", "claude-haiku-5-5", true),
+        ("http://gateway.ml.svc.cluster.local", "gpt-4.1", true),
+        ("https://api.deepseek.com", "deepseek-chat", true),
+        ("http://litellm:4000", "deepseek-chat", false),
+        ("https://api.reseller.example/v1", "gpt-4.1", false),
+        ("http://8.8.8.8", "gpt-4.1", false),
+        ("https://acme.openai.azure.com/openai/v1", "deepseek-chat", false),
+    ] {
+        let settings = format!("base_url = '{base_url}'\nmodel = '{model}'");
+        let Err(refusal) = judge(&settings) else {
+            assert!(is_priced, "{settings}");
+            continue;
+        };
+        assert!(!is_priced, "{refusal}");
+        let asked = refusal.split('`').find(|part| part.starts_with("priced_as")).unwrap();
+        assert!(judge(&format!("{settings}\n{asked}")).is_ok(), "{asked}");
+    }
+}
+
+#[test]
+fn a_price_for_one_token_or_a_thousand_is_refused() {
+    for (model, rates, wrong) in [
+        ("m", "input = 0.000002, output = 8", Some("input")),
+        ("m", "input = 2, output = 0.0006", Some("output")),
+        ("m", "input = 2, output = 8, cache_read = 0.0000005", Some("cache_read")),
+        ("m", "input = 2, output = 8, cache_write = 0.0000025", Some("cache_write")),
+        ("gpt-4.1", "input = 0.002, output = 0.008", Some("input")),
+        ("gpt-4.1", "input = 0, output = 0", None),
+        ("gpt-4.1", "input = 0.5, output = 2, cache_read = 0.01", None),
+        ("m", "input = 0.003, output = 0", None),
+    ] {
+        let refusal = judge(&format!("model = '{model}'\nusd_per_million = {{ {rates} }}")).err();
+        assert_eq!(refusal.is_some(), wrong.is_some(), "{rates}: {refusal:?}");
+        assert!(refusal.unwrap_or_default().contains(wrong.unwrap_or_default()), "{rates}");
+    }
+}
+
+#[test]
+fn a_call_settles_at_what_its_reply_says() {
+    let (listed, asked) = ("model = 'gpt-4.1'", "model = 'gpt-4.1'\nservice_tier = 'priority'");
+    let own = "usd_per_million = { input = 2, output = 8 }";
+    let haiku = "api = 'anthropic'\nmodel = 'claude-haiku-4-5'";
+    let byok = json!({"cost": 0.0001, "is_byok": true, "cost_details": {"upstream_inference_cost": 0.002}});
+    for (settings, reply, micros, halts) in [
+        (listed, json!({"service_tier": "default"}), 520, false),
+        (listed, json!({"service_tier": "priority"}), 910, true),
+        (listed, json!({"service_tier": "ultra"}), 1560, true),
+        (asked, json!({"service_tier": "priority"}), 910, false),
+        (asked, json!({"service_tier": "default"}), 520, false),
+        (own, json!({"service_tier": "flex"}), 520, false),
+        (own, json!({"service_tier": "priority"}), 1560, true),
+        (own, json!({"usage": {"cost": 0.0009}}), 900, false),
+        (own, json!({"usage": {"cost": 0}}), 520, false),
+        (own, json!({"usage": {"cost": -1}}), 520, false),
+        (own, json!({"usage": {"cost": {"total_cost": 0.005}}}), 5000, false),
+        (own, json!({"usage": byok}), 2100, false),
+        (haiku, json!({"usage": {"service_tier": "standard", "inference_geo": "us"}}), 330, false),
+        (haiku, json!({"usage": {"speed": "fast"}}), 900, true),
+    ] {
+        let usage = Usage { input_tokens: 100, output_tokens: 40, ..Usage::default() };
+        let Billed::Reported(bill) = Billed::of_reply(&reply, Some(usage)) else { panic!() };
+        let judge = judge(settings).unwrap();
+        let cost = judge.cost(&bill, "2026-12-25T00:00:00Z".parse().unwrap()).usd.nanos();
+        assert_eq!((cost, judge.unasked_tier(&bill).is_some()), (micros * 1000, halts), "{reply}");
+    }
+}
+
+#[test]
+fn holds_allow_for_the_tier_and_the_cache_that_are_asked_for() {
+    let rate = |settings: &str| {
+        let judge = judge(settings).unwrap();
+        let mut request = request(&judge, "");
+        request.most.output_tokens = 0;
+        let held = judge.worst_case(&request, "2026-12-25T00:00:00Z".parse().unwrap());
+        held.usd.nanos() / request.most.input_tokens
+    };
+    let haiku = "api = 'anthropic'\nmodel = 'claude-haiku-4-5'\n";
+    assert_eq!(rate("model = 'gpt-4.1'\nservice_tier = 'priority'"), 3500);
+    assert_eq!(rate(haiku), 1250);
+    assert_eq!(rate(&format!("{haiku}parameters.cache_control.ttl = '1h'")), 2000);
+}
+
+#[test]
+fn openrouter_is_told_the_prices_that_the_hold_assumes() {
+    let settings = "base_url = 'https://openrouter.ai/api/v1'\n\
+                    usd_per_million = { input = 0.15, output = 0.6 }";
+    let body: Value =
+        serde_json::from_slice(&request(&judge(settings).unwrap(), "u").body).unwrap();
+    let max_price = json!({"prompt": 0.15, "completion": 0.6});
+    assert_eq!(body["provider"], json!({"require_parameters": true, "max_price": max_price}));
+}
+
+#[test]
+fn effort_joins_the_format_and_cache_options_change_no_identity() {
+    let effort = body("api = 'anthropic'\nparameters.output_config.effort = 'low'");
+    assert_eq!(effort["output_config"]["effort"], "low");
+    assert_eq!(effort["output_config"]["format"]["type"], "json_schema");
+    assert_eq!(effort["service_tier"], "standard_only");
+
+    let hour = "api = 'anthropic'\nparameters.cache_control = { type = 'ephemeral', ttl = '1h' }";
+    assert_eq!(body(hour)["cache_control"]["ttl"], "1h");
+    let on_system = body(&format!("{hour}\nprompt_cache = true"));
+    assert_eq!(on_system["system"][0]["cache_control"]["ttl"], "1h");
+    assert_eq!(on_system.get("cache_control"), None);
+    let identity = |settings: &str| judge(&format!("{FREE}{settings}")).unwrap().identity();
+    assert_eq!(identity("parameters.prompt_cache_key = 'k'"), identity(""));
+    assert_ne!(identity("parameters.output_config.effort = 'low'"), identity(""));
 }
 
 #[test]
@@ -130,7 +255,7 @@ fn anthropic_text_is_read_only_after_a_finished_turn() {
         anthropic::text(&json!({"stop_reason": stop_reason, "content": content}), true)
     };
     assert_eq!(reply("end_turn").unwrap(), "{}");
-    assert_eq!(reply("max_tokens"), Err(Fault::CutOff));
+    assert_eq!(reply("max_tokens"), Err(Fault::cut_off(Some("output_config.effort"))));
     assert!(matches!(reply("refusal"), Err(Fault::Refused(_))));
     assert!(matches!(reply("schema_enforcement_failed"), Err(Fault::Malformed(_))));
 }

@@ -20,6 +20,7 @@ pub struct Jobs {
     postponed: Counter,
     unanswered: CounterVec,
     causes: CounterVec,
+    causes_by_rubric: CounterVec,
     dead_letters: CounterVec,
     shadow_dropped: Counter,
     cache_hits: Counter,
@@ -56,6 +57,14 @@ impl Jobs {
             Lane::Live.as_str(),
             Status::Error.as_str(),
         ]);
+        let causes_by_rubric = series.counter(
+            "juror_rubric_unscored_total",
+            "Live results that are errors or skips, by rubric.",
+            &["rubric", "cause"],
+        );
+        for cause in causes() {
+            causes_by_rubric.with_label_values(&["unknown", cause]);
+        }
         Self {
             variants,
             received: series
@@ -83,6 +92,7 @@ impl Jobs {
                 "cause",
                 causes(),
             ),
+            causes_by_rubric,
             dead_letters: series.counter_by(
                 "juror_dead_letters_total",
                 "Jobs moved to the dead queue.",
@@ -111,6 +121,9 @@ impl Jobs {
         for status in [Status::Scored, Status::Error, Status::Skipped] {
             self.results.with_label_values(&[rubric, version, lane.as_str(), status.as_str()]);
         }
+        for cause in CauseKind::ALL {
+            self.causes_by_rubric.with_label_values(&[rubric, cause.as_str()]);
+        }
         for variant in self.variants.iter().map(String::as_str).chain([OTHER_VARIANT]) {
             self.scores.with_label_values(&[rubric, version, lane.as_str(), variant]);
         }
@@ -130,6 +143,7 @@ impl Jobs {
         self.cache_hits.inc_by((result.cached || is_repeat).into());
         if let (Some(cause), Lane::Live) = (&result.cause, result.lane) {
             self.causes.with_label_values(&[cause.kind.as_str()]).inc();
+            self.causes_by_rubric.with_label_values(&[rubric, cause.kind.as_str()]).inc();
         }
         let took = Timestamp::now().duration_since(submitted_at).as_secs_f64();
         self.seconds.with_label_values(&[result.lane.as_str()]).observe(took.max(0.0));

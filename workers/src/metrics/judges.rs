@@ -88,11 +88,11 @@ impl Judges {
         let [ok, invalid_verdict, rejected, rate_limited, unavailable, blocked] = OUTCOMES;
         let outcome = match fault {
             None => ok,
-            Some(Fault::Malformed(_) | Fault::CutOff | Fault::Refused(_)) => invalid_verdict,
-            Some(Fault::Rejected(_)) => rejected,
+            Some(Fault::Malformed(_) | Fault::CutOff(_) | Fault::Refused(_)) => invalid_verdict,
+            Some(Fault::Rejected(_) | Fault::Unexplained(_)) => rejected,
             Some(Fault::RateLimited { .. }) => rate_limited,
             Some(Fault::Unavailable { .. }) => unavailable,
-            Some(Fault::Blocked(_) | Fault::Forbidden(_)) => blocked,
+            Some(Fault::Blocked(_) | Fault::Forbidden(_) | Fault::KeyExpired(_)) => blocked,
         };
         self.calls.with_label_values(&[judge, outcome]).inc();
         self.seconds.with_label_values(&[judge]).observe(took.as_secs_f64());

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use juror_core::{Budget, CauseKind, Fit, Job, WhenExhausted};
 
 use super::{
-    Pipeline, Progress, Source,
+    Pipeline, Progress, Queue, Source,
     setback::{Failure, Setback},
 };
 use crate::{
-    gate::{Called, Denied, Route},
+    gate::{Called, Denied, Route, Wait},
     judge::{Fault, Request, unquoted},
 };
 
@@ -45,7 +45,15 @@ impl Pipeline {
         let queued = matches!(source, Source::Queue);
         let (has_history, mut bad_replies, mut last_reply) = (progress.attempts > 0, 0, None);
         loop {
-            let called = self.gate.call(route, request, &read, self.unwanted(job, progress)).await;
+            let holds_up_others = queued && progress.queue.is_shared_with_others_than(&judge.name);
+            let wait = if holds_up_others { Wait::Briefly } else { Wait::Patiently };
+            let unwanted = async {
+                tokio::select! {
+                    () = self.saving.failed() => {}
+                    () = self.unwanted(job, progress) => {}
+                }
+            };
+            let called = self.gate.call(route, request, wait, &read, unwanted).await;
             let age = Timestamp::now().duration_since(progress.received_at);
             let age = age.try_into().unwrap_or_default();
             let next = match called {
@@ -66,13 +74,21 @@ impl Pipeline {
                 {
                     Next::Wait(AFTER_FORBIDDEN / 6, paused.reason)
                 }
-                Err(denied) => after_denial(denied, queued, age),
+                Err(denied) => {
+                    if let Denied::Crowded(judge) = &denied {
+                        progress.queue = Queue::Judge(judge.clone());
+                    }
+                    after_denial(denied, queued, age)
+                }
                 Ok(Called { answer, raw_reply, cost, usage }) => {
                     progress.cost_usd += cost;
                     progress.usage += usage;
                     last_reply = raw_reply.or(last_reply);
                     let answer = answer.map_err(|fault| place_blame(fault, route, progress));
-                    let blocked = matches!(answer, Err(Fault::Blocked(_) | Fault::Forbidden(_)));
+                    let blocked = matches!(
+                        answer,
+                        Err(Fault::Blocked(_) | Fault::Forbidden(_) | Fault::KeyExpired(_))
+                    );
                     progress.attempts = progress.attempts.saturating_add((!blocked).into());
                     match answer {
                         Ok(answer) => {
@@ -81,7 +97,7 @@ impl Pipeline {
                         }
                         Err(fault) => {
                             bad_replies +=
-                                u32::from(matches!(fault, Fault::CutOff | Fault::Malformed(_)));
+                                u32::from(matches!(fault, Fault::CutOff(_) | Fault::Malformed(_)));
                             let (made, most) = (
                                 progress.attempts.saturating_sub(progress.answered),
                                 judge.config.max_attempts,
@@ -146,9 +162,13 @@ fn after_fault(fault: &Fault, attempts: Attempts, age: Duration) -> Next {
     let (kind, retry, dead) = match fault {
         Fault::Blocked(_) => return later(recheck(age), unusable()),
         Fault::Forbidden(_) => return Next::Wait(recheck(age).max(AFTER_FORBIDDEN), unusable()),
+        Fault::KeyExpired(_) => return Next::Wait(Duration::ZERO, unusable()),
+        Fault::Unexplained(_) => {
+            (CauseKind::JudgeRejected, Some(backoff(attempts.made, None, fastrand::f64())), true)
+        }
         Fault::Rejected(_) => (CauseKind::JudgeRejected, None, false),
         Fault::Refused(_) => (CauseKind::InvalidVerdict, None, false),
-        Fault::CutOff => (CauseKind::InvalidVerdict, at_once(2), true),
+        Fault::CutOff(_) => (CauseKind::InvalidVerdict, at_once(2), true),
         Fault::Malformed(_) => (CauseKind::InvalidVerdict, at_once(3), true),
         // The ledger keeps the rest of a longer wait, where `juror judge resume` can end it.
         Fault::RateLimited { retry_after, .. } => {
@@ -201,7 +221,7 @@ fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
         Denied::Busy(Duration::ZERO) => later(recheck(age), why),
         Denied::Busy(turn) => later(turn, why),
         Denied::NotConfigured(_) => Next::Stop(CauseKind::NotConfigured.because(why).into()),
-        Denied::Stopping => later(Duration::ZERO, why),
+        Denied::Stopping | Denied::Crowded(_) => later(Duration::ZERO, why),
         Denied::Store(error) => Next::Stop(error.into()),
     }
 }

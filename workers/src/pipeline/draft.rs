@@ -27,7 +27,8 @@ pub(super) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub(super) fn new(job: &'a Job, place: &'a str, source: &Source, progress: &Progress) -> Self {
         let draft = Self::bare(&job.id, job.rubric.as_deref(), place, source);
-        Self { job: Some((job, job.sample_digest())), lane: source.lane(progress), ..draft }
+        let lane = progress.replaces_in.unwrap_or(source.lane(progress));
+        Self { job: Some((job, job.sample_digest())), lane, ..draft }
     }
 
     /// The result for bytes that are not a job.

@@ -5,6 +5,7 @@ mod attempts;
 mod draft;
 mod progress;
 mod sampling;
+mod saving;
 mod setback;
 mod turns;
 mod versions;
@@ -12,13 +13,16 @@ mod versions;
 use std::{sync::Arc, time::Duration};
 
 use juror_core::{
-    Cause, CauseKind, Digest, InvalidJob, Job, JobResult, Lane, Status, Usage, Usd, sampling::Rule,
+    Cause, CauseKind, Digest, Evaluation, EvaluatorKind, InvalidJob, Job, JobResult, Lane, Rubric,
+    Status, Usage, Usd, sampling::Rule,
 };
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use self::progress::Progress;
+pub use self::progress::{Progress, Queue};
 use self::{
     draft::Draft,
+    saving::Saving,
     setback::{Failure, Setback},
     turns::Turns,
 };
@@ -39,6 +43,7 @@ pub struct Pipeline {
     metrics: Metrics,
     source: Source,
     turns: Turns,
+    saving: Saving,
     rules: Vec<Rule>,
     keeps_samples: bool,
 }
@@ -97,9 +102,15 @@ impl Pipeline {
             metrics,
             source,
             turns: Turns::default(),
+            saving: Saving::new(),
             rules: config.rules.clone(),
             keeps_samples: config.store_samples,
         }
+    }
+
+    /// False while the store refuses results.
+    pub fn saves_results(&self) -> watch::Receiver<bool> {
+        self.saving.works()
     }
 
     /// Takes one job as far as it can go now. `place` prefixes a complaint about the job itself.
@@ -166,8 +177,8 @@ impl Pipeline {
         // Sample, run what costs nothing, and render.
         draft.uses(version);
         self.sample(job, progress)?;
-        let evaluation =
-            version.rubric.evaluate(job).map_err(Setback::of(CauseKind::InvalidJob))?;
+        let evaluation = run_checks(&version.rubric, job, progress);
+        let evaluation = evaluation.map_err(Setback::of(CauseKind::InvalidJob))?;
         let askings =
             evaluation.questions.iter().map(|question| self.asking(question, version, progress));
         let askings = askings.collect::<Result<Vec<_>, _>>()?;
@@ -216,14 +227,20 @@ impl Pipeline {
         dead: bool,
     ) -> Outcome {
         result.raw_reply.take_if(|_| !self.keeps_samples);
+        let job = job.filter(|_| self.keeps_samples);
         let saved = match self.source {
             Source::File { is_test: true, .. } => Ok(None),
-            _ => self.records.save(&result, job.filter(|_| self.keeps_samples), verdicts).await,
+            _ => self.records.save(&result, job, verdicts).await,
         };
         match saved {
             Ok(None) => Outcome::Ended { result: result.into(), dead, is_repeat: false },
             Ok(Some(standing)) => self.repeat(standing),
-            Err(error) => Outcome::Later { after: setback::STORE_WAIT, why: error.to_string() },
+            Err(error) => {
+                if let Source::Queue = self.source {
+                    self.saving.fail(&error, &self.records, (result, job, verdicts));
+                }
+                Outcome::Later { after: setback::STORE_WAIT, why: error.to_string() }
+            }
         }
     }
 
@@ -234,5 +251,18 @@ impl Pipeline {
             (standing.attempts, standing.usage) = (0, Usage::default());
         }
         Outcome::Ended { result: standing.into(), dead: false, is_repeat: true }
+    }
+}
+
+/// A schema or a large template can take seconds, and other tasks must not wait for this thread.
+fn run_checks<'a>(
+    rubric: &'a Rubric,
+    job: &Job,
+    progress: &Progress,
+) -> Result<Evaluation<'a>, String> {
+    let has_schema = rubric.evaluators().any(|kind| kind == EvaluatorKind::JsonSchema);
+    match has_schema || matches!(progress.queue, Queue::Large | Queue::Shadow) {
+        true => tokio::task::block_in_place(|| rubric.evaluate(job)),
+        false => rubric.evaluate(job),
     }
 }

@@ -1,7 +1,9 @@
 //! What a job has been through. It travels with the job when that waits in the broker.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
-use juror_core::{Amount, JobResult, Usage, Usd, sampling::Chance};
+use juror_core::{Amount, JobResult, Lane, Usage, Usd, sampling::Chance};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -31,6 +33,37 @@ pub struct Progress {
     /// Once the broker has taken the job back, it starts no call here.
     #[serde(skip)]
     pub abandoned: CancellationToken,
+    /// Where it came from, and where it goes if it is handed back without a wait.
+    #[serde(skip)]
+    pub queue: Queue,
+    /// The lane of the failed result that it is to replace.
+    #[serde(skip)]
+    pub replaces_in: Option<Lane>,
+}
+
+/// The queues that jobs are taken from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Queue {
+    /// New jobs, and those that return from a wait.
+    #[default]
+    Shared,
+    /// Jobs that wait for this judge to have a call to spare.
+    Judge(Arc<str>),
+    /// Jobs that take much memory.
+    Large,
+    Suspects,
+    Shadow,
+}
+
+impl Queue {
+    /// Whether a job that waits here for `judge` could keep jobs waiting that have no need of it.
+    pub(super) fn is_shared_with_others_than(&self, judge: &str) -> bool {
+        match self {
+            Self::Shared => true,
+            Self::Judge(own) => **own != *judge,
+            Self::Large | Self::Suspects | Self::Shadow => false,
+        }
+    }
 }
 
 impl Progress {
@@ -50,6 +83,8 @@ impl Progress {
             forbidden_at: None,
             unacked: 0,
             abandoned: CancellationToken::new(),
+            queue: Queue::Shared,
+            replaces_in: None,
         }
     }
 

@@ -57,6 +57,19 @@ impl Records {
         parse(row.map(|(job,)| job))
     }
 
+    /// Removes an error or a skip, with its sample, that another result has taken the place of.
+    pub async fn remove_failure(&self, id: &str) -> Result<()> {
+        let mut transaction = self.database.transaction().await?;
+        let sql =
+            Sql::new("DELETE FROM results WHERE id = $1 AND status <> 'scored' RETURNING seq");
+        if let Some((seq,)) = transaction.row::<(i64,)>(sql.bind(id)).await? {
+            transaction
+                .run(Sql::new("DELETE FROM samples WHERE result_seq = $1").bind(seq))
+                .await?;
+        }
+        transaction.commit().await
+    }
+
     /// In pages, so that a slow reader keeps no statement open.
     async fn page(
         &self,

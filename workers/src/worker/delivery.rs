@@ -12,11 +12,12 @@ use lapin::message::Delivery;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
+use super::memory::{self, Memory};
 use crate::{
     broker::{Envelope, Publisher, Taken},
     judge::unquoted,
     metrics::{Metrics, Unanswered},
-    pipeline::{Outcome, Pipeline, Progress},
+    pipeline::{Outcome, Pipeline, Progress, Queue},
 };
 
 /// A crash returns every job that the worker had. After this many, a job becomes a suspect.
@@ -37,12 +38,19 @@ pub(super) struct Handler {
     metrics: Metrics,
     /// A job that runs alone takes all of it.
     floor: RwLock<()>,
+    memory: Memory,
     postponed_logged: Mutex<Option<Instant>>,
 }
 
 impl Handler {
     pub(super) fn new(pipeline: Arc<Pipeline>, metrics: Metrics) -> Self {
-        Self { pipeline, metrics, floor: RwLock::default(), postponed_logged: Mutex::default() }
+        Self {
+            pipeline,
+            metrics,
+            floor: RwLock::default(),
+            memory: Memory::new(),
+            postponed_logged: Mutex::default(),
+        }
     }
 
     pub(super) async fn handle(
@@ -51,14 +59,23 @@ impl Handler {
         publisher: &Publisher,
         abandoned: CancellationToken,
     ) -> anyhow::Result<()> {
-        let Taken { delivery, suspect, unacked } = &taken;
+        let Taken { delivery, queue, unacked } = &taken;
         let mut envelope = Envelope::read(&delivery.properties);
         envelope.progress.unacked = envelope.progress.unacked.saturating_add(*unacked);
         envelope.progress.abandoned = abandoned;
+        let size = memory::size(&delivery.data);
+        envelope.progress.queue = match queue {
+            _ if envelope.progress.in_shadow => Queue::Shadow,
+            _ if memory::is_large(size) => Queue::Large,
+            queue => queue.clone(),
+        };
         self.metrics.jobs.delivered(std::mem::replace(&mut envelope.progress.has_waited, true));
         let Progress { unacked, in_shadow, .. } = envelope.progress;
         let crashed =
             || CauseKind::WorkerCrashed.because("workers kept ending while they had this job");
+        let (suspect, is_large) =
+            (*queue == Queue::Suspects, envelope.progress.queue == Queue::Large);
+        let _room = self.memory.reserve(queue, size).await;
         match (suspect, unacked) {
             (_, SUSPECT_AFTER..) if in_shadow => {
                 self.metrics.jobs.unanswered(Unanswered::DroppedShadow)
@@ -67,6 +84,11 @@ impl Handler {
             (false, SUSPECT_AFTER..) => {
                 self.metrics.jobs.postponed();
                 publisher.suspect(delivery, &envelope).await?;
+            }
+            // Unread, since reading is what takes the memory.
+            (false, _) if is_large && *queue != Queue::Large => {
+                self.metrics.jobs.postponed();
+                publisher.postpone(delivery, envelope.progress, envelope.still_to_wait).await?;
             }
             (true, UNREADABLE_AFTER..) => self.bury(delivery, None, &crashed(), publisher).await?,
             (true, ALONE_AFTER..) => {
@@ -135,7 +157,11 @@ impl Handler {
             }
             Some(Outcome::Later { after, why }) if !is_overdue() => {
                 self.metrics.jobs.postponed();
+                let is_crowded = after.is_zero() && matches!(progress.queue, Queue::Judge(_));
                 publisher.postpone(delivery, progress, after).await?;
+                if is_crowded {
+                    return Ok(());
+                }
                 let mut logged = self.postponed_logged.lock().expect("no holder panics");
                 if logged.is_none_or(|at| at.elapsed() >= POSTPONED_LOG_INTERVAL) {
                     *logged = Some(Instant::now());

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod langfuse;
+mod memory;
 mod upkeep;
 
 use std::{
@@ -20,14 +21,13 @@ pub use self::{
 };
 use crate::{
     broker::{Publisher, Subscription, Taken},
-    config::{BrokerConfig, MAX_CONCURRENCY},
+    config::{BrokerConfig, prefetch},
     exit::is_bad_input,
     metrics::Metrics,
     pipeline::Pipeline,
     server::Readiness,
 };
 
-const MOST_AHEAD: u16 = 500;
 const LONGEST_RECONNECT_WAIT: Duration = Duration::from_secs(5);
 /// A queue without a majority of its nodes answers nothing.
 const SET_UP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -39,6 +39,7 @@ pub struct Worker {
     handler: Arc<Handler>,
     readiness: watch::Sender<Readiness>,
     store_in_contact: watch::Receiver<bool>,
+    saves_results: watch::Receiver<bool>,
     jobs: TaskTracker,
 }
 
@@ -60,10 +61,11 @@ impl Worker {
                     .set((*state.borrow() == Readiness::Ready).into());
             }
         });
+        let saves_results = pipeline.saves_results();
         let (handler, jobs) = (Handler::new(pipeline, metrics).into(), TaskTracker::new());
         jobs.close();
         readiness.send_replace(Readiness::NotConsuming);
-        Self { handler, readiness, store_in_contact, jobs }
+        Self { handler, readiness, store_in_contact, saves_results, jobs }
     }
 
     /// Works until `stop`, connecting again whenever the broker is lost.
@@ -73,8 +75,7 @@ impl Worker {
         concurrency: u16,
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
-        // More jobs than calls, so that the next ones are ready and cache hits need not wait.
-        let prefetch = (concurrency + concurrency.min(MOST_AHEAD)).clamp(128, MAX_CONCURRENCY);
+        let prefetch = prefetch(concurrency);
         let (mut has_connected, mut wait) = (false, Duration::ZERO);
         let mut broker = broker.clone();
         while let Some(connected) = stop.run_until_cancelled(connect(&broker, prefetch, stop)).await
@@ -115,10 +116,12 @@ impl Worker {
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
         let (broken, mut store) = (CancellationToken::new(), self.store_in_contact.clone());
+        let mut saves = self.saves_results.clone();
         let _abandons_jobs = broken.clone().drop_guard();
         let mut check = tokio::time::interval(PUBLISHER_CHECK);
         loop {
-            let (stopping, has_store) = (stop.is_cancelled(), *store.borrow_and_update());
+            let stopping = stop.is_cancelled();
+            let has_store = *store.borrow_and_update() & *saves.borrow_and_update();
             // Without a store it could only hand jobs back, and other workers may have one.
             if stopping || !has_store {
                 let state = if stopping { Readiness::NotConsuming } else { Readiness::NoStore };
@@ -139,6 +142,7 @@ impl Worker {
                 () = broken.cancelled() => bail!("a job could not be handed back to the broker"),
                 () = stop.cancelled(), if !stopping => {}
                 _ = store.changed() => {}
+                _ = saves.changed() => {}
                 _ = check.tick() => self.check(publisher)?,
                 taken = subscription.next(), if !subscription.is_drained() => {
                     if let Some(taken) = taken? {

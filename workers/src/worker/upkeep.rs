@@ -39,6 +39,7 @@ async fn follow_the_fleet(pipeline: &Pipeline, store: &Store) {
             tracing::debug!("following a change in the audit trail");
         }
         tokio::time::sleep(TURN).await;
+        pipeline.gate.show_pauses();
         let _ = pipeline.gate.update_pacing().await;
     }
 }

@@ -1,0 +1,173 @@
+//! Tells a sample that a judge rejects from a set-up that it rejects, by what other calls show.
+//! Each version of a rubric has its own record, since its output cap or its scale may be the cause.
+
+use std::time::{Duration, Instant};
+
+use juror_core::Digest;
+
+use super::{
+    Paused,
+    breaker::{FIRST_COOLDOWN, LONGEST_COOLDOWN},
+};
+
+/// How long a passed probe speaks for rejections that blame their samples anyway.
+const PROBE_VOUCHES_FOR: Duration = Duration::from_secs(10);
+/// A pause that no job has tried for this long holds nothing up, and is no longer shown.
+const IDLE_AFTER: Duration = Duration::from_secs(180);
+
+#[derive(Default)]
+pub(super) struct Rejections {
+    /// The first request that was rejected since one was accepted.
+    first: Option<Digest>,
+    /// When the newest of the accepted calls began.
+    accepted: Option<Instant>,
+    probe_passed: Option<Instant>,
+    pause: Option<Pause>,
+}
+
+struct Pause {
+    reason: String,
+    since: Instant,
+    confirmed: Instant,
+    cooldown: Duration,
+    next_try: Instant,
+}
+
+pub(super) struct Rejection {
+    pub(super) request: Digest,
+    pub(super) sent: Instant,
+    pub(super) answered: Instant,
+    /// Whether the reply blames the sample.
+    pub(super) is_explained: bool,
+    /// Whether the job would be gone. A file still has it.
+    pub(super) is_queued: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Blame {
+    Sample,
+    SetUp(String),
+}
+
+impl Rejections {
+    /// `None` if it takes a probe to tell.
+    pub(super) fn blame(&mut self, rejection: &Rejection) -> Option<Blame> {
+        if let Some(pause) = &self.pause {
+            return (pause.confirmed >= rejection.sent).then(|| Blame::SetUp(pause.reason.clone()));
+        }
+        if self.accepted.is_some_and(|began| began >= rejection.answered) {
+            return Some(Blame::Sample);
+        }
+        let is_alone = *self.first.get_or_insert(rejection.request) == rejection.request
+            && (self.accepted.is_some() || !rejection.is_queued);
+        let is_vouched =
+            self.probe_passed.is_some_and(|at| rejection.answered - at < PROBE_VOUCHES_FOR);
+        (rejection.is_explained && (is_alone || is_vouched)).then_some(Blame::Sample)
+    }
+
+    /// Returns whether that ends a pause.
+    pub(super) fn accept(&mut self, began: Instant, is_probe: bool) -> bool {
+        (self.first, self.accepted) = (None, self.accepted.max(Some(began)));
+        self.probe_passed = if is_probe { Some(began) } else { self.probe_passed };
+        self.pause.take_if(|pause| began >= pause.confirmed).is_some()
+    }
+
+    /// Returns whether that starts a pause.
+    pub(super) fn probe_failed(&mut self, reason: String, now: Instant) -> bool {
+        let before = self.pause.take();
+        let (since, cooldown) = before.as_ref().map_or((now, FIRST_COOLDOWN), |pause| {
+            (pause.since, (pause.cooldown * 2).min(LONGEST_COOLDOWN))
+        });
+        self.pause =
+            Some(Pause { reason, since, confirmed: now, cooldown, next_try: now + cooldown });
+        self.probe_passed = None;
+        before.is_none()
+    }
+
+    pub(super) fn check(&self, now: Instant) -> Result<(), Paused> {
+        match &self.pause {
+            Some(pause) if now < pause.next_try => Err(Paused {
+                reason: pause.reason.clone(),
+                blocked: true,
+                silent_for: now - pause.since,
+                next_probe_in: pause.next_try - now,
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// During a pause, one job goes after each cooldown.
+    pub(super) fn admit(&mut self, now: Instant) -> Result<(), Paused> {
+        self.check(now)?;
+        self.pause.iter_mut().for_each(|pause| pause.next_try = now + pause.cooldown);
+        Ok(())
+    }
+
+    pub(super) fn is_paused(&self, now: Instant) -> bool {
+        self.pause.as_ref().is_some_and(|pause| now - pause.next_try < IDLE_AFTER)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use juror_core::Hasher;
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn explained(sample: &str, at: Instant) -> Rejection {
+        let request = Hasher::new("test").part(sample).finish();
+        Rejection { request, sent: at, answered: at, is_explained: true, is_queued: true }
+    }
+
+    #[test]
+    fn a_reply_that_blames_its_sample_is_believed_until_a_different_sample_follows() {
+        let (mut record, start) = (Rejections::default(), Instant::now());
+        let now = start + SECOND;
+        assert_eq!(record.blame(&explained("a", now)), None, "nothing shows that it ever works");
+        let from_a_file = Rejection { is_queued: false, ..explained("a", now) };
+        assert_eq!(record.blame(&from_a_file), Some(Blame::Sample));
+
+        record.accept(start, false);
+        assert_eq!(record.blame(&explained("b", now)), Some(Blame::Sample));
+        assert_eq!(record.blame(&explained("b", now)), Some(Blame::Sample));
+        assert_eq!(record.blame(&explained("c", now)), None);
+
+        record.accept(now, true);
+        record.blame(&explained("d", now + SECOND));
+        assert_eq!(record.blame(&explained("e", now + SECOND)), Some(Blame::Sample));
+        assert_eq!(record.blame(&explained("f", now + PROBE_VOUCHES_FOR)), None);
+    }
+
+    #[test]
+    fn any_other_rejection_needs_a_call_that_began_after_it() {
+        let (mut record, start) = (Rejections::default(), Instant::now());
+        let rejection = Rejection { is_explained: false, ..explained("a", start + SECOND) };
+        record.accept(start, true);
+        assert_eq!(record.blame(&rejection), None);
+        record.accept(rejection.answered, false);
+        record.accept(start, false);
+        assert_eq!(record.blame(&rejection), Some(Blame::Sample));
+    }
+
+    #[test]
+    fn a_failed_probe_pauses_for_longer_each_time_until_a_later_call_is_accepted() {
+        let (mut record, start) = (Rejections::default(), Instant::now());
+        let mut now = start + SECOND;
+        for seconds in [1, 2, 4, 8, 16, 32, 60, 60] {
+            assert_eq!(record.blame(&explained("a", now)), None);
+            assert_eq!(record.probe_failed("no".to_owned(), now), seconds == 1);
+            assert_eq!(record.blame(&explained("b", now)), Some(Blame::SetUp("no".to_owned())));
+            let paused = record.admit(now).unwrap_err();
+            assert_eq!(paused.silent_for, now - start - SECOND);
+            assert_eq!(paused.next_probe_in, SECOND * seconds);
+            now += paused.next_probe_in;
+            assert!(record.admit(now).is_ok() && record.admit(now).is_err(), "one job tries");
+        }
+        let idle = now + LONGEST_COOLDOWN + IDLE_AFTER;
+        assert!(record.is_paused(idle - SECOND) && !record.is_paused(idle));
+        assert!(!record.accept(start, false) && record.is_paused(now));
+        assert!(record.accept(now, false) && !record.is_paused(now));
+    }
+}

@@ -1,0 +1,147 @@
+//! Sends an admitted call, and books what came of it: in the ledger, the breaker and the metrics.
+
+use std::time::{Duration, Instant};
+
+use juror_core::{Amount, Usage};
+
+use super::{Called, Gate, Route, admission::Admitted, breaker::Health, slots::Slot};
+use crate::{
+    judge::{Billed, Fault, Reply, Request},
+    store::{Brake, Charge, Line},
+};
+
+/// How long a 429 without a `Retry-After` keeps the fleet from the judge.
+const THROTTLE: Duration = Duration::from_secs(1);
+
+impl Gate {
+    /// Also returns whether the judge took the request, and the slot if a probe may need it.
+    pub(super) async fn send<'a, T>(
+        &self,
+        route: &Route<'_>,
+        request: &Request,
+        Admitted { mut hold, worst_case, priced_at, pass, mut slot }: Admitted<'a>,
+        read: impl FnOnce(&str) -> Result<T, Fault>,
+    ) -> (Called<T>, bool, Option<Slot<'a>>) {
+        let (judge, started) = (route.judge, Instant::now());
+        let reply = judge.call(request, &mut hold).await;
+        pass.report(health(&reply), Instant::now());
+        let was_accepted = was_accepted(&reply);
+        let throttle = match reply.text {
+            Err(Fault::RateLimited { retry_after, .. }) => Some(retry_after.unwrap_or(THROTTLE)),
+            _ => None,
+        };
+
+        let (charge, usage, tier) = match &reply.billed {
+            Billed::Reported(bill) => {
+                (Charge::Known(judge.cost(bill, priced_at)), bill.usage, judge.unasked_tier(bill))
+            }
+            Billed::Nothing => (Charge::Known(Amount::default()), Usage::default(), None),
+            Billed::Unknown { stated } if *stated > worst_case.usd => {
+                (Charge::Known(Amount { usd: *stated, ..worst_case }), Usage::default(), None)
+            }
+            Billed::Unknown { .. } => (Charge::Presumed, Usage::default(), None),
+        };
+        let charged = if let Charge::Known(amount) = charge { amount } else { worst_case };
+        let answer = reply.text.and_then(|text| read(&text));
+        let Line { rubric, version, model } = &*route.line;
+        self.metrics.judges.spent(
+            [rubric, &version.to_string(), model],
+            route.lane,
+            charged.usd.into(),
+            usage,
+        );
+        self.metrics.judges.called(&judge.name, answer.as_ref().err(), started.elapsed());
+
+        let overrun = overrun(charged, worst_case, hold.caps_tokens());
+        if overrun.is_some() {
+            self.metrics.judges.overrun(&judge.name);
+        }
+        let halt = tier.map(dearer_tier).or(overrun);
+        let brake = halt.map(Brake::Halt).or(throttle.map(Brake::Throttle));
+        // A brake must be in the ledger, and a rejection understood, before the slot is free.
+        slot.take_if(|_| brake.is_none() && was_accepted);
+        if let Err(error) = hold.settle(charge, brake).await {
+            tracing::warn!("a call counts at its worst case until it can be settled: {error}");
+        }
+        (Called { answer, raw_reply: reply.raw, cost: charged.usd, usage }, was_accepted, slot)
+    }
+}
+
+/// Why the judge must halt, if a call took more than its hold in a unit that is capped.
+fn overrun(charged: Amount, held: Amount, caps_tokens: bool) -> Option<String> {
+    let too_many_tokens = charged.tokens > held.tokens;
+    let fix = match too_many_tokens {
+        true => {
+            "check its `output_cap_field`, or raise its `input_overhead_tokens` or `output_overhead_tokens`"
+        }
+        false => "check its `usd_per_million` and its `output_cap_field`",
+    };
+    (charged.usd > held.usd || (too_many_tokens && caps_tokens)).then(|| {
+        format!(
+            "a call took {} and {} tokens, where {} and {} tokens were held; {fix}",
+            charged.usd, charged.tokens, held.usd, held.tokens
+        )
+    })
+}
+
+fn dearer_tier(tier: &str) -> String {
+    format!(
+        "a call was served in the tier `{tier}`, which its holds are not priced for; set its \
+         `service_tier` to `default`, or to `priority` to pay for that"
+    )
+}
+
+/// Whether the model ran, whatever it then said.
+fn was_accepted(reply: &Reply) -> bool {
+    match &reply.text {
+        Ok(_) | Err(Fault::CutOff(_) | Fault::Refused(_) | Fault::Malformed(_)) => true,
+        Err(Fault::Rejected(_)) => matches!(reply.billed, Billed::Reported(_)),
+        Err(_) => false,
+    }
+}
+
+fn health(reply: &Reply) -> Health {
+    match (&reply.text, &reply.billed) {
+        (Err(Fault::Blocked(reason)), _) => {
+            Health::Blocked { reason: reason.clone(), certain: true }
+        }
+        (Err(Fault::Forbidden(reason)), _) => {
+            Health::Blocked { reason: reason.clone(), certain: false }
+        }
+        (_, Billed::Reported(_)) => Health::Good,
+        (Ok(_), _) => Health::Unmetered,
+        // A probe decides these.
+        (Err(Fault::Rejected(_) | Fault::Unexplained(_)), _) => Health::Unknown,
+        (Err(fault), Billed::Unknown { .. }) => {
+            Health::Failing { reason: fault.to_string(), charged: true }
+        }
+        // A 429 that says when to come back is no sign of trouble.
+        (
+            Err(fault @ (Fault::Unavailable { .. } | Fault::RateLimited { retry_after: None, .. })),
+            _,
+        ) => Health::Failing { reason: fault.to_string(), charged: false },
+        (Err(_), Billed::Nothing) => Health::Unknown,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use juror_core::Usd;
+
+    use super::*;
+
+    #[test]
+    fn a_call_halts_its_judge_only_past_its_hold_in_a_unit_that_is_capped() {
+        let amount = |nanos, tokens| Amount { usd: Usd::from_nanos(nanos), tokens, calls: 1 };
+        for (charged, caps_tokens, names) in [
+            (amount(10, 10), true, None),
+            (amount(10, 11), false, None),
+            (amount(10, 11), true, Some("output_overhead_tokens")),
+            (amount(11, 10), false, Some("usd_per_million")),
+        ] {
+            let reason = overrun(charged, amount(10, 10), caps_tokens);
+            assert_eq!(reason.is_some(), names.is_some(), "{charged:?}");
+            assert!(reason.unwrap_or_default().contains(names.unwrap_or_default()));
+        }
+    }
+}

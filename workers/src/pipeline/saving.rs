@@ -1,0 +1,55 @@
+//! Whether the store takes results. While it does not, a call would be paid for and then lost.
+
+use std::time::Duration;
+
+use juror_core::{Digest, Job, JobResult};
+use tokio::sync::watch;
+
+use crate::store::{Records, StoreError};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct Saving(watch::Sender<bool>);
+
+impl Saving {
+    pub(super) fn new() -> Self {
+        Self(watch::Sender::new(true))
+    }
+
+    pub(super) fn works(&self) -> watch::Receiver<bool> {
+        self.0.subscribe()
+    }
+
+    /// Ready while results cannot be saved.
+    pub(super) async fn failed(&self) {
+        let _ = self.works().wait_for(|works| !works).await;
+    }
+
+    /// Keeps offering the result that failed, since only a real one shows that there is room again.
+    /// Its job finds it when it returns.
+    pub(super) fn fail(
+        &self,
+        error: &StoreError,
+        records: &Records,
+        (result, job, verdicts): (JobResult, Option<&Job>, &[Digest]),
+    ) {
+        if !self.0.send_if_modified(std::mem::take) {
+            return;
+        }
+        tracing::warn!("no judge is called until results can be saved: {error}");
+        let (works, records) = (self.0.clone(), records.clone());
+        let (job, verdicts) = (job.cloned(), verdicts.to_vec());
+        tokio::spawn(async move {
+            let mut tries = tokio::time::interval_at(tokio::time::Instant::now() + RETRY, RETRY);
+            tries.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+            loop {
+                tries.tick().await;
+                if records.save(&result, job.as_ref(), &verdicts).await.is_ok() {
+                    break;
+                }
+            }
+            tracing::info!("results can be saved again");
+            works.send_replace(true);
+        });
+    }
+}
