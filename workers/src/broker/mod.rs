@@ -5,6 +5,7 @@ mod depths;
 mod door;
 mod envelope;
 mod feed;
+mod mover;
 mod publisher;
 mod subscription;
 mod topology;

@@ -8,16 +8,15 @@ use lapin::{
     BasicProperties, Channel, Confirmation, Connection, PublisherConfirm, message::Delivery,
     options::BasicPublishOptions,
 };
-use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Envelope, close, connect, envelope,
+    mover::Mover,
     topology::{self, Names},
 };
 use crate::{config::BrokerConfig, pipeline::Progress};
 
-const MOVING_CHANNELS: usize = 8;
 const UNCONFIRMED_JOBS: usize = 512;
 const CONFIRM_WHEN_STOPPING: Duration = Duration::from_secs(10);
 const OVERDUE_AFTER: Duration = Duration::from_secs(5);
@@ -33,9 +32,7 @@ pub struct Publisher {
     names: Names,
     results: Channel,
     shadow: Channel,
-    /// lapin pins a returned message on whichever confirm comes next. With one job in flight on
-    /// each channel, that is always the right one.
-    moving: Vec<Mutex<Channel>>,
+    mover: Mover,
     stop: CancellationToken,
     given_up: CancellationToken,
     /// Each message whose confirm is overdue holds a clone.
@@ -48,16 +45,13 @@ impl Publisher {
         let connection = connect(config, "publisher").await?;
         topology::declare_all(&connection, config).await?;
         let (results, shadow) = (confirming(&connection).await?, confirming(&connection).await?);
-        let mut moving = Vec::new();
-        for _ in 0..MOVING_CHANNELS {
-            moving.push(Mutex::new(confirming(&connection).await?));
-        }
+        let mover = Mover::spawn(confirming(&connection).await?);
         Ok(Self {
             connection,
             names: Names::new(config),
             results,
             shadow,
-            moving,
+            mover,
             stop,
             given_up: CancellationToken::new(),
             overdue: Arc::default(),
@@ -139,11 +133,7 @@ impl Publisher {
         queue: &str,
         properties: BasicProperties,
     ) -> anyhow::Result<()> {
-        self.until_accepted(|| async {
-            let channel = self.moving[job.delivery_tag as usize % MOVING_CHANNELS].lock().await;
-            confirmed(to_queue(&channel, queue, &job.data, properties.clone()).await?).await
-        })
-        .await
+        self.until_accepted(|| self.mover.send(queue, &job.data, properties.clone())).await
     }
 
     async fn until_accepted<F>(&self, publish: impl Fn() -> F) -> anyhow::Result<()>

@@ -20,6 +20,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const AFTER_FORBIDDEN: Duration = Duration::from_millis(1500);
 /// Longer than a paused judge takes to be probed twice.
 const SECOND_CHANCE: Duration = Duration::from_secs(4);
+/// So that a burst of deferred jobs is out of the shared queue before the first of them return.
+const SHORTEST_DEFERRAL: Duration = Duration::from_secs(10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 /// What to do after a setback.
@@ -202,7 +204,7 @@ fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
             if age >= budget.longest_deferral {
                 return Next::Stop(Setback::UsedUp(Failure::new(cause, false)));
             }
-            later(recheck(age).min(resets_in.unwrap_or(Duration::MAX)), why)
+            later(recheck(age).max(SHORTEST_DEFERRAL).min(resets_in.unwrap_or(Duration::MAX)), why)
         }
         Denied::GivesWay(_) => Next::Stop(CauseKind::BudgetExhausted.because(why).into()),
         Denied::Paused { paused, .. } if !queued && !paused.blocked => {
