@@ -63,7 +63,7 @@ $(LINTERS)/bin/mypy:
 	$(LINTERS)/bin/pip install --quiet gguf mypy ruff
 
 schemas: ## Rewrite schemas/ from the types
-	JUROR_WRITE_SCHEMAS=1 $(CARGO_TEST) --bins schemas::
+	JUROR_WRITE_SCHEMAS=1 $(CARGO_TEST) --lib schemas::
 
 bench: ## Measure Juror beside its peers; ONLY names parts, and RUNS how often
 	cargo build --workspace --locked --release

@@ -6,7 +6,7 @@ use super::{
     close, connect,
     topology::{self, Names},
 };
-use crate::{config::BrokerConfig, pipeline::Queue};
+use crate::{config::BrokerConfig, model::Queue};
 
 pub struct Depths {
     connection: Connection,

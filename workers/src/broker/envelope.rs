@@ -10,7 +10,7 @@ use lapin::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::pipeline::Progress;
+use crate::model::JobState;
 
 const PROGRESS: &str = "juror-progress";
 const CAUSE: &str = "juror-cause";
@@ -23,7 +23,8 @@ const PERSISTENT: u8 = 2;
 /// A job's history, for when it comes back from a wait.
 #[derive(Serialize, Deserialize)]
 pub struct Envelope {
-    pub progress: Progress,
+    #[serde(rename = "progress")]
+    pub state: JobState,
     /// What is left of a wait that was longer than the longest wait queue.
     pub still_to_wait: Duration,
 }
@@ -35,10 +36,10 @@ impl Envelope {
         history.unwrap_or_else(|| {
             let stamped =
                 || Timestamp::from_second(i64::try_from((*properties.timestamp())?).ok()?).ok();
-            let mut progress = Progress::start();
-            progress.submitted_at =
+            let mut state = JobState::start();
+            state.submitted_at =
                 text(properties, SUBMITTED_AT).and_then(|time| time.parse().ok()).or_else(stamped);
-            Self { progress, still_to_wait: Duration::ZERO }
+            Self { state, still_to_wait: Duration::ZERO }
         })
     }
 

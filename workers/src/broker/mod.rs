@@ -2,11 +2,11 @@
 
 mod dead;
 mod depths;
-mod door;
 mod envelope;
-mod feed;
+mod intake_publisher;
 mod mover;
 mod publisher;
+mod sink_consumer;
 mod subscription;
 mod topology;
 
@@ -18,15 +18,15 @@ use lapin::{Channel, Connection, ConnectionProperties, uri::AMQPUri};
 pub use self::{
     dead::{DeadLetter, DeadQueue},
     depths::Depths,
-    door::Door,
     envelope::Envelope,
-    feed::langfuse_feed,
+    intake_publisher::IntakePublisher,
     publisher::{JobSender, Publisher},
+    sink_consumer::langfuse_consumer,
     subscription::{Subscription, Taken},
 };
 use crate::{
     config::BrokerConfig,
-    exit::{bad_input, is_bad_input},
+    model::{Error, is_invalid},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -40,7 +40,7 @@ async fn connect(config: &BrokerConfig, purpose: &str) -> anyhow::Result<Connect
     let mut failures = Vec::new();
     for uri in &config.nodes {
         match connect_to(uri, purpose).await {
-            Err(error) if !is_bad_input(&error) => failures.push(format!("{error:#}")),
+            Err(error) if !is_invalid(&error) => failures.push(format!("{error:#}")),
             decided => return decided,
         }
     }
@@ -57,7 +57,9 @@ async fn connect_to(uri: &AMQPUri, purpose: &str) -> anyhow::Result<Connection> 
     let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.with_context(place)?;
     connected
         .map_err(|error| match error.to_string() {
-            refusal if REFUSALS.iter().any(|words| refusal.contains(words)) => bad_input(refusal),
+            refusal if REFUSALS.iter().any(|words| refusal.contains(words)) => {
+                Error::invalid(refusal).into()
+            }
             failure => anyhow!(failure),
         })
         .with_context(place)

@@ -15,7 +15,7 @@ use super::{
     mover::Mover,
     topology::{self, Names},
 };
-use crate::{config::BrokerConfig, pipeline::Progress};
+use crate::{config::BrokerConfig, model::JobState};
 
 const UNCONFIRMED_JOBS: usize = 512;
 const CONFIRM_WHEN_STOPPING: Duration = Duration::from_secs(10);
@@ -82,13 +82,12 @@ impl Publisher {
     pub async fn postpone(
         &self,
         job: &Delivery,
-        progress: Progress,
+        state: JobState,
         wait: Duration,
     ) -> anyhow::Result<()> {
-        let (in_shadow, home) = (progress.in_shadow, self.names.of(&progress.queue));
-        let (queue, covered) = self.names.wait_queue(wait, &progress.queue);
-        let properties =
-            Envelope { progress, still_to_wait: wait - covered }.waiting(&job.properties);
+        let (in_shadow, home) = (state.in_shadow, self.names.of(&state.queue));
+        let (queue, covered) = self.names.wait_queue(wait, &state.queue);
+        let properties = Envelope { state, still_to_wait: wait - covered }.waiting(&job.properties);
         if wait.is_zero() && !in_shadow {
             return self.move_job(job, &home, properties).await;
         }
@@ -96,7 +95,12 @@ impl Publisher {
         self.move_job(job, &queue, properties.with_expiration(expiration.into())).await
     }
 
-    pub async fn bury(&self, job: &Delivery, cause: &Cause, attempts: u32) -> anyhow::Result<()> {
+    pub async fn dead_letter(
+        &self,
+        job: &Delivery,
+        cause: &Cause,
+        attempts: u32,
+    ) -> anyhow::Result<()> {
         self.move_job(job, &self.names.dead, envelope::dead(&job.properties, cause, attempts)).await
     }
 

@@ -13,7 +13,7 @@ use lapin::{
 };
 
 use super::{close_after_acks, connect, envelope, topology::Names};
-use crate::{config::BrokerConfig, pipeline::Queue};
+use crate::{config::BrokerConfig, model::Queue};
 
 /// Times the limit on a job's size, this bounds the memory of those that wait for their turn.
 const LARGE_PREFETCH: u16 = 16;

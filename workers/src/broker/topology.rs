@@ -9,7 +9,7 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 
-use crate::{config::BrokerConfig, pipeline::Queue as Home};
+use crate::{config::BrokerConfig, model::Queue as Home};
 
 /// A message expires only at the head of its queue, so each length of wait has its own queue.
 const WAIT_SECONDS: [u64; 5] = [1, 4, 15, 60, 300];

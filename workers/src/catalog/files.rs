@@ -8,7 +8,10 @@ use std::{
 
 use juror_core::Rubric;
 
-use crate::{exit::bad_input, files::read_text};
+use crate::{
+    config::read_text,
+    model::{Error, Result},
+};
 
 macro_rules! shipped {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../rubrics/", $name, ".yaml")))),*] };
@@ -33,10 +36,10 @@ pub struct Written {
 }
 
 impl Written {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
+    pub fn read(path: &Path) -> Result<Self> {
         let source = read_text(path)?;
         let rubric = Rubric::from_yaml(&source)
-            .map_err(|error| bad_input(format!("{}: {error}", path.display())))?;
+            .map_err(|error| Error::invalid(format!("{}: {error}", path.display())))?;
         Ok(Self { rubric: rubric.into(), source, path: Some(path.to_owned()) })
     }
 
@@ -61,13 +64,14 @@ pub fn is_rubric_file(path: &Path) -> bool {
 }
 
 /// The rubric files of `folder`, in order. A folder that is not there has none.
-pub fn rubric_files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+pub fn rubric_files(folder: &Path) -> Result<Vec<PathBuf>> {
     if !folder.exists() {
         return Ok(Vec::new());
     }
     let list = || std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect();
     let paths: std::io::Result<Vec<_>> = list();
-    let mut paths = paths.map_err(|error| bad_input(format!("{}: {error}", folder.display())))?;
+    let mut paths =
+        paths.map_err(|error| Error::invalid(format!("{}: {error}", folder.display())))?;
     // Editors and archivers leave hidden companions such as `._a.yaml`.
     let hidden =
         |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
@@ -78,10 +82,7 @@ pub fn rubric_files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
 
 /// The rubrics of `folder` by name. Of several files with one name, `NAME.yaml` is the one in use.
 /// With `only`, a mistake in a file that is named for another rubric is just a warning.
-pub(super) fn read_folder(
-    folder: &Path,
-    only: Option<&str>,
-) -> anyhow::Result<BTreeMap<String, Written>> {
+pub(super) fn read_folder(folder: &Path, only: Option<&str>) -> Result<BTreeMap<String, Written>> {
     let is_named = |path: &Path, name: &str| path.file_stem().is_some_and(|stem| stem == name);
     let mut by_name: BTreeMap<String, Vec<Written>> = BTreeMap::new();
     for path in rubric_files(folder)? {
@@ -101,7 +102,7 @@ pub(super) fn read_folder(
         }
         match <[_; 1]>::try_from(files) {
             Ok([file]) => Ok((name, file)),
-            Err(_) => Err(bad_input(format!(
+            Err(_) => Err(Error::invalid(format!(
                 "{} all hold the rubric `{name}`; name just the one in use {name}.yaml",
                 origins.join(" and ")
             ))),

@@ -18,7 +18,7 @@ use moka::future::Cache;
 pub use self::files::{Written, is_rubric_file, rubric_files};
 use crate::{
     config::Config,
-    exit::bad_input,
+    model::{Error, Result},
     store::{Rubrics, Store, StoreError, StoredVersion},
 };
 
@@ -91,10 +91,7 @@ impl Catalog {
 
     /// For commands, which use files as they stand. `choice` is a `--rubric`: a name, `NAME@N` or
     /// a file. It comes back as a reference that this catalog resolves.
-    pub fn of_files(
-        folder: &Path,
-        choice: Option<&str>,
-    ) -> anyhow::Result<(Self, Option<RubricRef>)> {
+    pub fn of_files(folder: &Path, choice: Option<&str>) -> Result<(Self, Option<RubricRef>)> {
         let (files, reference) = match choice {
             None => (files::read_folder(folder, None)?, None),
             Some(path) if is_rubric_file(Path::new(path)) || path.contains('/') => {
@@ -105,7 +102,7 @@ impl Catalog {
                 return Ok((catalog, Some(RubricRef { name, version: None })));
             }
             Some(text) => {
-                let reference: RubricRef = text.parse().map_err(bad_input)?;
+                let reference: RubricRef = text.parse().map_err(Error::invalid)?;
                 (files::read_folder(folder, Some(&reference.name))?, Some(reference))
             }
         };

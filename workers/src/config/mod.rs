@@ -3,8 +3,12 @@
 mod budget;
 mod judge;
 mod langfuse;
+mod location;
+#[cfg(test)]
+mod schemas;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::{
     collections::BTreeMap,
@@ -28,8 +32,10 @@ pub use self::{
         Api, HeaderText, JudgeConfig, KeyCommand, OutputCapField, ServiceTier, StructuredOutput,
     },
     langfuse::LangfuseConfig,
+    location::Location,
+    text::{decoded, read_text, read_text_within},
 };
-use crate::{exit::bad_input, files, store::Location};
+use crate::model::{Error, Result};
 
 /// A quorum queue lets one consumer hold this many deliveries.
 const MAX_CONCURRENCY: u16 = 2000;
@@ -131,20 +137,20 @@ pub fn prefetch(concurrency: u16) -> u16 {
 
 impl Config {
     /// Reads `path`, or else `juror.toml` if the working folder has one.
-    pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
+    pub fn load(path: Option<&Path>) -> Result<Self> {
         let named = path.is_some();
         let path = path.unwrap_or(Path::new("juror.toml"));
-        let text = if named || path.exists() { files::read_text(path)? } else { String::new() };
+        let text = if named || path.exists() { read_text(path)? } else { String::new() };
         let environment = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        Self::parse(&text, path, environment).map_err(bad_input)
+        Self::parse(&text, path, environment).map_err(Error::invalid)
     }
 
     /// For the commands that run beside each other for good.
-    pub fn require_named_store(&self) -> anyhow::Result<()> {
+    pub fn require_named_store(&self) -> Result<()> {
         if self.store_is_named {
             return Ok(());
         }
-        Err(bad_input(
+        Err(Error::invalid(
             "this needs its store named, since processes with a store each would multiply the \
              cap; set `store` in juror.toml, or JUROR_STORE, to `postgres://...` or `sqlite://PATH`",
         ))
@@ -157,7 +163,7 @@ impl Config {
     ) -> Result<Self, String> {
         // The parser's own rendering quotes the line, which may hold a password.
         let file: ConfigFile = toml::from_str(text).map_err(|error| {
-            let line = files::line_of(text.as_bytes(), error.span().map_or(0, |span| span.start));
+            let line = text::line_of(text.as_bytes(), error.span().map_or(0, |span| span.start));
             format!("{}: line {line}: {}", path.display(), error.message().trim())
         })?;
         let folder = path.parent().unwrap_or(Path::new(""));

@@ -10,6 +10,7 @@ use juror_core::{
 use serde_json::{Map, Value};
 
 use super::Input;
+use crate::model::Result;
 
 pub(super) struct Requests {
     scratch: File,
@@ -18,7 +19,7 @@ pub(super) struct Requests {
 }
 
 impl Requests {
-    pub(super) fn read(path: &Path) -> anyhow::Result<Self> {
+    pub(super) fn read(path: &Path) -> Result<Self> {
         let mut file = Input::open(path)?.records(&["custom_id"], JOB_BYTES)?;
         let (mut scratch, mut places, mut end) = (tempfile::tempfile()?, HashMap::new(), 0);
         while let Some(record) = file.next()? {

@@ -1,6 +1,6 @@
 //! A file of jobs, or of traffic in a shape that gives jobs.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use juror_core::{
     InvalidJob, Job, JobIds,
@@ -10,7 +10,8 @@ use juror_core::{
 };
 use tokio::sync::mpsc;
 
-use super::{Content, Input, batch::Requests, doubts::Doubts, records::Record};
+use super::{Content, Input, batch::Requests, records::Record, warnings::InputWarnings};
+use crate::model::{Observer, Result};
 
 /// A table's header has one of these, unless a mapping names the output's column.
 const COLUMNS: [&str; 3] = ["output", "call_type", "response"];
@@ -22,26 +23,15 @@ const SLOT_BYTES: usize = 256 << 10;
 const SMALL_JOB_BYTES: usize = 64 << 10;
 
 /// `None` only takes up a slot.
-type Slot = anyhow::Result<Option<Line>>;
+type Slot = Result<Option<Line>>;
 
 /// How to read a file's records.
-#[derive(clap::Args, Clone, Default)]
-pub struct Reading {
-    /// Take a job's field from elsewhere in the record, as in output=response.text
-    #[arg(long, value_name = "FIELD=PATH", value_parser = pair)]
-    map: Vec<(String, String)>,
-    /// The input of the OpenAI batch whose output this is
-    #[arg(long, value_name = "FILE")]
-    requests: Option<PathBuf>,
-}
-
-/// Reads `NAME=VALUE`.
-pub fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text
-        .split_once('=')
-        .filter(|(name, _)| !name.is_empty())
-        .ok_or("write it as NAME=VALUE")?;
-    Ok((name.trim().to_owned(), value.trim().to_owned()))
+#[derive(Clone, Default)]
+pub struct ReadOptions {
+    /// Job fields, and where in a record to take each from.
+    pub map: Vec<(String, String)>,
+    /// The input of the OpenAI batch whose output the file is.
+    pub requests: Option<PathBuf>,
 }
 
 /// One job of a file.
@@ -66,20 +56,21 @@ impl JobFile {
     pub fn open(
         path: &std::path::Path,
         rubric: Option<String>,
-        reading: &Reading,
-    ) -> anyhow::Result<Self> {
+        reading: &ReadOptions,
+        observer: Arc<dyn Observer>,
+    ) -> Result<Self> {
         let (input, reading) = (Input::open(path)?, reading.clone());
         let (name, bytes) = (input.name.clone(), input.bytes);
         let (sender, lines) = mpsc::channel(SLOTS);
-        std::thread::Builder::new().stack_size(crate::STACK_BYTES).spawn(move || {
-            if let Err(error) = read(input, rubric.as_deref(), reading, &sender) {
+        std::thread::Builder::new().stack_size(crate::model::STACK_BYTES).spawn(move || {
+            if let Err(error) = read(input, rubric.as_deref(), reading, observer, &sender) {
                 let _ = sender.blocking_send(Err(error));
             }
         })?;
         Ok(Self { name, bytes, lines })
     }
 
-    pub async fn next(&mut self) -> anyhow::Result<Option<Line>> {
+    pub async fn next(&mut self) -> Result<Option<Line>> {
         while let Some(slot) = self.lines.recv().await {
             if let Some(line) = slot? {
                 return Ok(Some(line));
@@ -92,24 +83,25 @@ impl JobFile {
 fn read(
     input: Input,
     rubric: Option<&str>,
-    reading: Reading,
+    reading: ReadOptions,
+    observer: Arc<dyn Observer>,
     sender: &mpsc::Sender<Slot>,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let mapping = Mapping(reading.map.into_iter().collect());
     let output = mapping.output_column();
     let columns = [&output, output.split(['.', '[']).next().unwrap_or_default()];
     let mut file = input.records(&[&columns[..], &COLUMNS].concat(), JOB_BYTES)?;
     let requests = reading.requests.as_deref().map(Requests::read).transpose()?;
-    let (mut ids, mut doubts, mut bytes) =
-        (JobIds::default(), Doubts::new(&file.name, &mapping), 0);
+    let (mut ids, mut warnings, mut bytes) =
+        (JobIds::default(), InputWarnings::new(&file.name, &mapping, observer), 0);
     while let Some(Record { line, bytes: more, content }) = file.next()? {
         bytes += more;
         if matches!(&content, Content::Row(row) if row.get(&output).is_some_and(|cell| cell == ""))
         {
-            doubts.empty_row(line);
+            warnings.empty_row(line);
         }
         let fields = content.into_fields(&mapping);
-        doubts.lacks_requests |= requests.is_none()
+        warnings.lacks_requests |= requests.is_none()
             && fields
                 .as_ref()
                 .is_ok_and(|it| traffic::batch_id(it).is_some() && !it.contains_key("request"));
@@ -118,12 +110,12 @@ fn read(
         let sent = match fields.and_then(|fields| Requests::join(requests.as_ref(), fields)) {
             Err(invalid) => send(Err(invalid)),
             Ok(record) => traffic::read_each(record, &mut |exchange| {
-                let Ok(exchange) = exchange.map_err(|why| doubts.pass_over(why)) else {
+                let Ok(exchange) = exchange.map_err(|why| warnings.pass_over(why)) else {
                     return Ok(());
                 };
-                doubts.see(&exchange);
+                warnings.see(&exchange);
                 let jobs = exchange.each_job(rubric, &mapping, None, &mut ids);
-                jobs.filter_map(|job| job.map_err(|why| doubts.pass_over(why)).ok())
+                jobs.filter_map(|job| job.map_err(|why| warnings.pass_over(why)).ok())
                     .try_for_each(&mut send)
             }),
         };
@@ -131,7 +123,7 @@ fn read(
             return Ok(());
         }
     }
-    doubts.tell();
+    warnings.tell();
     Ok(())
 }
 

@@ -1,57 +1,21 @@
-//! Reading users' files: small ones whole, and the others record by record.
+//! Users' files of jobs, labels and results, read record by record.
 
 mod batch;
-mod doubts;
 mod jobs;
 mod json;
 mod records;
 mod table;
+mod warnings;
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
-
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use juror_core::limits::FILE_BYTES;
+use std::path::Path;
 
 pub use self::{
-    jobs::{JobFile, Line, Reading, pair},
+    jobs::{JobFile, Line, ReadOptions},
     records::{Content, Input},
 };
-use crate::exit::bad_input;
+use crate::model::{Error, Result};
 
-/// Drops a byte-order mark and converts UTF-16. Invalid UTF-8 passes, for the parser to refuse.
-fn decoded(bytes: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
-}
-
-/// Reads a config, rubric or suite file.
-pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    read_text_within(path, FILE_BYTES)
-}
-
-pub fn write_text(path: &Path, text: &str) -> anyhow::Result<()> {
-    std::fs::write(path, text).map_err(|error| bad_input(format!("{}: {error}", path.display())))
-}
-
-pub fn read_text_within(path: &Path, limit: usize) -> anyhow::Result<String> {
-    let read = || {
-        let mut bytes = Vec::new();
-        decoded(File::open(path)?).take(limit as u64 + 1).read_to_end(&mut bytes)?;
-        if bytes.len() > limit {
-            return Err(io::Error::other(format!("larger than the limit of {} MiB", limit >> 20)));
-        }
-        String::from_utf8(bytes).map_err(|error| {
-            let line = line_of(error.as_bytes(), error.utf8_error().valid_up_to());
-            io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
-        })
-    };
-    read().map_err(|error| bad_input(format!("{}: {error}", path.display())))
-}
-
-/// The number of the line that holds byte `offset`.
-pub fn line_of(text: &[u8], offset: usize) -> usize {
-    text.iter().take(offset).filter(|byte| **byte == b'\n').count() + 1
+pub fn write_text(path: &Path, text: &str) -> Result<()> {
+    std::fs::write(path, text)
+        .map_err(|error| Error::invalid(format!("{}: {error}", path.display())))
 }

@@ -16,11 +16,13 @@ use juror_core::{
 use serde_json::{Map, Value};
 
 use super::{
-    decoded,
     json::{Lines, Values},
     table::{Header, Rows},
 };
-use crate::exit::bad_input;
+use crate::{
+    config::decoded,
+    model::{Error, Result},
+};
 
 /// A table's header is looked for in this many lines, and this many bytes.
 const HEAD_LINES: usize = 20;
@@ -84,12 +86,12 @@ enum Shape {
 
 impl Input {
     /// `-` is standard input. A name that ends in `.gz` is unpacked.
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         if path == Path::new("-") {
             return Ok(Self::of("standard input", io::stdin()));
         }
         let name = path.display().to_string();
-        let file = File::open(path).map_err(|error| bad_input(format!("{name}: {error}")))?;
+        let file = File::open(path).map_err(|error| Error::invalid(format!("{name}: {error}")))?;
         if name.to_lowercase().ends_with(".gz") {
             return Ok(Self::of(&name, MultiGzDecoder::new(BufReader::new(file))));
         }
@@ -105,27 +107,27 @@ impl Input {
     }
 
     /// A table's header is the line that has one of `columns`. A record takes up to `limit` bytes.
-    pub fn records(self, columns: &[&str], limit: usize) -> anyhow::Result<RecordFile> {
+    pub fn records(self, columns: &[&str], limit: usize) -> Result<RecordFile> {
         let source = BufReader::with_capacity(64 << 10, decoded(self.source));
         let shape = Shape::find(Box::new(source), columns, self.is_table, limit);
-        let shape = shape.map_err(|error| bad_input(format!("{}: {error}", self.name)))?;
+        let shape = shape.map_err(|error| Error::invalid(format!("{}: {error}", self.name)))?;
         Ok(RecordFile { name: self.name, shape })
     }
 }
 
 impl RecordFile {
-    pub fn next(&mut self) -> anyhow::Result<Option<Record>> {
+    pub fn next(&mut self) -> Result<Option<Record>> {
         let record = match &mut self.shape {
             Shape::Lines(lines) => lines.next(),
             Shape::Values(values) => values.next(),
             Shape::Rows(rows) => rows.next(),
         };
-        record.map_err(|error| bad_input(format!("{}: {error}", self.name)))
+        record.map_err(|error| Error::invalid(format!("{}: {error}", self.name)))
     }
 
     /// An error that names its place in this file.
-    pub fn mistake(&self, line: u64, why: impl std::fmt::Display) -> anyhow::Error {
-        bad_input(format!("{}: line {line}: {why}", self.name))
+    pub fn mistake(&self, line: u64, why: impl std::fmt::Display) -> Error {
+        Error::invalid(format!("{}: line {line}: {why}", self.name))
     }
 }
 
@@ -181,7 +183,7 @@ mod tests {
     use super::*;
 
     /// Each record's line and `id`, or else `!`.
-    fn read(bytes: impl Into<Vec<u8>>) -> anyhow::Result<String> {
+    fn read(bytes: impl Into<Vec<u8>>) -> Result<String> {
         let mut file = Input::of("file", Cursor::new(bytes.into())).records(&["id"], 100)?;
         let mut seen = Vec::new();
         while let Some(Record { line, content, .. }) = file.next()? {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use juror_core::{Amount, Fit, Lane};
 use tokio::time::timeout;
 
-use super::{Denied, Gate, Paused, Route, Station, breaker::Pass, pace, slots::Slot};
+use super::{Denied, Gate, JudgeState, Paused, Route, breaker::Pass, rate_limiter, slots::Slot};
 use crate::{
     judge::Request,
     store::{Claim, Hold},
@@ -67,9 +67,9 @@ impl Gate {
                 return Err(denied);
             }
             if route.is_queued() {
-                let (since, seat) =
-                    waiting.get_or_insert_with(|| (Instant::now(), self.seats.try_acquire()));
-                if seat.is_err() || since.elapsed() >= SETTLING_PATIENCE {
+                let (since, permit) = waiting
+                    .get_or_insert_with(|| (Instant::now(), self.waiter_permits.try_acquire()));
+                if permit.is_err() || since.elapsed() >= SETTLING_PATIENCE {
                     return Err(denied);
                 }
             }
@@ -83,7 +83,8 @@ impl Gate {
         request: &Request,
         wait: Wait,
     ) -> Result<Admitted<'a>, Denied> {
-        let (Station { judge, backlog, pace, slots, .. }, breaker) = (route.station, route.breaker);
+        let (JudgeState { judge, backlog, limiter, slots, .. }, breaker) =
+            (route.state, route.breaker);
         let is_probe = wait == Wait::Probe;
         let busy = |_| Denied::Busy(Duration::ZERO);
         let patience = if route.is_queued() { TURN_PATIENCE } else { Duration::MAX };
@@ -95,7 +96,7 @@ impl Gate {
             }
         }
         let share = || self.members.share(&judge.name);
-        let cost = pace::time_for(share(), request.likely_tokens);
+        let cost = rate_limiter::time_for(share(), request.likely_tokens);
         let mut place = None;
         if route.is_queued() && !cost.is_zero() && !is_probe {
             self.foresee_refusal(route, request).await?;
@@ -109,19 +110,19 @@ impl Gate {
         };
 
         // Patience ends with the turn: giving up later would waste the pace that was taken.
-        let mut pace = timeout(patience, pace.lock()).await.map_err(busy)?;
+        let mut limiter = timeout(patience, limiter.lock()).await.map_err(busy)?;
         if !cost.is_zero() {
             if !is_probe {
                 self.foresee_refusal(route, request).await?;
             }
-            pace.wait(share(), request.likely_tokens).await;
+            limiter.wait(share(), request.likely_tokens).await;
         }
         let (now, paused) = (Instant::now(), |paused| route.paused(paused));
         let pass = breaker.admit(now).map_err(paused)?;
         if !is_probe {
             route.probing.rejections().admit(now).map_err(paused)?;
         }
-        drop((pace, place));
+        drop((limiter, place));
 
         let priced_at = Timestamp::now();
         let claim = route.claim(request, priced_at);
@@ -154,7 +155,7 @@ impl Route<'_> {
     }
 
     fn granted(&self) -> MutexGuard<'_, HashSet<(String, Lane)>> {
-        self.station.granted.lock().expect("no holder panics")
+        self.state.granted.lock().expect("no holder panics")
     }
 
     fn key(&self) -> (String, Lane) {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use juror_core::{Amount, Budget, Fit};
 
 use super::Paused;
-use crate::store::{Claim, GIVES_WAY_AT_PERCENT, NoRoom, Stop, StopKind, StoreError};
+use crate::store::{BlockKind, Claim, JudgeBlock, LOW_PRIORITY_PERCENT, NoRoom, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denied {
@@ -14,10 +14,10 @@ pub enum Denied {
     NotConfigured(String),
     #[error("{}", no_room(.budget, *.fit, .worst_case))]
     NoBudget { budget: Box<Budget>, fit: Fit, worst_case: Amount, resets_in: Option<Duration> },
-    #[error("the budget `{0}` keeps what is left past {GIVES_WAY_AT_PERCENT}% for live traffic")]
-    GivesWay(String),
-    #[error("{}", stopped(.judge, .stop))]
-    Stopped { judge: Arc<str>, stop: Stop },
+    #[error("the budget `{0}` keeps what is left past {LOW_PRIORITY_PERCENT}% for live traffic")]
+    LowPriority(String),
+    #[error("{}", stopped(.judge, .block))]
+    Blocked { judge: Arc<str>, block: JudgeBlock },
     #[error("the judge `{judge}` answered 429, and takes no calls for {left:.0?}")]
     Throttled { judge: Arc<str>, left: Duration },
     #[error("the judge `{judge}` is paused: {}", .paused.reason)]
@@ -36,12 +36,12 @@ pub enum Denied {
 impl Denied {
     pub(super) fn by_ledger(no_room: NoRoom, claim: &Claim) -> Self {
         match no_room {
-            NoRoom::Stopped(stop) => Self::Stopped { judge: claim.judge.clone(), stop },
+            NoRoom::Blocked(block) => Self::Blocked { judge: claim.judge.clone(), block },
             NoRoom::Throttled(left) => Self::Throttled { judge: claim.judge.clone(), left },
             NoRoom::Budget { budget, fit, .. }
-                if fit != Fit::AfterSettling && claim.gives_way_in(&budget) =>
+                if fit != Fit::AfterSettling && claim.is_low_priority_in(&budget) =>
             {
-                Self::GivesWay(budget.name)
+                Self::LowPriority(budget.name)
             }
             NoRoom::Budget { budget, fit, resets_in } => {
                 Self::NoBudget { budget, fit, worst_case: claim.worst_case, resets_in }
@@ -50,11 +50,11 @@ impl Denied {
     }
 }
 
-fn stopped(judge: &str, stop: &Stop) -> String {
-    let (reason, name) = (&stop.reason, stop.judge().map(|name| format!(" {name}")));
+fn stopped(judge: &str, block: &JudgeBlock) -> String {
+    let (reason, name) = (&block.reason, block.judge().map(|name| format!(" {name}")));
     let resume = format!("`juror judge resume{}`", name.unwrap_or_default());
-    match stop.kind {
-        StopKind::Halt => format!("the judge `{judge}` is halted: {reason}; then run {resume}"),
+    match block.kind {
+        BlockKind::Halt => format!("the judge `{judge}` is halted: {reason}; then run {resume}"),
         _ => format!("the judge `{judge}` is {reason}; {resume} ends that"),
     }
 }

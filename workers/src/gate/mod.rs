@@ -4,9 +4,9 @@ mod admission;
 mod backlog;
 mod breaker;
 mod denied;
-mod pace;
 mod pacing;
 mod probing;
+mod rate_limiter;
 mod rejections;
 mod settling;
 mod slots;
@@ -23,38 +23,39 @@ use prometheus::Gauge;
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-pub use self::{admission::Wait, breaker::Paused, denied::Denied, pacing::Bid};
+pub use self::{admission::Wait, breaker::Paused, denied::Denied, pacing::SpendEstimate};
 use self::{
-    backlog::Backlog, breaker::Breaker, pace::Pace, pacing::Paced, probing::Probing, slots::Slots,
+    backlog::Backlog, breaker::Breaker, pacing::BudgetPacer, probing::Probing,
+    rate_limiter::RateLimiter, slots::Slots,
 };
 use crate::{
     config::{Config, prefetch},
     judge::{self, Fault, Judge, Request},
     metrics::Metrics,
-    store::{Ledger, Line, Members, Rate, Store, StoreError},
+    store::{CostKey, Ledger, Members, Rate, Store, StoreError},
 };
 
 /// Well below the prefetch, so that one tight budget leaves room for other rubrics' jobs.
-const SEATS: usize = 32;
+const MOST_WAITERS: usize = 32;
 
 pub struct Gate {
     /// Whether all its calls leave the last of a shared budget to live traffic, as shadow calls do.
     pub gives_way: bool,
-    stations: BTreeMap<String, Station>,
+    judges: BTreeMap<String, JudgeState>,
     budgets: Vec<Budget>,
-    paced: Vec<Paced>,
+    paced: Vec<BudgetPacer>,
     ledger: Ledger,
     members: Members,
     /// Shadow calls have their own, so that a slow candidate takes none from live jobs.
     shadow_slots: Slots,
     /// One for each delivery that waits here for holds to settle.
-    seats: Semaphore,
+    waiter_permits: Semaphore,
     metrics: Metrics,
     stop: CancellationToken,
 }
 
 /// A judge, and what decides when it may be called.
-struct Station {
+struct JudgeState {
     judge: Judge,
     breaker: Breaker,
     /// A candidate that fails must not pause the judge for live jobs.
@@ -65,7 +66,7 @@ struct Station {
     slots: Slots,
     backlog: Backlog,
     /// Calls go through the breaker and the pace one at a time, in order of arrival.
-    pace: Mutex<Pace>,
+    limiter: Mutex<RateLimiter>,
     /// The rubrics and lanes whose last claim the ledger granted.
     granted: std::sync::Mutex<HashSet<(String, Lane)>>,
 }
@@ -73,10 +74,10 @@ struct Station {
 /// A rubric's judge, with the budgets that its calls count against.
 pub struct Route<'a> {
     pub judge: &'a Judge,
-    line: Arc<Line>,
+    line: Arc<CostKey>,
     lane: Lane,
     gives_way: bool,
-    station: &'a Station,
+    state: &'a JudgeState,
     breaker: &'a Breaker,
     probing: Arc<Probing>,
     budgets: Arc<[Budget]>,
@@ -90,7 +91,7 @@ pub struct Called<T> {
     pub usage: Usage,
 }
 
-impl Station {
+impl JudgeState {
     fn probings(&self) -> std::sync::MutexGuard<'_, HashMap<(String, u32, Lane), Arc<Probing>>> {
         self.probings.lock().expect("no holder panics")
     }
@@ -136,29 +137,34 @@ impl Gate {
         // A quarter is left for jobs that need no call.
         let shared =
             (usize::from(prefetch(config.concurrency)) * 3 / 4 / judges.len().max(1)).max(1);
-        let stations = judges.into_iter().map(|(name, judge)| {
-            let station = Station {
+        let judges = judges.into_iter().map(|(name, judge)| {
+            let state = JudgeState {
                 breaker: Breaker::new(&name),
                 shadow_breaker: Breaker::new(&format!("{name}, in shadow")),
                 probings: Default::default(),
                 paused: metrics.judges.start(&name),
                 slots: Slots::new(config.concurrency.into(), shared),
                 backlog: Backlog::default(),
-                pace: Mutex::default(),
+                limiter: Mutex::default(),
                 granted: Default::default(),
                 judge,
             };
-            (name, station)
+            (name, state)
         });
         Self {
             gives_way: false,
-            stations: stations.collect(),
+            judges: judges.collect(),
             budgets: config.budgets.clone(),
-            paced: config.budgets.iter().filter(|budget| budget.pace).map(Paced::new).collect(),
+            paced: config
+                .budgets
+                .iter()
+                .filter(|budget| budget.pace)
+                .map(BudgetPacer::new)
+                .collect(),
             ledger: store.ledger.clone(),
             members: store.members.clone(),
             shadow_slots: Slots::new(config.concurrency.div_ceil(4).into(), 0),
-            seats: Semaphore::new(SEATS),
+            waiter_permits: Semaphore::new(MOST_WAITERS),
             metrics,
             stop,
         }
@@ -167,7 +173,7 @@ impl Gate {
     /// Takes a share of the fleet's rates, which must come before any call. A worker's budgets
     /// bind the whole fleet. Those of a passing command bind only itself.
     pub async fn join_fleet(&self, lane: Lane) -> Result<(), StoreError> {
-        let rates = self.stations.iter().map(|(name, Station { judge, .. })| {
+        let rates = self.judges.iter().map(|(name, JudgeState { judge, .. })| {
             let (requests, tokens) =
                 (judge.config.requests_per_minute, judge.config.tokens_per_minute);
             (name.as_str(), Rate { requests, tokens })
@@ -184,18 +190,18 @@ impl Gate {
         version: u32,
         lane: Lane,
     ) -> Result<Route<'_>, String> {
-        let station = self.stations.get(name).ok_or_else(|| judge::missing(rubric, name))?;
+        let state = self.judges.get(name).ok_or_else(|| judge::missing(rubric, name))?;
         let applies = |budget: &&Budget| budget.scope.covers(rubric, name, lane);
         let budgets = self.budgets.iter().filter(applies).cloned().collect();
-        let model = station.judge.config.model.clone();
+        let model = state.judge.config.model.clone();
         Ok(Route {
-            judge: &station.judge,
-            line: Line { rubric: rubric.to_owned(), version, model }.into(),
+            judge: &state.judge,
+            line: CostKey { rubric: rubric.to_owned(), version, model }.into(),
             lane,
             gives_way: self.gives_way || lane == Lane::Shadow,
-            station,
-            breaker: if lane == Lane::Shadow { &station.shadow_breaker } else { &station.breaker },
-            probing: station
+            state,
+            breaker: if lane == Lane::Shadow { &state.shadow_breaker } else { &state.breaker },
+            probing: state
                 .probings()
                 .entry((rubric.to_owned(), version, lane))
                 .or_default()
@@ -211,7 +217,7 @@ impl Gate {
 
     /// Brings `juror_judge_paused` up to date.
     pub fn show_pauses(&self) {
-        self.stations.values().for_each(Station::show_pause);
+        self.judges.values().for_each(JudgeState::show_pause);
     }
 
     /// Makes one call, or says why not. It gives up its wait once `unwanted` is ready.
@@ -237,8 +243,8 @@ impl Gate {
         } else {
             Box::pin(self.place_blame(route, request, sent, &mut called)).await;
         }
-        if !was_accepted || called.usage == Usage::default() || route.station.paused.get() > 0.0 {
-            route.station.show_pause();
+        if !was_accepted || called.usage == Usage::default() || route.state.paused.get() > 0.0 {
+            route.state.show_pause();
         }
         Ok(called)
     }

@@ -7,14 +7,14 @@ use std::{
     time::Duration,
 };
 
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter, clock::Clock};
+use governor::{DefaultDirectRateLimiter, Quota, clock::Clock};
 use juror_core::{
     Amount, Budget, Cap,
     sampling::{Demand, Pacer},
 };
 
 use super::{Gate, Route};
-use crate::store::{Standing, StoreError};
+use crate::store::{BudgetStatus, StoreError};
 
 /// governor counts a cap as this many cells.
 const CELLS: f64 = 1e6;
@@ -22,7 +22,7 @@ const CELLS: f64 = 1e6;
 const BURST: f64 = 0.1;
 const FASTEST: f64 = 4.0;
 
-pub(super) struct Paced {
+pub(super) struct BudgetPacer {
     budget: Budget,
     state: Mutex<State>,
 }
@@ -38,9 +38,9 @@ struct State {
 }
 
 /// What one job asks of the paced budgets that its calls count against.
-pub struct Bid<'a>(Vec<(&'a Paced, Amount)>);
+pub struct SpendEstimate<'a>(Vec<(&'a BudgetPacer, Amount)>);
 
-impl Paced {
+impl BudgetPacer {
     pub(super) fn new(budget: &Budget) -> Self {
         Self { budget: budget.clone(), state: Mutex::default() }
     }
@@ -58,15 +58,12 @@ impl Gate {
             .filter(|budget| !budget.pace)
             .for_each(|budget| self.metrics.judges.sample_rate(&budget.name, 1.0));
         for paced in &self.paced {
-            let standing =
-                self.ledger.standings(std::slice::from_ref(&paced.budget)).await?.swap_remove(0);
+            let status =
+                self.ledger.statuses(std::slice::from_ref(&paced.budget)).await?.swap_remove(0);
             let news = paced.state().news;
-            let pacer = self.ledger.pace(&standing, news).await?;
-            let members = self
-                .stations
-                .keys()
-                .map(|judge| self.members.share(judge).members)
-                .fold(1, u32::max);
+            let pacer = self.ledger.pace(&status, news).await?;
+            let members =
+                self.judges.keys().map(|judge| self.members.share(judge).members).fold(1, u32::max);
             let mut state = paced.state();
             let Demand { offered, ended, cost } = state.news;
             state.news = Demand {
@@ -75,46 +72,49 @@ impl Gate {
                 cost: cost - news.cost,
             };
             if members != state.members {
-                state.smoother = smoother(&standing, members);
+                state.smoother = smoother(&status, members);
             }
-            (state.pacer, state.cap, state.members) = (pacer, standing.budget.cap, members);
+            (state.pacer, state.cap, state.members) = (pacer, status.budget.cap, members);
             self.metrics.judges.sample_rate(&paced.budget.name, pacer.chance(0.0));
         }
         Ok(())
     }
 
     /// `calls` gives each call's route and worst case, and is not run unless a budget is paced.
-    pub fn bid<'a, 'r: 'a>(&self, calls: impl Iterator<Item = (&'a Route<'r>, Amount)>) -> Bid<'_> {
+    pub fn estimate<'a, 'r: 'a>(
+        &self,
+        calls: impl Iterator<Item = (&'a Route<'r>, Amount)>,
+    ) -> SpendEstimate<'_> {
         let calls: Vec<_> = if self.paced.is_empty() { Vec::new() } else { calls.collect() };
-        let bids = self.paced.iter().filter_map(|paced| {
+        let estimates = self.paced.iter().filter_map(|paced| {
             let counted = calls
                 .iter()
                 .filter(|(route, _)| route.budgets.iter().any(|it| it.name == paced.budget.name));
             Some((paced, counted.map(|call| call.1).reduce(|sum, more| sum + more)?))
         });
-        Bid(bids.collect())
+        SpendEstimate(estimates.collect())
     }
 }
 
 fn smoother(
-    Standing { window, .. }: &Standing,
+    BudgetStatus { window, .. }: &BudgetStatus,
     members: u32,
 ) -> Option<(DefaultDirectRateLimiter, NonZeroU32)> {
     let (length, cells) =
         (window.end?.duration_since(window.start).unsigned_abs(), CELLS / f64::from(members));
     let burst = NonZeroU32::new((cells * BURST) as u32)?;
     Some((
-        RateLimiter::direct(
+        governor::RateLimiter::direct(
             Quota::with_period(length.div_f64(cells * FASTEST))?.allow_burst(burst),
         ),
         burst,
     ))
 }
 
-impl Bid<'_> {
+impl SpendEstimate<'_> {
     /// Counts the job as demand, and gives its chance under the tightest budget.
     pub fn offer(&self) -> f64 {
-        let chance = |(paced, worst_case): &(&Paced, Amount)| {
+        let chance = |(paced, worst_case): &(&BudgetPacer, Amount)| {
             let mut state = paced.state();
             let chance = state.pacer.chance(state.news.offered * f64::from(state.members));
             state.news.offered += state.cap.share(*worst_case).min(1.0);

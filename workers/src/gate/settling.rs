@@ -7,7 +7,8 @@ use juror_core::{Amount, Usage};
 use super::{Called, Gate, Route, admission::Admitted, breaker::Health, slots::Slot};
 use crate::{
     judge::{Billed, Fault, Reply, Request},
-    store::{Brake, Charge, Line},
+    metrics::CallOutcome,
+    store::{Charge, CostKey, NewBlock},
 };
 
 /// How long a 429 without a `Retry-After` keeps the fleet from the judge.
@@ -43,27 +44,42 @@ impl Gate {
         };
         let charged = if let Charge::Known(amount) = charge { amount } else { worst_case };
         let answer = reply.text.and_then(|text| read(&text));
-        let Line { rubric, version, model } = &*route.line;
+        let CostKey { rubric, version, model } = &*route.line;
         self.metrics.judges.spent(
             [rubric, &version.to_string(), model],
             route.lane,
             charged.usd.into(),
             usage,
         );
-        self.metrics.judges.called(&judge.name, answer.as_ref().err(), started.elapsed());
+        self.metrics.judges.called(&judge.name, outcome(answer.as_ref().err()), started.elapsed());
 
         let overrun = overrun(charged, worst_case, hold.caps_tokens());
         if overrun.is_some() {
             self.metrics.judges.overrun(&judge.name);
         }
         let halt = tier.map(dearer_tier).or(overrun);
-        let brake = halt.map(Brake::Halt).or(throttle.map(Brake::Throttle));
+        let new_block = halt.map(NewBlock::Halt).or(throttle.map(NewBlock::Throttle));
         // A brake must be in the ledger, and a rejection understood, before the slot is free.
-        slot.take_if(|_| brake.is_none() && was_accepted);
-        if let Err(error) = hold.settle(charge, brake).await {
+        slot.take_if(|_| new_block.is_none() && was_accepted);
+        if let Err(error) = hold.settle(charge, new_block).await {
             tracing::warn!("a call counts at its worst case until it can be settled: {error}");
         }
         (Called { answer, raw_reply: reply.raw, cost: charged.usd, usage }, was_accepted, slot)
+    }
+}
+
+fn outcome(fault: Option<&Fault>) -> CallOutcome {
+    match fault {
+        None => CallOutcome::Ok,
+        Some(Fault::Malformed(_) | Fault::CutOff(_) | Fault::Refused(_)) => {
+            CallOutcome::InvalidVerdict
+        }
+        Some(Fault::Rejected(_) | Fault::Unexplained(_)) => CallOutcome::Rejected,
+        Some(Fault::RateLimited { .. }) => CallOutcome::RateLimited,
+        Some(Fault::Unavailable { .. }) => CallOutcome::Unavailable,
+        Some(Fault::Blocked(_) | Fault::Forbidden(_) | Fault::KeyExpired(_)) => {
+            CallOutcome::Blocked
+        }
     }
 }
 

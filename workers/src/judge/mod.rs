@@ -37,7 +37,7 @@ use self::{
 };
 use crate::{
     config::{Api, Config, JudgeConfig},
-    exit::bad_input,
+    model::{Error, Result},
     store::Hold,
 };
 
@@ -228,10 +228,10 @@ impl Judge {
 }
 
 /// Every judge of the config, by name.
-pub fn all(config: &Config) -> anyhow::Result<BTreeMap<String, Judge>> {
+pub fn all(config: &Config) -> Result<BTreeMap<String, Judge>> {
     let judges =
         config.judges.iter().map(|(name, judge)| Ok((name.clone(), Judge::new(name, judge)?)));
-    judges.collect::<Result<_, String>>().map_err(bad_input)
+    judges.collect::<Result<_, String>>().map_err(Error::invalid)
 }
 
 /// Why a rubric cannot run when the config lacks its judge.

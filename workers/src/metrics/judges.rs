@@ -4,13 +4,22 @@ use std::time::Duration;
 
 use juror_core::{Budget, Lane, Usage};
 use prometheus::{CounterVec, Gauge, GaugeVec, HistogramVec, core::Collector};
+use strum::{IntoStaticStr, VariantNames};
 
 use super::Series;
-use crate::judge::Fault;
 
-const OUTCOMES: [&str; 6] =
-    ["ok", "invalid_verdict", "rejected", "rate_limited", "unavailable", "blocked"];
 const SECONDS: [f64; 10] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0];
+
+#[derive(Clone, Copy, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum CallOutcome {
+    Ok,
+    InvalidVerdict,
+    Rejected,
+    RateLimited,
+    Unavailable,
+    Blocked,
+}
 
 pub struct Judges {
     calls: CounterVec,
@@ -75,7 +84,7 @@ impl Judges {
 
     /// Starts a judge's series at zero, and returns its paused gauge.
     pub fn start(&self, judge: &str) -> Gauge {
-        for outcome in OUTCOMES {
+        for outcome in CallOutcome::VARIANTS {
             self.calls.with_label_values(&[judge, outcome]);
         }
         self.seconds.with_label_values(&[judge]);
@@ -84,17 +93,8 @@ impl Judges {
         self.paused.with_label_values(&[judge])
     }
 
-    pub fn called(&self, judge: &str, fault: Option<&Fault>, took: Duration) {
-        let [ok, invalid_verdict, rejected, rate_limited, unavailable, blocked] = OUTCOMES;
-        let outcome = match fault {
-            None => ok,
-            Some(Fault::Malformed(_) | Fault::CutOff(_) | Fault::Refused(_)) => invalid_verdict,
-            Some(Fault::Rejected(_) | Fault::Unexplained(_)) => rejected,
-            Some(Fault::RateLimited { .. }) => rate_limited,
-            Some(Fault::Unavailable { .. }) => unavailable,
-            Some(Fault::Blocked(_) | Fault::Forbidden(_) | Fault::KeyExpired(_)) => blocked,
-        };
-        self.calls.with_label_values(&[judge, outcome]).inc();
+    pub fn called(&self, judge: &str, outcome: CallOutcome, took: Duration) {
+        self.calls.with_label_values(&[judge, outcome.into()]).inc();
         self.seconds.with_label_values(&[judge]).observe(took.as_secs_f64());
     }
 

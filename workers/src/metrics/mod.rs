@@ -1,9 +1,9 @@
 //! Prometheus metrics. Labels come from the config and the store, never from a job's free text.
 
-mod fleet;
 mod intake;
 mod jobs;
 mod judges;
+mod store;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,8 +12,13 @@ use prometheus::{
     CounterVec, GaugeVec, HistogramOpts, HistogramVec, Opts, Registry, TextEncoder, core::Collector,
 };
 
-pub use self::{fleet::render_fleet, intake::IntakeMetrics, jobs::Unanswered};
-use crate::{config::Config, store};
+pub use self::{
+    intake::IntakeMetrics,
+    jobs::Unanswered,
+    judges::CallOutcome,
+    store::{STORE_COMMITS, STORE_STATEMENTS},
+};
+use crate::config::Config;
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -33,7 +38,7 @@ impl Metrics {
         let series = Series::default();
         let build = series.gauge("juror_build_info", "Always 1.", &["version"]);
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
-        for counter in store::work_counters() {
+        for counter in [STORE_STATEMENTS.clone(), STORE_COMMITS.clone()] {
             series.register(Ok(counter));
         }
         let models = config.judges.iter().map(|(name, judge)| (name.clone(), judge.model.clone()));
@@ -59,13 +64,18 @@ impl Metrics {
         }
     }
 
-    /// This process's series, in the text format.
-    pub fn render(&self) -> prometheus::Result<String> {
-        TextEncoder::new().encode_to_string(&self.series.0.gather())
+    /// Those of the config.
+    pub fn judge_names(&self) -> impl Iterator<Item = &String> {
+        self.models.keys()
     }
 }
 
 impl Series {
+    /// In the text format.
+    pub fn render(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.0.gather())
+    }
+
     fn counter(&self, name: &str, help: &str, labels: &[&str]) -> CounterVec {
         self.register(CounterVec::new(Opts::new(name, help), labels))
     }

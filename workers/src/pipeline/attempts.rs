@@ -6,12 +6,13 @@ use jiff::Timestamp;
 use juror_core::{Budget, CauseKind, Fit, Job, WhenExhausted};
 
 use super::{
-    Pipeline, Progress, Queue, Source,
-    setback::{Failure, Setback},
+    Pipeline, Source,
+    step_error::{Failure, StepError},
 };
 use crate::{
     gate::{Called, Denied, Route, Wait},
     judge::{Fault, Request, unquoted},
+    model::{JobState, Queue},
 };
 
 /// How long a file waits for a judge that answers nothing, before its jobs end as errors.
@@ -29,7 +30,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 enum Next {
     /// Try again after this long.
     Wait(Duration, String),
-    Stop(Setback),
+    Stop(StepError),
 }
 
 impl Pipeline {
@@ -40,28 +41,26 @@ impl Pipeline {
         request: &Request,
         read: impl Fn(&str) -> Result<T, Fault>,
         job: Option<&Job>,
-        progress: &mut Progress,
-    ) -> Result<T, Setback> {
+        state: &mut JobState,
+    ) -> Result<T, StepError> {
         let (source, judge) = (&self.source, route.judge);
         let is_test = matches!(source, Source::File { is_test: true, .. });
         let queued = matches!(source, Source::Queue);
-        let (has_history, mut bad_replies, mut last_reply) = (progress.attempts > 0, 0, None);
+        let (has_history, mut bad_replies, mut last_reply) = (state.attempts > 0, 0, None);
         loop {
-            let holds_up_others = queued && progress.queue.is_shared_with_others_than(&judge.name);
+            let holds_up_others = queued && state.queue.is_shared_with_others_than(&judge.name);
             let wait = if holds_up_others { Wait::Briefly } else { Wait::Patiently };
             let unwanted = async {
                 tokio::select! {
                     () = self.saving.failed() => {}
-                    () = self.unwanted(job, progress) => {}
+                    () = self.unwanted(job, state) => {}
                 }
             };
             let called = self.gate.call(route, request, wait, &read, unwanted).await;
-            let age = Timestamp::now().duration_since(progress.received_at);
+            let age = Timestamp::now().duration_since(state.received_at);
             let age = age.try_into().unwrap_or_default();
             let next = match called {
-                Err(Denied::NoBudget { budget, fit, worst_case, resets_in })
-                    if progress.in_shadow =>
-                {
+                Err(Denied::NoBudget { budget, fit, worst_case, resets_in }) if state.in_shadow => {
                     let budget =
                         Box::new(Budget { when_exhausted: WhenExhausted::Skip, ..*budget });
                     after_denial(
@@ -78,30 +77,30 @@ impl Pipeline {
                 }
                 Err(denied) => {
                     if let Denied::Crowded(judge) = &denied {
-                        progress.queue = Queue::Judge(judge.clone());
+                        state.queue = Queue::Judge(judge.clone());
                     }
                     after_denial(denied, queued, age)
                 }
                 Ok(Called { answer, raw_reply, cost, usage }) => {
-                    progress.cost_usd += cost;
-                    progress.usage += usage;
+                    state.cost_usd += cost;
+                    state.usage += usage;
                     last_reply = raw_reply.or(last_reply);
-                    let answer = answer.map_err(|fault| place_blame(fault, route, progress));
+                    let answer = answer.map_err(|fault| place_blame(fault, route, state));
                     let blocked = matches!(
                         answer,
                         Err(Fault::Blocked(_) | Fault::Forbidden(_) | Fault::KeyExpired(_))
                     );
-                    progress.attempts = progress.attempts.saturating_add((!blocked).into());
+                    state.attempts = state.attempts.saturating_add((!blocked).into());
                     match answer {
                         Ok(answer) => {
-                            progress.answered += 1;
+                            state.answered += 1;
                             return Ok(answer);
                         }
                         Err(fault) => {
                             bad_replies +=
                                 u32::from(matches!(fault, Fault::CutOff(_) | Fault::Malformed(_)));
                             let (made, most) = (
-                                progress.attempts.saturating_sub(progress.answered),
+                                state.attempts.saturating_sub(state.answered),
                                 judge.config.max_attempts,
                             );
                             after_fault(
@@ -115,13 +114,13 @@ impl Pipeline {
             };
             match (next, source) {
                 // A live job that shares this call has budgets of its own.
-                (Next::Stop(Setback::Final(failure)), _) if progress.in_shadow => {
-                    return Err(Setback::UsedUp(failure).with_reply(last_reply));
+                (Next::Stop(StepError::Final(failure)), _) if state.in_shadow => {
+                    return Err(StepError::RetriesExhausted(failure).with_reply(last_reply));
                 }
-                (Next::Stop(setback), _) => return Err(setback.with_reply(last_reply)),
+                (Next::Stop(step_error), _) => return Err(step_error.with_reply(last_reply)),
                 (Next::Wait(Duration::ZERO, _), _) => {}
                 (Next::Wait(after, why), _) if queued || (is_test && after > LONGEST_BACKOFF) => {
-                    return Err(Setback::Later { after, why });
+                    return Err(StepError::Snooze { after, why });
                 }
                 (Next::Wait(after, why), _) => {
                     if after > LONGEST_BACKOFF {
@@ -141,9 +140,9 @@ impl Pipeline {
 
 /// A call that is forbidden twice, while the judge answered others in between, is forbidden for
 /// its sample. Waiting would never end, and would pause the judge again and again.
-fn place_blame(fault: Fault, route: &Route<'_>, progress: &mut Progress) -> Fault {
+fn place_blame(fault: Fault, route: &Route<'_>, state: &mut JobState) -> Fault {
     let Fault::Forbidden(message) = fault else { return fault };
-    match progress.forbidden_at.replace(Timestamp::now()) {
+    match state.forbidden_at.replace(Timestamp::now()) {
         Some(before) if route.answered_since(before) => Fault::Rejected(message),
         _ => Fault::Forbidden(message),
     }
@@ -185,8 +184,8 @@ fn after_fault(fault: &Fault, attempts: Attempts, age: Duration) -> Next {
     let failure = Failure::new(kind.because(fault), dead);
     match retry {
         Some(wait) if attempts.made < attempts.most => Next::Wait(wait, failure.cause.message),
-        Some(_) if attempts.has_history => Next::Stop(Setback::UsedUp(failure)),
-        _ => Next::Stop(Setback::Final(failure)),
+        Some(_) if attempts.has_history => Next::Stop(StepError::RetriesExhausted(failure)),
+        _ => Next::Stop(StepError::Final(failure)),
     }
 }
 
@@ -202,11 +201,11 @@ fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
                 return Next::Stop(cause.into());
             }
             if age >= budget.longest_deferral {
-                return Next::Stop(Setback::UsedUp(Failure::new(cause, false)));
+                return Next::Stop(StepError::RetriesExhausted(Failure::new(cause, false)));
             }
             later(recheck(age).max(SHORTEST_DEFERRAL).min(resets_in.unwrap_or(Duration::MAX)), why)
         }
-        Denied::GivesWay(_) => Next::Stop(CauseKind::BudgetExhausted.because(why).into()),
+        Denied::LowPriority(_) => Next::Stop(CauseKind::BudgetExhausted.because(why).into()),
         Denied::Paused { paused, .. } if !queued && !paused.blocked => {
             if paused.silent_for >= LONGEST_SILENCE {
                 return Next::Stop(CauseKind::JudgeUnavailable.because(why).into());
@@ -214,7 +213,7 @@ fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
             let poll = Duration::from_millis(fastrand::u64(50..250));
             Next::Wait(paused.next_probe_in.min(Duration::from_secs(1)) + poll, why)
         }
-        Denied::Paused { .. } | Denied::Stopped { .. } => later(recheck(age), why),
+        Denied::Paused { .. } | Denied::Blocked { .. } => later(recheck(age), why),
         // With jitter, so that the jobs that waited do not all return together.
         Denied::Throttled { left, .. } if queued => {
             later((left + recheck(age).mul_f64(fastrand::f64())).min(LONGEST_BACKOFF), why)
@@ -229,7 +228,7 @@ fn after_denial(denied: Denied, queued: bool, age: Duration) -> Next {
 }
 
 fn later(after: Duration, why: String) -> Next {
-    Next::Stop(Setback::Later { after, why })
+    Next::Stop(StepError::Snooze { after, why })
 }
 
 /// A job that has waited long is looked at less often, so that a long wait stays cheap.
@@ -266,7 +265,7 @@ mod tests {
 
     fn ends(next: Next) -> Option<CauseKind> {
         match next {
-            Next::Stop(Setback::Final(failure) | Setback::UsedUp(failure)) => {
+            Next::Stop(StepError::Final(failure) | StepError::RetriesExhausted(failure)) => {
                 Some(failure.cause.kind)
             }
             _ => None,
@@ -278,8 +277,10 @@ mod tests {
         let shared = |has_history| {
             let fault = Fault::Unavailable { message: String::new(), retry_after: None };
             let last = Attempts { made: 5, most: 5, bad_replies: 0, has_history };
-            let Next::Stop(setback) = after_fault(&fault, last, Duration::ZERO) else { panic!() };
-            ends(Next::Stop(setback.second_hand()))
+            let Next::Stop(step_error) = after_fault(&fault, last, Duration::ZERO) else {
+                panic!()
+            };
+            ends(Next::Stop(step_error.second_hand()))
         };
         assert_eq!([shared(false), shared(true)], [Some(CauseKind::JudgeUnavailable), None]);
     }

@@ -1,13 +1,13 @@
 //! The path of a job, for the queue and for files alike.
 
-mod asking;
 mod attempts;
-mod draft;
-mod progress;
+mod cache;
+mod keyed_lock;
+mod prepared_call;
+mod result_builder;
 mod sampling;
 mod saving;
-mod setback;
-mod turns;
+mod step_error;
 mod versions;
 
 use std::{sync::Arc, time::Duration};
@@ -19,19 +19,19 @@ use juror_core::{
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use self::progress::{Progress, Queue};
 use self::{
-    draft::Draft,
+    cache::VerdictCache,
+    keyed_lock::KeyedLock,
+    result_builder::ResultBuilder,
     saving::Saving,
-    setback::{Failure, Setback},
-    turns::Turns,
+    step_error::{Failure, StepError},
 };
 use crate::{
-    cache::VerdictCache,
     catalog::{Catalog, Version},
     config::Config,
     gate::Gate,
     metrics::Metrics,
+    model::{JobState, Queue},
     store::Records,
 };
 
@@ -42,7 +42,7 @@ pub struct Pipeline {
     records: Records,
     metrics: Metrics,
     source: Source,
-    turns: Turns,
+    locks: KeyedLock,
     saving: Saving,
     rules: Vec<Rule>,
     keeps_samples: bool,
@@ -64,9 +64,9 @@ pub enum Source {
 }
 
 impl Source {
-    fn lane(&self, progress: &Progress) -> Lane {
+    fn lane(&self, state: &JobState) -> Lane {
         match self {
-            Self::Queue if progress.in_shadow => Lane::Shadow,
+            Self::Queue if state.in_shadow => Lane::Shadow,
             Self::Queue => Lane::Live,
             Self::File { .. } => Lane::Offline,
         }
@@ -81,7 +81,7 @@ pub enum Outcome {
     /// The result is stored. A `dead` job is unreadable or has used its attempts.
     Ended { result: Box<JobResult>, dead: bool, is_repeat: bool },
     /// The job has no result yet, and should come again.
-    Later { after: Duration, why: String },
+    Snooze { after: Duration, why: String },
 }
 
 impl Pipeline {
@@ -101,7 +101,7 @@ impl Pipeline {
             records,
             metrics,
             source,
-            turns: Turns::default(),
+            locks: KeyedLock::default(),
             saving: Saving::new(),
             rules: config.rules.clone(),
             keeps_samples: config.store_samples,
@@ -114,9 +114,9 @@ impl Pipeline {
     }
 
     /// Takes one job as far as it can go now. `place` prefixes a complaint about the job itself.
-    pub async fn score(&self, job: &Job, place: &str, progress: &mut Progress) -> Outcome {
-        let version = self.pick_version(job, progress).await;
-        self.finish(job, version, place, progress).await
+    pub async fn score(&self, job: &Job, place: &str, state: &mut JobState) -> Outcome {
+        let version = self.pick_version(job, state).await;
+        self.finish(job, version, place, state).await
     }
 
     /// The same with this version, which the store need not know.
@@ -124,92 +124,97 @@ impl Pipeline {
         &self,
         job: &Job,
         version: Arc<Version>,
-        progress: &mut Progress,
+        state: &mut JobState,
     ) -> Outcome {
-        self.finish(job, Ok(version), "", progress).await
+        self.finish(job, Ok(version), "", state).await
     }
 
     async fn finish(
         &self,
         job: &Job,
-        version: Result<Arc<Version>, Setback>,
+        version: Result<Arc<Version>, StepError>,
         place: &str,
-        progress: &mut Progress,
+        state: &mut JobState,
     ) -> Outcome {
-        let mut draft = Draft::new(job, place, &self.source, progress);
+        let mut builder = ResultBuilder::new(job, place, &self.source, state);
         let evaluated = match version {
-            Ok(version) => self.evaluate(job, &version, &mut draft, progress).await,
-            Err(setback) => Err(setback),
+            Ok(version) => self.evaluate(job, &version, &mut builder, state).await,
+            Err(step_error) => Err(step_error),
         };
         match evaluated {
             Ok(outcome) => outcome,
-            Err(Setback::Later { after, why }) => Outcome::Later { after, why },
-            Err(Setback::Final(failure) | Setback::UsedUp(failure)) => {
+            Err(StepError::Snooze { after, why }) => Outcome::Snooze { after, why },
+            Err(StepError::Final(failure) | StepError::RetriesExhausted(failure)) => {
                 let (dead, job) = (
                     failure.dead,
                     Some(job).filter(|_| failure.cause.kind != CauseKind::SampledOut),
                 );
-                self.save(draft.failed(failure, progress), job, &draft.content_hashes, dead).await
+                self.save(builder.failed(failure, state), job, &builder.content_hashes, dead).await
             }
         }
     }
 
     /// Ends a job as dead without touching its sample.
-    pub async fn give_up(&self, job: &Job, cause: Cause, progress: &Progress) -> Outcome {
-        let result =
-            Draft::new(job, "", &self.source, progress).failed(Failure::new(cause, true), progress);
+    pub async fn give_up(&self, job: &Job, cause: Cause, state: &JobState) -> Outcome {
+        let result = ResultBuilder::new(job, "", &self.source, state)
+            .failed(Failure::new(cause, true), state);
         self.save(result, None, &[], true).await
     }
 
     /// Records that some bytes are not a job.
     pub async fn reject(&self, invalid: &InvalidJob, place: &str, stand_in_id: &str) -> Outcome {
-        self.save(Draft::unreadable(invalid, place, stand_in_id, &self.source), None, &[], true)
-            .await
+        self.save(
+            ResultBuilder::unreadable(invalid, place, stand_in_id, &self.source),
+            None,
+            &[],
+            true,
+        )
+        .await
     }
 
     async fn evaluate(
         &self,
         job: &Job,
         version: &Version,
-        draft: &mut Draft<'_>,
-        progress: &mut Progress,
-    ) -> Result<Outcome, Setback> {
+        builder: &mut ResultBuilder<'_>,
+        state: &mut JobState,
+    ) -> Result<Outcome, StepError> {
         // Sample, run what costs nothing, and render.
-        draft.uses(version);
-        self.sample(job, progress)?;
-        let evaluation = run_checks(&version.rubric, job, progress);
-        let evaluation = evaluation.map_err(Setback::of(CauseKind::InvalidJob))?;
-        let askings =
-            evaluation.questions.iter().map(|question| self.asking(question, version, progress));
-        let askings = askings.collect::<Result<Vec<_>, _>>()?;
-        draft.asks(&askings);
+        builder.uses(version);
+        self.sample(job, state)?;
+        let evaluation = run_checks(&version.rubric, job, state);
+        let evaluation = evaluation.map_err(StepError::of(CauseKind::InvalidJob))?;
+        let calls =
+            evaluation.questions.iter().map(|question| self.prepare_call(question, version, state));
+        let calls = calls.collect::<Result<Vec<_>, _>>()?;
+        builder.asks(&calls);
 
         // The first scored result with this id stands.
-        let id = draft.id();
-        let _turn = self.turns.take(&id).await;
-        let earlier = if askings.is_empty() { None } else { self.records.result(&id).await? };
-        let first_chance = earlier.as_ref().map(Progress::chance_of);
+        let id = builder.id();
+        let _lock = self.locks.take(&id).await;
+        let earlier = if calls.is_empty() { None } else { self.records.result(&id).await? };
+        let first_chance = earlier.as_ref().map(JobState::chance_of);
         if let Some(standing) = earlier.filter(|earlier| earlier.status == Status::Scored) {
             self.metrics.jobs.saved(standing.cost_usd);
             return Ok(self.repeat(standing));
         }
 
-        let bid = self.pace(job, &askings, first_chance, progress)?;
-        let (mut answers, mut cached) = (Vec::new(), !askings.is_empty());
-        for asking in &askings {
-            let (verdict, asked) = self.answer(asking, job, progress).await?;
+        let estimate = self.pace(job, &calls, first_chance, state)?;
+        let (mut answers, mut cached) = (Vec::new(), !calls.is_empty());
+        for prepared in &calls {
+            let (verdict, asked) = self.answer(prepared, job, state).await?;
             answers.push(verdict);
             cached &= !asked;
         }
-        bid.ended(progress.spent());
+        estimate.ended(state.spent());
         let answers: Vec<_> = answers.iter().map(|paid| &paid.0).collect();
         let (verdict, parts) =
             version.rubric.conclude(&evaluation, &answers).expect("each question has its answer");
         let outcome = self
             .save(
-                draft.scored(verdict, parts, cached, progress),
+                builder.scored(verdict, parts, cached, state),
                 Some(job),
-                &draft.content_hashes,
+                &builder.content_hashes,
                 false,
             )
             .await;
@@ -239,7 +244,7 @@ impl Pipeline {
                 if let Source::Queue = self.source {
                     self.saving.fail(&error, &self.records, (result, job, verdicts));
                 }
-                Outcome::Later { after: setback::STORE_WAIT, why: error.to_string() }
+                Outcome::Snooze { after: step_error::STORE_WAIT, why: error.to_string() }
             }
         }
     }
@@ -258,10 +263,10 @@ impl Pipeline {
 fn run_checks<'a>(
     rubric: &'a Rubric,
     job: &Job,
-    progress: &Progress,
+    state: &JobState,
 ) -> Result<Evaluation<'a>, String> {
     let has_schema = rubric.evaluators().any(|kind| kind == EvaluatorKind::JsonSchema);
-    match has_schema || matches!(progress.queue, Queue::Large | Queue::Shadow) {
+    match has_schema || matches!(state.queue, Queue::Large | Queue::Shadow) {
         true => tokio::task::block_in_place(|| rubric.evaluate(job)),
         false => rubric.evaluate(job),
     }

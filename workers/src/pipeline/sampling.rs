@@ -7,16 +7,16 @@ use juror_core::{
     sampling::{Chance, Rule},
 };
 
-use super::{Pipeline, Progress, asking::Asking, setback::Setback};
-use crate::gate::Bid;
+use super::{Pipeline, prepared_call::PreparedCall, step_error::StepError};
+use crate::{gate::SpendEstimate, model::JobState};
 
 impl Pipeline {
-    pub(super) fn sample(&self, job: &Job, progress: &mut Progress) -> Result<(), Setback> {
-        if self.source.lane(progress) != Lane::Live || progress.chance.is_some() {
+    pub(super) fn sample(&self, job: &Job, state: &mut JobState) -> Result<(), StepError> {
+        if self.source.lane(state) != Lane::Live || state.chance.is_some() {
             return Ok(());
         }
         let chance = Rule::chance_of(&self.rules, job);
-        draw(chance, job, progress, "its rule")
+        draw(chance, job, state, "its rule")
     }
 
     /// The bid, to be told what the job came to cost. A job that is sent again keeps its first chance,
@@ -24,30 +24,30 @@ impl Pipeline {
     pub(super) fn pace(
         &self,
         job: &Job,
-        askings: &[Asking<'_>],
+        calls: &[PreparedCall<'_>],
         first_chance: Option<Chance>,
-        progress: &mut Progress,
-    ) -> Result<Bid<'_>, Setback> {
-        let is_live = self.source.lane(progress) == Lane::Live;
-        let calls = askings
+        state: &mut JobState,
+    ) -> Result<SpendEstimate<'_>, StepError> {
+        let is_live = self.source.lane(state) == Lane::Live;
+        let calls = calls
             .iter()
             .filter(|_| is_live)
             .map(|it| (&it.route, it.route.judge.worst_case(&it.request(), Timestamp::now())));
-        let bid = self.gate.bid(calls);
-        if is_live && !std::mem::replace(&mut progress.paced, true) {
-            let chance = progress.chance.unwrap_or(Chance::CERTAIN);
-            let fresh = || Chance { rate: chance.rate * bid.offer(), ..chance };
-            draw(first_chance.unwrap_or_else(fresh), job, progress, "a paced budget")?;
+        let estimate = self.gate.estimate(calls);
+        if is_live && !std::mem::replace(&mut state.paced, true) {
+            let chance = state.chance.unwrap_or(Chance::CERTAIN);
+            let fresh = || Chance { rate: chance.rate * estimate.offer(), ..chance };
+            draw(first_chance.unwrap_or_else(fresh), job, state, "a paced budget")?;
         }
         let wait =
-            |after| Setback::Later { after, why: "a paced budget spreads its spend".to_owned() };
-        bid.smooth().map_err(wait)?;
-        Ok(bid)
+            |after| StepError::Snooze { after, why: "a paced budget spreads its spend".to_owned() };
+        estimate.smooth().map_err(wait)?;
+        Ok(estimate)
     }
 }
 
-fn draw(chance: Chance, job: &Job, progress: &mut Progress, by: &str) -> Result<(), Setback> {
-    progress.chance = Some(chance);
+fn draw(chance: Chance, job: &Job, state: &mut JobState, by: &str) -> Result<(), StepError> {
+    state.chance = Some(chance);
     if chance.takes(&job.id, job.session.as_deref()) {
         return Ok(());
     }

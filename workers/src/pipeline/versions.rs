@@ -5,10 +5,13 @@ use std::{sync::Arc, time::Duration};
 use juror_core::{Job, JobResult, Lane, RubricRef, Stage, Status};
 
 use super::{
-    Pipeline, Progress, Source,
-    setback::{Failure, Setback},
+    Pipeline, Source,
+    step_error::{Failure, StepError},
 };
-use crate::catalog::{self, Version};
+use crate::{
+    catalog::{self, Version},
+    model::JobState,
+};
 
 /// How often a job that waits for its call looks whether its version is still the right one.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -17,68 +20,68 @@ impl Pipeline {
     pub(super) async fn pick_version(
         &self,
         job: &Job,
-        progress: &mut Progress,
-    ) -> Result<Arc<Version>, Setback> {
+        state: &mut JobState,
+    ) -> Result<Arc<Version>, StepError> {
         // A job that names no rubric can never be scored as it is.
         let mut reference = catalog::reference(job)
-            .map_err(|cause| Setback::Final(Failure::new(cause, job.rubric.is_none())))?;
-        if progress.in_shadow {
-            reference.version = progress.version;
+            .map_err(|cause| StepError::Final(Failure::new(cause, job.rubric.is_none())))?;
+        if state.in_shadow {
+            reference.version = state.version;
         } else if self.follows_rollout(&reference) {
             let rollout = self.catalog.rollout(&reference.name).await??;
-            let tried = progress.version.filter(|_| progress.attempts > 0);
+            let tried = state.version.filter(|_| state.attempts > 0);
             reference.version = Some(rollout.version_for(&reference.name, &job.id, tried));
         }
         let version = self.catalog.resolve(&reference).await??;
-        progress.version = Some(version.number);
+        state.version = Some(version.number);
         Ok(version)
     }
 
     /// Ready once the job should not start a call as it is: the rollout has moved on, or the broker
     /// has taken it back.
-    pub(super) async fn unwanted(&self, job: Option<&Job>, progress: &Progress) {
+    pub(super) async fn unwanted(&self, job: Option<&Job>, state: &JobState) {
         let (Some(job), Source::Queue) = (job, &self.source) else {
             return std::future::pending().await;
         };
         let moved_on = async {
             loop {
                 tokio::time::sleep(RECHECK).await;
-                if Box::pin(self.has_moved_on(job, progress)).await {
+                if Box::pin(self.has_moved_on(job, state)).await {
                     break;
                 }
             }
         };
-        progress.abandoned.run_until_cancelled(moved_on).await;
+        state.abandoned.run_until_cancelled(moved_on).await;
     }
 
-    async fn has_moved_on(&self, job: &Job, progress: &Progress) -> bool {
-        let picked = self.pick_version(job, &mut progress.clone()).await;
-        picked.is_ok_and(|now| Some(now.number) != progress.version)
-            || self.is_obsolete(job, progress).await
+    async fn has_moved_on(&self, job: &Job, state: &JobState) -> bool {
+        let picked = self.pick_version(job, &mut state.clone()).await;
+        picked.is_ok_and(|now| Some(now.number) != state.version)
+            || self.is_obsolete(job, state).await
     }
 
     /// The start of a shadow job, if a candidate should give its opinion on this result's sample.
-    pub async fn second_opinion(&self, job: &Job, result: &JobResult) -> Option<Progress> {
+    pub async fn second_opinion(&self, job: &Job, result: &JobResult) -> Option<JobState> {
         let reference = catalog::reference(job).ok().filter(|it| self.follows_rollout(it))?;
         if result.lane != Lane::Live || result.status == Status::Skipped {
             return None;
         }
         let rollout = self.catalog.rollout(&reference.name).await.ok()?.ok()?;
         let version = rollout.candidate_for(Stage::Shadow, &reference.name, &job.id);
-        (version.is_some() && version != result.rubric.version).then(|| Progress {
+        (version.is_some() && version != result.rubric.version).then(|| JobState {
             version,
             in_shadow: true,
-            ..Progress::again(result)
+            ..JobState::again(result)
         })
     }
 
     /// Whether it is a shadow job for a version that is on trial no more.
-    pub async fn is_obsolete(&self, job: &Job, progress: &Progress) -> bool {
-        let (true, Ok(reference)) = (progress.in_shadow, catalog::reference(job)) else {
+    pub async fn is_obsolete(&self, job: &Job, state: &JobState) -> bool {
+        let (true, Ok(reference)) = (state.in_shadow, catalog::reference(job)) else {
             return false;
         };
         let rollout = self.catalog.rollout(&reference.name).await;
-        matches!(rollout, Ok(Ok(rollout)) if rollout.trial.map(|trial| trial.version) != progress.version)
+        matches!(rollout, Ok(Ok(rollout)) if rollout.trial.map(|trial| trial.version) != state.version)
     }
 
     fn follows_rollout(&self, reference: &RubricRef) -> bool {

@@ -3,17 +3,11 @@
 mod html;
 mod plots;
 
-use std::path::PathBuf;
-
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use juror_core::limits::clip;
-use serde::Serialize;
 
 pub use self::plots::Plot;
-use crate::{
-    files::write_text,
-    terminal::{Format, harmless},
-};
+use crate::model::harmless;
 
 /// A longer cell is prose, and wraps.
 const SHORT_CELL_BYTES: usize = 24;
@@ -38,13 +32,6 @@ enum Block {
     Table(Vec<String>, Vec<Vec<String>>),
     /// Only a page shows it.
     Plot(String, Plot),
-}
-
-#[derive(clap::Args)]
-pub struct Page {
-    /// Also write the report, with plots, as one self-contained page
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
 }
 
 impl Report {
@@ -84,14 +71,6 @@ impl Report {
 
     pub fn plot(&mut self, caption: impl Into<String>, plot: Plot) {
         self.blocks.push(Block::Plot(caption.into(), plot));
-    }
-
-    /// Writes `data` as JSON, or else this report, and the page if one is asked for.
-    pub fn print(&self, data: &impl Serialize, format: Format, page: &Page) -> anyhow::Result<()> {
-        if let Some(path) = &page.html {
-            write_text(path, &self.to_html()?)?;
-        }
-        Ok(format.print(data, |_| self.to_text())?)
     }
 
     pub fn to_text(&self) -> String {

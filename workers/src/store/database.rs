@@ -9,10 +9,11 @@ use sqlx::{
 };
 
 use super::{
-    Location, Result, migrations, postgres,
+    Result, migrations, postgres,
     session::{Connection, Session},
     sql::{MOST_KEYS, Sql},
 };
+use crate::config::Location;
 
 #[derive(Clone)]
 pub(super) enum Database {

@@ -5,11 +5,8 @@ use sqlx::{
     migrate::{MigrateError, Migration, MigrationType, Migrator},
 };
 
-use super::{
-    StoreError,
-    database::{is_refusal, plain},
-};
-use crate::exit::bad_input;
+use super::StoreError;
+use crate::model::Error;
 
 /// In order. A released one is never edited: the store keeps each one's checksum.
 const MIGRATIONS: [(&str, &str); 5] = [
@@ -49,21 +46,18 @@ pub(super) fn migrator(dialect: &[(&str, &str)], steps: usize) -> Migrator {
 }
 
 fn explain(error: MigrateError) -> anyhow::Error {
-    match error {
-        MigrateError::VersionMissing(version) => bad_input(format!(
+    let why = match error {
+        MigrateError::VersionMissing(version) => format!(
             "a newer Juror wrote it (format {version}; this one reads up to {}); upgrade Juror",
             MIGRATIONS.len()
-        )),
+        ),
         MigrateError::VersionMismatch(_) => {
-            bad_input("another program keeps its tables there; give Juror a database of its own")
+            "another program keeps its tables there; give Juror a database of its own".to_owned()
         }
         MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => {
-            if is_refusal(&error) {
-                bad_input(plain(&error))
-            } else {
-                StoreError::from(error).into()
-            }
+            return StoreError::from(error).explained();
         }
-        other => bad_input(other),
-    }
+        other => other.to_string(),
+    };
+    Error::invalid(why).into()
 }

@@ -1,12 +1,11 @@
 //! The store, in SQLite or PostgreSQL: the ledger, rubric versions, verdicts, results and samples.
 
 mod audit;
-mod batch;
 mod database;
 mod erasure;
+mod group_commit;
 mod ledger;
 mod listing;
-mod location;
 mod members;
 mod migrations;
 mod postgres;
@@ -26,17 +25,15 @@ pub use self::{
     audit::{Audit, Author},
     erasure::Erasure,
     ledger::{
-        Adjusted, Adjustment, Brake, Charge, Claim, Controls, GIVES_WAY_AT_PERCENT, Hold, Ledger,
-        Line, NoRoom, Standing, Stop, StopKind,
+        Adjusted, Adjustment, BlockKind, BudgetStatus, Charge, Claim, Controls, CostKey, Hold,
+        JudgeBlock, LOW_PRIORITY_PERCENT, Ledger, NewBlock, NoRoom,
     },
     listing::Filter,
-    location::Location,
     members::{Members, Rate, Share},
     records::Records,
     rubrics::{Rubrics, StoredVersion},
-    session::work_counters,
 };
-use crate::exit::bad_input;
+use crate::{config::Location, model::Error};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 const START_RETRY: Duration = Duration::from_secs(2);
@@ -60,7 +57,13 @@ impl StoreError {
 
     /// A refusal is for the user to mend.
     fn explained(self) -> anyhow::Error {
-        if self.is_refusal { bad_input(self.cause) } else { self.into() }
+        if self.is_refusal { Error::invalid(self.cause).into() } else { self.into() }
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::unavailable(error)
     }
 }
 
@@ -136,7 +139,7 @@ impl Store {
     /// A worker that lacked one would pay for calls and lose their verdicts.
     pub async fn check_rights(&self) -> anyhow::Result<()> {
         let Some(right) = self.database.missing_right().await? else { return Ok(()) };
-        Err(bad_input(format!("the store {} must grant its user {right}", self.place)))
+        Err(Error::invalid(format!("the store {} must grant its user {right}", self.place)).into())
     }
 
     /// Tries a process's start until it succeeds, or fails in a way that no retry cures. PostgreSQL
@@ -152,7 +155,11 @@ impl Store {
             };
             match error.downcast_ref::<StoreError>() {
                 Some(StoreError { cause, is_refusal: true }) => {
-                    return Err(bad_input(format!("cannot use the store {}: {cause}", self.place)));
+                    return Err(Error::invalid(format!(
+                        "cannot use the store {}: {cause}",
+                        self.place
+                    ))
+                    .into());
                 }
                 Some(_) => tracing::warn!("{error:#}; trying again in {START_RETRY:?}"),
                 None => return Err(error),

@@ -12,7 +12,7 @@ use sqlx::{
 use tokio::time::timeout;
 
 use super::{StoreError, migrations, session::ANSWER_TIMEOUT};
-use crate::exit::bad_input;
+use crate::model::Error;
 
 const CONNECTIONS: u32 = 6;
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(600);
@@ -92,7 +92,10 @@ pub(super) async fn prepare(options: &PgConnectOptions) -> anyhow::Result<()> {
             connected => connected.map_err(explain)?,
         };
     if !["UTF8", "SQL_ASCII"].contains(&&*encoding) {
-        return Err(bad_input(format!("its encoding is {encoding}; create the database as UTF8")));
+        return Err(Error::invalid(format!(
+            "its encoding is {encoding}; create the database as UTF8"
+        ))
+        .into());
     }
     let migrating = async {
         match is_direct {

@@ -7,7 +7,7 @@ use juror_core::{Digest, Job, JobResult, Status, Usd, Verdict};
 
 use super::{
     Database, Result,
-    batch::Batcher,
+    group_commit::GroupCommit,
     session::Session,
     sql::{MOST_KEYS, Sql, runs},
 };
@@ -15,10 +15,10 @@ use super::{
 #[derive(Clone)]
 pub struct Records {
     pub(super) database: Database,
-    verdicts: Batcher<Digest, Option<(String, i64)>>,
-    results: Batcher<String, Option<String>>,
+    verdicts: GroupCommit<Digest, Option<(String, i64)>>,
+    results: GroupCommit<String, Option<String>>,
     /// Answers a result with the scored one that already has its id, if there is one.
-    writes: Batcher<Write, Option<String>>,
+    writes: GroupCommit<Write, Option<String>>,
 }
 
 #[derive(Clone)]
@@ -46,9 +46,9 @@ impl Records {
         let [for_verdicts, for_results, for_writes] = [(); 3].map(|()| database.clone());
         Self {
             database,
-            verdicts: Batcher::spawn(move |hashes| find_verdicts(for_verdicts.clone(), hashes)),
-            results: Batcher::spawn(move |ids| find_results(for_results.clone(), ids)),
-            writes: Batcher::spawn(move |writes| write(for_writes.clone(), writes)),
+            verdicts: GroupCommit::spawn(move |hashes| find_verdicts(for_verdicts.clone(), hashes)),
+            results: GroupCommit::spawn(move |ids| find_results(for_results.clone(), ids)),
+            writes: GroupCommit::spawn(move |writes| write(for_writes.clone(), writes)),
         }
     }
 

@@ -105,7 +105,7 @@ impl Rubrics {
     }
 
     /// Changes a rollout. `change` gives the words for the audit trail, or else why it refuses.
-    pub async fn steer(
+    pub async fn update_rollout(
         &self,
         name: &str,
         change: impl FnOnce(&mut Rollout) -> Result<String, String>,

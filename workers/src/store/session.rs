@@ -1,32 +1,18 @@
 //! One connection to either database, and the transaction that it may be in.
 
-use std::{sync::LazyLock, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
-use prometheus::IntCounter;
 use sqlx::{FromRow, Postgres, Sqlite, pool::PoolConnection, postgres::PgRow, sqlite::SqliteRow};
 
 use super::{
     Result, StoreError, postgres,
     sql::{Param, Sql},
 };
+use crate::metrics::{STORE_COMMITS, STORE_STATEMENTS};
 
 /// A network that drops packets gives no error of its own.
 pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-
-static STATEMENTS: LazyLock<IntCounter> =
-    LazyLock::new(|| counter("juror_store_statements_total", "Statements sent to the store."));
-static COMMITS: LazyLock<IntCounter> =
-    LazyLock::new(|| counter("juror_store_commits_total", "Transactions that were committed."));
-
-fn counter(name: &str, help: &str) -> IntCounter {
-    IntCounter::new(name, help).expect("its name is valid")
-}
-
-/// How much this process asks of the store.
-pub fn work_counters() -> [IntCounter; 2] {
-    [STATEMENTS.clone(), COMMITS.clone()]
-}
 
 pub(super) enum Connection {
     Sqlite(PoolConnection<Sqlite>),
@@ -101,7 +87,7 @@ impl Session {
     pub(super) async fn commit(mut self) -> Result<()> {
         self.control("COMMIT").await?;
         self.in_transaction = false;
-        COMMITS.inc();
+        STORE_COMMITS.inc();
         Ok(())
     }
 
@@ -125,7 +111,7 @@ impl Session {
             return self.fetch::<()>(Sql::new(statements)).await.map(drop);
         };
         self.unanswered = true;
-        STATEMENTS.inc();
+        STORE_STATEMENTS.inc();
         let running = sqlx::Executor::execute(&mut **connection, statements);
         tokio::time::timeout(ANSWER_TIMEOUT, running).await.map_err(|_| StoreError::silent())??;
         self.unanswered = false;
@@ -134,7 +120,7 @@ impl Session {
 
     async fn fetch<T: Row>(&mut self, sql: Sql<'_>) -> Result<Vec<T>> {
         self.unanswered = true;
-        STATEMENTS.inc();
+        STORE_STATEMENTS.inc();
         let rows = tokio::time::timeout(self.timeout, async {
             match &mut self.connection {
                 Connection::Sqlite(connection) => {

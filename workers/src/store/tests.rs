@@ -7,6 +7,7 @@ use juror_core::{Budget, Cap, Period, Rubric, Usd};
 use juror_tests::{RUBRIC, Service, eventually};
 
 use super::{sql::Sql, *};
+use crate::config::Location;
 
 macro_rules! on_both_stores {
     ($($test:ident),* $(,)?) => {$(
@@ -25,6 +26,7 @@ macro_rules! on_both_stores {
         }
     )*};
 }
+
 pub(super) use on_both_stores;
 
 /// A place for a store that nothing has opened yet.
@@ -67,7 +69,7 @@ async fn a_store_from_a_newer_release_is_refused(scratch: Scratch) {
     execute(&scratch.open().await, newer).await;
     let error = Store::open(&scratch.location).await.err().unwrap();
     assert!(format!("{error:#}").contains("a newer Juror wrote it"), "{error:#}");
-    assert!(crate::exit::is_bad_input(&error));
+    assert!(crate::model::is_invalid(&error));
 }
 
 async fn processes_that_start_together_migrate_once_and_mint_each_version_once(scratch: Scratch) {
@@ -104,12 +106,12 @@ async fn the_first_format_opens_whole(scratch: Scratch) {
 
     let store = scratch.open().await;
     let budget = Budget::new("all", Cap::default(), Period::Total);
-    let account = store.ledger.standings(&[budget]).await.unwrap()[0].account;
+    let account = store.ledger.statuses(&[budget]).await.unwrap()[0].account;
     let amounts = [account.spent.usd, account.presumed, account.held.usd].map(Usd::nanos);
     assert_eq!((amounts, account.spent.tokens, account.spent.calls), ([90, 30, 0], 9, 3));
     assert_eq!(store.records.verdict(hash).await.unwrap().unwrap().0.reason, "kept");
-    let halt = &store.controls.stops().await.unwrap()[0];
-    assert_eq!((halt.judge(), halt.kind, &*halt.reason), (Some("j"), StopKind::Halt, "too dear"));
+    let halt = &store.controls.blocks().await.unwrap()[0];
+    assert_eq!((halt.judge(), halt.kind, &*halt.reason), (Some("j"), BlockKind::Halt, "too dear"));
 }
 
 async fn retention_dates_the_rows_of_an_earlier_release_and_deletes_the_old_ones(scratch: Scratch) {

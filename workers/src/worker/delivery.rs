@@ -17,7 +17,8 @@ use crate::{
     broker::{Envelope, Publisher, Taken},
     judge::unquoted,
     metrics::{Metrics, Unanswered},
-    pipeline::{Outcome, Pipeline, Progress, Queue},
+    model::{JobState, Queue},
+    pipeline::{Outcome, Pipeline},
 };
 
 /// A crash returns every job that the worker had. After this many, a job becomes a suspect.
@@ -61,20 +62,19 @@ impl Handler {
     ) -> anyhow::Result<()> {
         let Taken { delivery, queue, unacked } = &taken;
         let mut envelope = Envelope::read(&delivery.properties);
-        envelope.progress.unacked = envelope.progress.unacked.saturating_add(*unacked);
-        envelope.progress.abandoned = abandoned;
+        envelope.state.unacked = envelope.state.unacked.saturating_add(*unacked);
+        envelope.state.abandoned = abandoned;
         let size = memory::size(&delivery.data);
-        envelope.progress.queue = match queue {
-            _ if envelope.progress.in_shadow => Queue::Shadow,
+        envelope.state.queue = match queue {
+            _ if envelope.state.in_shadow => Queue::Shadow,
             _ if memory::is_large(size) => Queue::Large,
             queue => queue.clone(),
         };
-        self.metrics.jobs.delivered(std::mem::replace(&mut envelope.progress.has_waited, true));
-        let Progress { unacked, in_shadow, .. } = envelope.progress;
+        self.metrics.jobs.delivered(std::mem::replace(&mut envelope.state.has_waited, true));
+        let JobState { unacked, in_shadow, .. } = envelope.state;
         let crashed =
             || CauseKind::WorkerCrashed.because("workers kept ending while they had this job");
-        let (suspect, is_large) =
-            (*queue == Queue::Suspects, envelope.progress.queue == Queue::Large);
+        let (suspect, is_large) = (*queue == Queue::Suspects, envelope.state.queue == Queue::Large);
         let _room = self.memory.reserve(queue, size).await;
         match (suspect, unacked) {
             (_, SUSPECT_AFTER..) if in_shadow => {
@@ -88,9 +88,11 @@ impl Handler {
             // Unread, since reading is what takes the memory.
             (false, _) if is_large && *queue != Queue::Large => {
                 self.metrics.jobs.postponed();
-                publisher.postpone(delivery, envelope.progress, envelope.still_to_wait).await?;
+                publisher.postpone(delivery, envelope.state, envelope.still_to_wait).await?;
             }
-            (true, UNREADABLE_AFTER..) => self.bury(delivery, None, &crashed(), publisher).await?,
+            (true, UNREADABLE_AFTER..) => {
+                self.dead_letter(delivery, None, &crashed(), publisher).await?
+            }
             (true, ALONE_AFTER..) => {
                 let _alone = self.floor.write().await;
                 self.replace(
@@ -114,51 +116,56 @@ impl Handler {
     async fn replace(
         &self,
         delivery: &Delivery,
-        Envelope { mut progress, still_to_wait }: Envelope,
+        Envelope { mut state, still_to_wait }: Envelope,
         given_up: Option<Cause>,
         publisher: &Publisher,
     ) -> anyhow::Result<()> {
         if !still_to_wait.is_zero() {
             self.metrics.jobs.postponed();
-            return publisher.postpone(delivery, progress, still_to_wait).await;
+            return publisher.postpone(delivery, state, still_to_wait).await;
         }
         let job = Job::decode(&delivery.data, &mut JobIds::default());
         let outcome = match (&job, given_up) {
-            (Ok(job), _) if self.pipeline.is_obsolete(job, &progress).await => None,
-            (Ok(job), None) => Some(self.pipeline.score(job, "", &mut progress).await),
-            (Ok(job), Some(cause)) => Some(self.pipeline.give_up(job, cause, &progress).await),
+            (Ok(job), _) if self.pipeline.is_obsolete(job, &state).await => None,
+            (Ok(job), None) => Some(self.pipeline.score(job, "", &mut state).await),
+            (Ok(job), Some(cause)) => Some(self.pipeline.give_up(job, cause, &state).await),
             (Err(invalid), _) => match &invalid.id {
                 Some(id) => Some(self.pipeline.reject(invalid, "", id).await),
                 // Nobody could match a result to it.
                 None => {
                     return self
-                        .bury(delivery, None, &CauseKind::InvalidJob.because(invalid), publisher)
+                        .dead_letter(
+                            delivery,
+                            None,
+                            &CauseKind::InvalidJob.because(invalid),
+                            publisher,
+                        )
                         .await;
                 }
             },
         };
         let is_overdue =
-            || progress.in_shadow && progress.received_at + SHADOW_PATIENCE < Timestamp::now();
+            || state.in_shadow && state.received_at + SHADOW_PATIENCE < Timestamp::now();
         match outcome {
             Some(Outcome::Ended { result, dead, is_repeat }) => {
                 self.metrics.jobs.answered(
                     &result,
                     is_repeat,
-                    progress.submitted_at.unwrap_or(progress.received_at),
+                    state.submitted_at.unwrap_or(state.received_at),
                 );
                 self.answer(
                     delivery,
                     job.ok().as_ref(),
                     &result,
-                    dead && !progress.in_shadow,
+                    dead && !state.in_shadow,
                     publisher,
                 )
                 .await
             }
-            Some(Outcome::Later { after, why }) if !is_overdue() => {
+            Some(Outcome::Snooze { after, why }) if !is_overdue() => {
                 self.metrics.jobs.postponed();
-                let is_crowded = after.is_zero() && matches!(progress.queue, Queue::Judge(_));
-                publisher.postpone(delivery, progress, after).await?;
+                let is_crowded = after.is_zero() && matches!(state.queue, Queue::Judge(_));
+                publisher.postpone(delivery, state, after).await?;
                 if is_crowded {
                     return Ok(());
                 }
@@ -201,21 +208,21 @@ impl Handler {
         }
         // Shadow work is dropped sooner than that it holds a live job up.
         if let Some(job) = job
-            && let Some(progress) = self.pipeline.second_opinion(job, result).await
+            && let Some(state) = self.pipeline.second_opinion(job, result).await
             && publisher
-                .shadow(delivery, &Envelope { progress, still_to_wait: Duration::ZERO })
+                .shadow(delivery, &Envelope { state, still_to_wait: Duration::ZERO })
                 .await
                 .is_err()
         {
             self.metrics.jobs.shadow_unsent();
         }
         match &result.cause {
-            Some(cause) if dead => self.bury(delivery, Some(result), cause, publisher).await,
+            Some(cause) if dead => self.dead_letter(delivery, Some(result), cause, publisher).await,
             _ => Ok(()),
         }
     }
 
-    async fn bury(
+    async fn dead_letter(
         &self,
         delivery: &Delivery,
         result: Option<&JobResult>,
@@ -225,7 +232,7 @@ impl Handler {
         if result.is_none() {
             self.metrics.jobs.unanswered(Unanswered::Dead);
         }
-        publisher.bury(delivery, cause, result.map_or(0, |result| result.attempts)).await?;
+        publisher.dead_letter(delivery, cause, result.map_or(0, |result| result.attempts)).await?;
         self.metrics.jobs.dead_letter(cause.kind);
         tracing::warn!(
             job_id = result.map(|result| &result.job_id),

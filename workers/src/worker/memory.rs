@@ -3,7 +3,7 @@
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::pipeline::Queue;
+use crate::model::Queue;
 
 /// What each of the hundreds of jobs that a worker takes at once may need.
 const SMALL_JOB: u32 = 640 << 10;

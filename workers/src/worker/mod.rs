@@ -1,8 +1,8 @@
 //! Takes jobs from the broker for as long as both it and the store can be reached.
 
 mod delivery;
-mod langfuse;
 mod memory;
+mod sinks;
 mod upkeep;
 
 use std::{
@@ -16,16 +16,15 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::delivery::Handler;
 pub use self::{
-    langfuse::Langfuse,
+    sinks::Langfuse,
     upkeep::{upkeep, watch_queues},
 };
 use crate::{
     broker::{Publisher, Subscription, Taken},
     config::{BrokerConfig, prefetch},
-    exit::is_bad_input,
     metrics::Metrics,
+    model::{Readiness, is_invalid},
     pipeline::Pipeline,
-    server::Readiness,
 };
 
 const LONGEST_RECONNECT_WAIT: Duration = Duration::from_secs(5);
@@ -93,7 +92,7 @@ impl Worker {
                     }
                     ended
                 }
-                Err(error) if !has_connected && is_bad_input(&error) => return Err(error),
+                Err(error) if !has_connected && is_invalid(&error) => return Err(error),
                 Err(error) => Err(error),
             };
             if let Err(error) = ended {

@@ -58,8 +58,8 @@ async fn prune(store: &Store, retention: Option<Duration>) {
 
 async fn note_spend(store: &Store, budgets: &[Budget]) {
     loop {
-        for standing in store.ledger.standings(budgets).await.unwrap_or_default() {
-            let _ = store.ledger.note_spend(&standing).await;
+        for status in store.ledger.statuses(budgets).await.unwrap_or_default() {
+            let _ = store.ledger.note_spend(&status).await;
         }
         tokio::time::sleep(SPEND_TURN).await;
     }

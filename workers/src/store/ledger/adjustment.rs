@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use juror_core::{Account, Amount, Budget, Scope, Usd};
 
 use super::{
-    Ledger, Line, Standing, books,
+    BudgetStatus, CostKey, Ledger, books,
     rows::{self, AccountKey},
 };
 use crate::store::{Author, Result, audit, members::gone_after, session::Session};
@@ -72,16 +72,15 @@ impl Ledger {
         let mut transaction = self.database.locked().await?;
         let now = transaction.now().await?;
         let seen_since = now - gone_after(&self.database);
-        let mut standings = books::standings(&mut transaction, now, seen_since, own).await?;
-        adjustment.apply(&mut standings);
+        let mut statuses = books::statuses(&mut transaction, now, seen_since, own).await?;
+        adjustment.apply(&mut statuses);
         let mut changed = Vec::new();
-        for standing in &standings {
-            let spent =
-                standing.lines.iter().fold(Amount::default(), |sum, (_, it)| sum + it.spent);
-            let made = Adjusted::between(standing.account.spent, spent);
+        for status in &statuses {
+            let spent = status.lines.iter().fold(Amount::default(), |sum, (_, it)| sum + it.spent);
+            let made = Adjusted::between(status.account.spent, spent);
             if !made.is_zero() {
-                save(&mut transaction, standing, made).await?;
-                changed.push((standing.budget.name.clone(), made));
+                save(&mut transaction, status, made).await?;
+                changed.push((status.budget.name.clone(), made));
             }
         }
         if changed.is_empty() {
@@ -104,8 +103,8 @@ pub(super) async fn so_far(
     Ok(Adjusted::between(sum(LOWERED).unwrap_or_default(), sum(RAISED).unwrap_or_default()))
 }
 
-async fn save(session: &mut Session, standing: &Standing, made: Adjusted) -> Result<()> {
-    let Standing { budget, now, lines, adjusted, .. } = standing;
+async fn save(session: &mut Session, status: &BudgetStatus, made: Adjusted) -> Result<()> {
+    let BudgetStatus { budget, now, lines, adjusted, .. } = status;
     let keys = [AccountKey::at(budget, *now), AccountKey::of_adjustments(budget, *now)];
     let mut named = Vec::new();
     for (line, account) in lines {
@@ -125,30 +124,30 @@ async fn save(session: &mut Session, standing: &Standing, made: Adjusted) -> Res
 
 impl Adjustment {
     /// Changes the standings' lines, and leaves their totals as they were.
-    fn apply(&self, standings: &mut [Standing]) {
-        let Some(named) = standings.iter().position(|it| it.budget.name == self.budget) else {
+    fn apply(&self, statuses: &mut [BudgetStatus]) {
+        let Some(named) = statuses.iter().position(|it| it.budget.name == self.budget) else {
             return;
         };
-        let is_wanted = |line: &Option<Line>| {
+        let is_wanted = |line: &Option<CostKey>| {
             self.rubric
                 .as_ref()
                 .is_none_or(|name| line.as_ref().is_some_and(|it| it.rubric == *name))
         };
         for (unit, change) in self.by.0.into_iter().enumerate() {
-            let lines = standings[named].lines.iter().map(|(line, _)| line.clone());
+            let lines = statuses[named].lines.iter().map(|(line, _)| line.clone());
             let mut lines: Vec<_> = lines.filter(is_wanted).collect();
-            lines.sort_by_key(|line| std::cmp::Reverse(spent(&standings[named], line, unit)));
+            lines.sort_by_key(|line| std::cmp::Reverse(spent(&statuses[named], line, unit)));
             if change > 0 {
                 let line = self.rubric.as_ref().map_or(Some(None), |_| lines.into_iter().next());
                 line.into_iter()
-                    .for_each(|line| self.raise(standings, named, &line, unit, change as u64));
+                    .for_each(|line| self.raise(statuses, named, &line, unit, change as u64));
                 continue;
             }
             let mut left = change.unsigned_abs();
             for line in lines {
-                let taken = left.min(spent(&standings[named], &line, unit));
+                let taken = left.min(spent(&statuses[named], &line, unit));
                 if taken > 0 {
-                    self.lower(standings, named, &line, unit, taken);
+                    self.lower(statuses, named, &line, unit, taken);
                 }
                 left -= taken;
             }
@@ -158,34 +157,34 @@ impl Adjustment {
     /// As if it were spent now: every budget that covers all of the named one's calls counts it.
     fn raise(
         &self,
-        standings: &mut [Standing],
+        statuses: &mut [BudgetStatus],
         named: usize,
-        line: &Option<Line>,
+        line: &Option<CostKey>,
         unit: usize,
         by: u64,
     ) {
-        let scope = scope_on(&standings[named], line);
-        for (index, standing) in standings.iter_mut().enumerate() {
-            if index == named || (!self.only && covers(&standing.budget.scope, &scope)) {
-                let room = MOST.saturating_sub(units(standing.account.spent)[unit]);
-                set_spent(standing, line, unit, spent(standing, line, unit) + by.min(room));
+        let scope = scope_on(&statuses[named], line);
+        for (index, status) in statuses.iter_mut().enumerate() {
+            if index == named || (!self.only && covers(&status.budget.scope, &scope)) {
+                let room = MOST.saturating_sub(units(status.account.spent)[unit]);
+                set_spent(status, line, unit, spent(status, line, unit) + by.min(room));
             }
         }
     }
 
     fn lower(
         &self,
-        standings: &mut [Standing],
+        statuses: &mut [BudgetStatus],
         named: usize,
-        line: &Option<Line>,
+        line: &Option<CostKey>,
         unit: usize,
         by: u64,
     ) {
-        let contains = |outer: &Standing, inner: &Standing| {
+        let contains = |outer: &BudgetStatus, inner: &BudgetStatus| {
             outer.window.start <= inner.window.start
                 && covers(&outer.budget.scope, &scope_on(inner, line))
         };
-        let counted_too = |known: &Standing, other: &Standing| {
+        let counted_too = |known: &BudgetStatus, other: &BudgetStatus| {
             let (in_known, in_other) = (spent(known, line, unit), spent(other, line, unit));
             // A wider budget did, unless it is newer than the spend. A narrower one did if the spend
             // that it lacks is too little to be this.
@@ -196,25 +195,23 @@ impl Adjustment {
         };
         let mut counted = vec![named];
         while !self.only
-            && let Some(next) = (0..standings.len()).find(|other| {
+            && let Some(next) = (0..statuses.len()).find(|other| {
                 !counted.contains(other)
-                    && counted
-                        .iter()
-                        .any(|known| counted_too(&standings[*known], &standings[*other]))
+                    && counted.iter().any(|known| counted_too(&statuses[*known], &statuses[*other]))
             })
         {
             counted.push(next);
         }
         for index in counted {
-            let standing = &mut standings[index];
-            set_spent(standing, line, unit, spent(standing, line, unit).saturating_sub(by));
+            let status = &mut statuses[index];
+            set_spent(status, line, unit, spent(status, line, unit).saturating_sub(by));
         }
     }
 }
 
 /// The calls that a budget counts on one line.
-fn scope_on(standing: &Standing, line: &Option<Line>) -> Scope {
-    let scope = standing.budget.scope.clone();
+fn scope_on(status: &BudgetStatus, line: &Option<CostKey>) -> Scope {
+    let scope = status.budget.scope.clone();
     Scope { rubric: line.as_ref().map(|line| line.rubric.clone()).or(scope.rubric), ..scope }
 }
 
@@ -224,13 +221,13 @@ fn covers(outer: &Scope, inner: &Scope) -> bool {
         && (outer.lane.is_none() || outer.lane == inner.lane)
 }
 
-fn spent(standing: &Standing, line: &Option<Line>, unit: usize) -> u64 {
-    let found = standing.lines.iter().find(|(known, _)| known == line);
+fn spent(status: &BudgetStatus, line: &Option<CostKey>, unit: usize) -> u64 {
+    let found = status.lines.iter().find(|(known, _)| known == line);
     found.map_or(0, |(_, account)| units(account.spent)[unit])
 }
 
-fn set_spent(standing: &mut Standing, line: &Option<Line>, unit: usize, to: u64) {
-    let lines = &mut standing.lines;
+fn set_spent(status: &mut BudgetStatus, line: &Option<CostKey>, unit: usize, to: u64) {
+    let lines = &mut status.lines;
     let index = lines.iter().position(|(known, _)| known == line).unwrap_or_else(|| {
         lines.push((line.clone(), Account::default()));
         lines.len() - 1
@@ -257,18 +254,18 @@ mod tests {
     use super::*;
 
     /// Each budget's spend on `a` and on `b`, after `daily` has had one call of 1,000 on `a`.
-    fn standings() -> Vec<Standing> {
+    fn statuses() -> Vec<BudgetStatus> {
         let lane = |lane| Scope { lane: Some(lane), ..Scope::default() };
         let rubric = |name: &str| Scope { rubric: Some(name.to_owned()), ..Scope::default() };
-        let standing = |(name, per, scope, spent): (&str, _, _, [u64; 2])| {
+        let status = |(name, per, scope, spent): (&str, _, _, [u64; 2])| {
             let budget = Budget { scope, ..Budget::new(name, Cap::default(), per) };
-            let mut standing = Standing::unused(budget, "2026-03-04T05:06:07Z".parse().unwrap());
+            let mut status = BudgetStatus::unused(budget, "2026-03-04T05:06:07Z".parse().unwrap());
             for (rubric, nanos) in ["a", "b"].into_iter().zip(spent).filter(|(_, nanos)| *nanos > 0)
             {
-                let line = Line { rubric: rubric.to_owned(), version: 1, model: "m".to_owned() };
-                set_spent(&mut standing, &Some(line), 0, nanos);
+                let line = CostKey { rubric: rubric.to_owned(), version: 1, model: "m".to_owned() };
+                set_spent(&mut status, &Some(line), 0, nanos);
             }
-            standing
+            status
         };
         let all = Scope::default;
         [
@@ -281,16 +278,16 @@ mod tests {
             ("b", Period::Total, rubric("b"), [0, 9]),
             ("newer", Period::Month, all(), [4, 0]),
         ]
-        .map(standing)
+        .map(status)
         .into()
     }
 
     fn after(budget: &str, nanos: i64, rubric: Option<&str>, only: bool) -> Vec<u64> {
         let (budget, rubric) = (budget.to_owned(), rubric.map(str::to_owned));
-        let mut standings = standings();
-        Adjustment { budget, by: Adjusted([nanos, 0, 0]), rubric, only }.apply(&mut standings);
-        let total = |it: &Standing| it.lines.iter().map(|(_, it)| it.spent.usd.nanos()).sum();
-        standings.iter().map(total).collect()
+        let mut statuses = statuses();
+        Adjustment { budget, by: Adjusted([nanos, 0, 0]), rubric, only }.apply(&mut statuses);
+        let total = |it: &BudgetStatus| it.lines.iter().map(|(_, it)| it.spent.usd.nanos()).sum();
+        statuses.iter().map(total).collect()
     }
 
     #[test]

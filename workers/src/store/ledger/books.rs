@@ -9,10 +9,11 @@ use jiff::Timestamp;
 use juror_core::{Account, Budget, Fit, WhenExhausted};
 
 use super::{
-    Brake, Charge, Claim, GIVES_WAY_AT_PERCENT, GRACE, Granted, NoRoom, Standing, adjustment,
+    BudgetStatus, Charge, Claim, GRACE, Granted, LOW_PRIORITY_PERCENT, NewBlock, NoRoom,
+    adjustment,
+    blocks::{self, BlockKind, JudgeBlock},
     caps::Caps,
     rows::{self, AccountKey, HoldRow},
-    stops::{self, Stop, StopKind},
 };
 use crate::store::{Result, session::Session};
 
@@ -27,7 +28,7 @@ pub(super) enum Entry {
     Settle {
         id: i64,
         charge: Charge,
-        brake: Option<(Arc<str>, Brake)>,
+        new_block: Option<(Arc<str>, NewBlock)>,
     },
     Nothing,
 }
@@ -43,7 +44,7 @@ pub(super) async fn apply(
     // A member binds until another evicts it, which none does straight after an outage.
     let caps = Caps::load(session, Timestamp::MIN).await?;
     let mut books = Books::open(session, now).await?;
-    books.stops = stops::in_force(books.session, now).await?;
+    books.blocks = blocks::in_force(books.session, now).await?;
     let settling = entries.iter().filter_map(|entry| match entry {
         Entry::Settle { id, .. } => Some(*id),
         _ => None,
@@ -55,11 +56,11 @@ pub(super) async fn apply(
         answers.push(match entry {
             Entry::Hold { id, claim } => books.hold(*id, claim, &caps).await?,
             Entry::Enquire(claim) => books.room_for(claim, &caps.on(claim), &caps).await?,
-            Entry::Settle { id, charge, brake } => {
+            Entry::Settle { id, charge, new_block } => {
                 if books.settle(*id, *charge).await?
-                    && let Some((judge, brake)) = brake
+                    && let Some((judge, new_block)) = new_block
                 {
-                    books.brake(judge, brake).await?;
+                    books.new_block(judge, new_block).await?;
                 }
                 Ok(Granted::default())
             }
@@ -71,27 +72,27 @@ pub(super) async fn apply(
 }
 
 /// The standing of `own` budgets and of the members' others.
-pub(super) async fn standings(
+pub(super) async fn statuses(
     session: &mut Session,
     now: Timestamp,
     seen_since: Timestamp,
     own: &[Budget],
-) -> Result<Vec<Standing>> {
+) -> Result<Vec<BudgetStatus>> {
     let caps = Caps::load(session, seen_since).await?;
     let mut books = Books::open(session, now).await?;
-    let mut standings = Vec::new();
+    let mut statuses = Vec::new();
     for budget in caps.binding(own, |_| true) {
-        let mut standing = Standing::unused(budget, now);
-        standing.overridden = caps.override_of(&standing.budget).is_some();
-        for (line, (_, account)) in books.lines(&AccountKey::at(&standing.budget, now)).await? {
-            standing.account = standing.account + *account;
-            standing.lines.push((serde_json::from_str(line)?, *account));
+        let mut status = BudgetStatus::unused(budget, now);
+        status.overridden = caps.override_of(&status.budget).is_some();
+        for (line, (_, account)) in books.lines(&AccountKey::at(&status.budget, now)).await? {
+            status.account = status.account + *account;
+            status.lines.push((serde_json::from_str(line)?, *account));
         }
-        standing.adjusted = adjustment::so_far(books.session, &standing.budget, now).await?;
-        standings.push(standing);
+        status.adjusted = adjustment::so_far(books.session, &status.budget, now).await?;
+        statuses.push(status);
     }
     books.close().await?;
-    Ok(standings)
+    Ok(statuses)
 }
 
 /// Each line of an account, as it was read and as it is now.
@@ -104,15 +105,15 @@ struct Books<'a> {
     accounts: HashMap<AccountKey, Lines>,
     /// Holds that the table does not have: new ones, and those taken out to be settled.
     holds: HashMap<i64, HoldRow>,
-    stops: Vec<Stop>,
+    blocks: Vec<JudgeBlock>,
 }
 
 impl<'a> Books<'a> {
     /// Starts by turning expired holds into presumed spend, whichever process opened them.
     async fn open(session: &'a mut Session, now: Timestamp) -> Result<Self> {
         let expired = rows::expire_holds(session, now).await?;
-        let (accounts, holds, stops) = Default::default();
-        let mut books = Self { session, now, accounts, holds, stops };
+        let (accounts, holds, blocks) = Default::default();
+        let mut books = Self { session, now, accounts, holds, blocks };
         for hold in expired {
             books.post(&hold, |account| account.presume(hold.amount)).await?;
         }
@@ -131,11 +132,11 @@ impl<'a> Books<'a> {
 
     async fn room_for(&mut self, claim: &Claim, budgets: &[Budget], caps: &Caps) -> Result<Answer> {
         let until = |time: Timestamp| time.duration_since(self.now).unsigned_abs();
-        let stops = self.stops.iter().filter(|stop| stop.covers(&claim.judge));
-        if let Some(stop) = stops.min_by_key(|stop| stop.kind) {
-            return Ok(Err(match stop.ends_at {
+        let blocks = self.blocks.iter().filter(|block| block.covers(&claim.judge));
+        if let Some(block) = blocks.min_by_key(|block| block.kind) {
+            return Ok(Err(match block.ends_at {
                 Some(end) => NoRoom::Throttled(until(end)),
-                None => NoRoom::Stopped(stop.clone()),
+                None => NoRoom::Blocked(block.clone()),
             }));
         }
         let mut fits = Vec::with_capacity(budgets.len());
@@ -148,8 +149,8 @@ impl<'a> Books<'a> {
             let could_fit =
                 twins.any(|twin| account.fit(claim.worst_case, &twin.cap) != Fit::Never);
             let worst = if could_fit { Fit::NextWindow } else { Fit::Never };
-            let cap = budget.cap.percent(if claim.gives_way_in(budget) {
-                GIVES_WAY_AT_PERCENT
+            let cap = budget.cap.percent(if claim.is_low_priority_in(budget) {
+                LOW_PRIORITY_PERCENT
             } else {
                 100
             });
@@ -202,25 +203,27 @@ impl<'a> Books<'a> {
         self.post(&hold, settle).await.map(|()| true)
     }
 
-    async fn brake(&mut self, judge: &str, brake: &Brake) -> Result<()> {
-        let (kind, reason, ends_at) = match brake {
-            Brake::Halt(reason) => (StopKind::Halt, reason.clone(), None),
-            Brake::Throttle(wait) => (StopKind::Throttle, String::new(), Some(self.now + *wait)),
+    async fn new_block(&mut self, judge: &str, new_block: &NewBlock) -> Result<()> {
+        let (kind, reason, ends_at) = match new_block {
+            NewBlock::Halt(reason) => (BlockKind::Halt, reason.clone(), None),
+            NewBlock::Throttle(wait) => {
+                (BlockKind::Throttle, String::new(), Some(self.now + *wait))
+            }
         };
-        let is_alike = |stop: &Stop| stop.judge == judge && stop.kind == kind;
-        if self.stops.iter().any(|stop| is_alike(stop) && stop.ends_at >= ends_at) {
+        let is_alike = |block: &JudgeBlock| block.judge == judge && block.kind == kind;
+        if self.blocks.iter().any(|block| is_alike(block) && block.ends_at >= ends_at) {
             return Ok(());
         }
-        if kind == StopKind::Halt {
+        if kind == BlockKind::Halt {
             tracing::error!(
                 judge,
                 "halting the judge: {reason}; then run `juror judge resume {judge}`"
             );
         }
-        let stop = Stop { judge: judge.to_owned(), kind, reason, ends_at };
-        stop.save(self.session).await?;
-        self.stops.retain(|stop| !is_alike(stop));
-        self.stops.push(stop);
+        let block = JudgeBlock { judge: judge.to_owned(), kind, reason, ends_at };
+        block.save(self.session).await?;
+        self.blocks.retain(|block| !is_alike(block));
+        self.blocks.push(block);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use juror_core::Usd;
 
-use super::stops::{self, ALL_JUDGES, Stop, StopKind};
+use super::blocks::{self, ALL_JUDGES, BlockKind, JudgeBlock};
 use crate::store::{Author, Database, Result, audit, sql::Sql};
 
 #[derive(Clone)]
@@ -37,23 +37,23 @@ impl Controls {
     /// Pauses one judge, or all.
     pub async fn pause(&self, judge: Option<&str>, by: &Author) -> Result<()> {
         let why = by.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-        let stop = Stop {
+        let block = JudgeBlock {
             judge: judge.unwrap_or(ALL_JUDGES).to_owned(),
-            kind: StopKind::Pause,
+            kind: BlockKind::Pause,
             reason: format!("paused by {}{why}", by.actor),
             ends_at: None,
         };
         let mut transaction = self.0.locked().await?;
-        stop.save(&mut transaction).await?;
+        block.save(&mut transaction).await?;
         audit::commit(transaction, change("judge pause", judge), by).await
     }
 
     /// Lifts the stops of one judge, or all stops, and returns them.
-    pub async fn resume(&self, judge: Option<&str>, by: &Author) -> Result<Vec<Stop>> {
+    pub async fn resume(&self, judge: Option<&str>, by: &Author) -> Result<Vec<JudgeBlock>> {
         let mut transaction = self.0.locked().await?;
         let now = transaction.now().await?;
-        let mut lifted = stops::in_force(&mut transaction, now).await?;
-        lifted.retain(|stop| judge.is_none_or(|judge| stop.judge == judge));
+        let mut lifted = blocks::in_force(&mut transaction, now).await?;
+        lifted.retain(|block| judge.is_none_or(|judge| block.judge == judge));
         if lifted.is_empty() {
             return transaction.commit().await.map(|()| lifted);
         }
@@ -62,10 +62,10 @@ impl Controls {
         audit::commit(transaction, change("judge resume", judge), by).await.map(|()| lifted)
     }
 
-    pub async fn stops(&self) -> Result<Vec<Stop>> {
+    pub async fn blocks(&self) -> Result<Vec<JudgeBlock>> {
         let mut session = self.0.reader().await?;
         let now = session.now().await?;
-        stops::in_force(&mut session, now).await
+        blocks::in_force(&mut session, now).await
     }
 }
 

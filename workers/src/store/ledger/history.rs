@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use juror_core::Usd;
 
-use super::{Ledger, Standing};
+use super::{BudgetStatus, Ledger};
 use crate::store::{Result, session::time, sql::Sql};
 
 const STEPS: i64 = 240;
@@ -14,7 +14,7 @@ const KEPT_FOR: Duration = Duration::from_secs(32 * 86_400);
 impl Ledger {
     pub async fn note_spend(
         &self,
-        Standing { budget, window, now, account, .. }: &Standing,
+        BudgetStatus { budget, window, now, account, .. }: &BudgetStatus,
     ) -> Result<()> {
         let length =
             window.end.map_or(KEPT_FOR, |end| end.duration_since(window.start).unsigned_abs());
@@ -31,14 +31,14 @@ impl Ledger {
     }
 
     /// Oldest first, up to now.
-    pub async fn spend_history(&self, standing: &Standing) -> Result<Vec<(Timestamp, Usd)>> {
+    pub async fn spend_history(&self, status: &BudgetStatus) -> Result<Vec<(Timestamp, Usd)>> {
         let sql = Sql::new(
             "SELECT seen_at, nanos FROM spend_history WHERE budget = $1 AND seen_at >= $2 ORDER BY 1",
         );
-        let sql = sql.bind(&standing.budget.name).bind(standing.window.start);
+        let sql = sql.bind(&status.budget.name).bind(status.window.start);
         let rows = self.database.reader().await?.rows::<(i64, i64)>(sql).await?;
         let noted =
             rows.into_iter().map(|(at, nanos)| Ok((time(at)?, Usd::from_nanos(nanos as u64))));
-        noted.chain([Ok((standing.now, standing.account.spent.usd))]).collect()
+        noted.chain([Ok((status.now, status.account.spent.usd))]).collect()
     }
 }

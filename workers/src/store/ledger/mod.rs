@@ -1,13 +1,13 @@
 //! The ledger: a call's worst case is held before it starts, and settled once when it ends.
 
 mod adjustment;
+mod blocks;
 mod books;
 mod caps;
 mod controls;
+mod demand;
 mod history;
-mod pacers;
 mod rows;
-mod stops;
 #[cfg(test)]
 mod tests;
 
@@ -27,20 +27,20 @@ use tokio::{sync::watch, time::Instant};
 use self::books::{Answer, Entry};
 pub use self::{
     adjustment::{Adjusted, Adjustment},
+    blocks::{BlockKind, JudgeBlock},
     controls::Controls,
-    stops::{Stop, StopKind},
 };
-use super::{Database, Result, batch::Batcher, members::gone_after};
+use super::{Database, Result, group_commit::GroupCommit, members::gone_after};
 
 /// How long a hold outlives its call's time-out: time to be granted, and time to be settled.
 const GRACE: Duration = Duration::from_secs(10);
 
-pub const GIVES_WAY_AT_PERCENT: u64 = 80;
+pub const LOW_PRIORITY_PERCENT: u64 = 80;
 
 #[derive(Clone)]
 pub struct Ledger {
     database: Database,
-    entries: Batcher<Entry, Answer>,
+    entries: GroupCommit<Entry, Answer>,
     settlements: watch::Receiver<()>,
     /// From a random start, so that a batch's holds are neighbours in the table.
     next_id: Arc<AtomicI64>,
@@ -51,7 +51,7 @@ pub struct Ledger {
 pub struct Claim {
     pub judge: Arc<str>,
     pub lane: Lane,
-    pub line: Arc<Line>,
+    pub line: Arc<CostKey>,
     /// The claim is held in all of these and in the members' others that cover it, or in none.
     pub budgets: Arc<[Budget]>,
     pub worst_case: Amount,
@@ -61,15 +61,15 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Whether the claim may take the budget only up to [`GIVES_WAY_AT_PERCENT`].
-    pub fn gives_way_in(&self, budget: &Budget) -> bool {
+    /// Whether the claim may take the budget only up to [`LOW_PRIORITY_PERCENT`].
+    pub fn is_low_priority_in(&self, budget: &Budget) -> bool {
         self.gives_way && budget.scope.lane.is_none()
     }
 }
 
 /// What a call is for, by which a budget's spend is broken down.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Line {
+pub struct CostKey {
     pub rubric: String,
     pub version: u32,
     pub model: String,
@@ -86,14 +86,14 @@ pub enum NoRoom {
     /// The budget that fits it worst.
     Budget { budget: Box<Budget>, fit: Fit, resets_in: Option<Duration> },
     /// The judge takes no calls until someone resumes it.
-    Stopped(Stop),
+    Blocked(JudgeBlock),
     /// The judge answered some process with 429, and takes no calls for this long.
     Throttled(Duration),
 }
 
 /// What a call's outcome means for every later call to its judge.
 #[derive(Clone)]
-pub enum Brake {
+pub enum NewBlock {
     Halt(String),
     Throttle(Duration),
 }
@@ -108,7 +108,7 @@ pub enum Charge {
 }
 
 /// A budget in its current window.
-pub struct Standing {
+pub struct BudgetStatus {
     /// With the cap that is in force.
     pub budget: Budget,
     pub overridden: bool,
@@ -116,12 +116,12 @@ pub struct Standing {
     pub now: Timestamp,
     pub account: Account,
     /// Spend from before the store kept lines has none.
-    pub lines: Vec<(Option<Line>, Account)>,
+    pub lines: Vec<(Option<CostKey>, Account)>,
     /// What operators have added to `account`, and taken from it.
     pub adjusted: Adjusted,
 }
 
-impl Standing {
+impl BudgetStatus {
     pub fn unused(budget: Budget, now: Timestamp) -> Self {
         let (window, account) = (budget.per.window(now), Account::default());
         Self {
@@ -141,7 +141,7 @@ impl Standing {
 pub struct Hold {
     id: i64,
     judge: Arc<str>,
-    entries: Batcher<Entry, Answer>,
+    entries: GroupCommit<Entry, Answer>,
     /// Dropped before its call begins, a hold is released. After that it stays, and expires.
     release_on_drop: bool,
     start_by: Instant,
@@ -152,7 +152,7 @@ impl Ledger {
     pub(super) fn new(database: Database) -> Self {
         let (settled, settlements) = watch::channel(());
         let for_entries = database.clone();
-        let entries = Batcher::spawn(move |entries: Vec<Entry>| {
+        let entries = GroupCommit::spawn(move |entries: Vec<Entry>| {
             let (database, settled) = (for_entries.clone(), settled.clone());
             async move {
                 let mut transaction = database.locked().await?;
@@ -209,13 +209,13 @@ impl Ledger {
 
     /// The standing of these budgets and then of the members' others, once expired holds have
     /// become presumed spend.
-    pub async fn standings(&self, budgets: &[Budget]) -> Result<Vec<Standing>> {
+    pub async fn statuses(&self, budgets: &[Budget]) -> Result<Vec<BudgetStatus>> {
         let mut transaction = self.database.locked().await?;
         let now = transaction.now().await?;
         let seen_since = now - gone_after(&self.database);
-        let standings = books::standings(&mut transaction, now, seen_since, budgets).await?;
+        let statuses = books::statuses(&mut transaction, now, seen_since, budgets).await?;
         transaction.commit().await?;
-        Ok(standings)
+        Ok(statuses)
     }
 
     pub(super) async fn flush(&self) {
@@ -236,10 +236,10 @@ impl Hold {
 
     /// Closes the hold, and applies `brake` in the same transaction. After an error it is tried
     /// again for as long as the process lives, ahead of any new hold.
-    pub async fn settle(mut self, charge: Charge, brake: Option<Brake>) -> Result<()> {
+    pub async fn settle(mut self, charge: Charge, new_block: Option<NewBlock>) -> Result<()> {
         self.release_on_drop = false;
-        let brake = brake.map(|brake| (self.judge.clone(), brake));
-        self.entries.insist(Entry::Settle { id: self.id, charge, brake }).await.map(drop)
+        let new_block = new_block.map(|new_block| (self.judge.clone(), new_block));
+        self.entries.insist(Entry::Settle { id: self.id, charge, new_block }).await.map(drop)
     }
 }
 
@@ -247,7 +247,7 @@ impl Drop for Hold {
     fn drop(&mut self) {
         if self.release_on_drop {
             let charge = Charge::Known(Amount::default());
-            self.entries.tell(Entry::Settle { id: self.id, charge, brake: None });
+            self.entries.tell(Entry::Settle { id: self.id, charge, new_block: None });
         }
     }
 }

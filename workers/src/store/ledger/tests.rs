@@ -42,7 +42,7 @@ fn claim(budgets: &[Budget], worst_case: u64) -> Claim {
         gives_way: false,
         judge: "j".into(),
         lane: Lane::Live,
-        line: Line { rubric: "r".to_owned(), version, model: "m".to_owned() }.into(),
+        line: CostKey { rubric: "r".to_owned(), version, model: "m".to_owned() }.into(),
         budgets: budgets.into(),
         worst_case: nanos(worst_case),
         timeout: TIMEOUT,
@@ -50,7 +50,7 @@ fn claim(budgets: &[Budget], worst_case: u64) -> Claim {
 }
 
 fn settle(id: i64, charge: u64) -> Entry {
-    Entry::Settle { id, charge: Charge::Known(nanos(charge)), brake: None }
+    Entry::Settle { id, charge: Charge::Known(nanos(charge)), new_block: None }
 }
 
 /// The real ledger, on a clock that the test moves.
@@ -80,15 +80,15 @@ impl Clocked {
     }
 
     /// Spent, presumed and held nano-dollars.
-    async fn standing(&self, budget: &Budget) -> [u64; 3] {
+    async fn status(&self, budget: &Budget) -> [u64; 3] {
         let mut transaction = self.store.database.locked().await.unwrap();
-        let standings = books::standings(
+        let statuses = books::statuses(
             &mut transaction,
             self.now,
             self.now - Duration::from_secs(15),
             std::slice::from_ref(budget),
         );
-        let Account { spent, presumed, held } = standings.await.unwrap()[0].account;
+        let Account { spent, presumed, held } = statuses.await.unwrap()[0].account;
         transaction.commit().await.unwrap();
         [spent.usd, presumed, held.usd].map(Usd::nanos)
     }
@@ -101,7 +101,7 @@ async fn a_hold_settles_once(scratch: Scratch) {
     assert_eq!(ledger.hold(2, &daily, 60).await, Fit::AfterSettling);
     ledger.apply(&[settle(1, 45), settle(1, 45)]).await;
     ledger.apply(&[settle(1, 45)]).await;
-    assert_eq!(ledger.standing(&daily[0]).await, [45, 0, 0]);
+    assert_eq!(ledger.status(&daily[0]).await, [45, 0, 0]);
     assert_eq!(ledger.hold(3, &daily, 60).await, Fit::NextWindow);
     assert_eq!(ledger.hold(4, &daily, 101).await, Fit::Never);
     assert_eq!(ledger.hold(5, &[budget("d", 105, Period::Day)], 60).await, Fit::Now);
@@ -113,7 +113,7 @@ async fn a_claim_is_held_in_every_budget_or_in_none(scratch: Scratch) {
     assert_eq!(ledger.hold(1, &both, 10).await, Fit::Now);
     assert_eq!(ledger.hold(2, &both, 10).await, Fit::AfterSettling);
     for budget in &both {
-        assert_eq!(ledger.standing(budget).await, [0, 0, 10]);
+        assert_eq!(ledger.status(budget).await, [0, 0, 10]);
     }
 }
 
@@ -122,12 +122,12 @@ async fn an_expired_hold_is_presumed_spent_until_a_late_settlement_corrects_it(s
         (Clocked::at(&scratch, "2026-12-01T10:00:00Z").await, [budget("d", 100, Period::Day)]);
     ledger.hold(1, &daily, 60).await;
     ledger.now += TIMEOUT;
-    assert_eq!(ledger.standing(&daily[0]).await, [0, 0, 60]);
+    assert_eq!(ledger.status(&daily[0]).await, [0, 0, 60]);
     ledger.now += GRACE;
     assert_eq!(ledger.hold(2, &daily, 60).await, Fit::NextWindow);
-    assert_eq!(ledger.standing(&daily[0]).await, [60, 60, 0]);
+    assert_eq!(ledger.status(&daily[0]).await, [60, 60, 0]);
     ledger.apply(&[settle(1, 7)]).await;
-    assert_eq!(ledger.standing(&daily[0]).await, [7, 0, 0]);
+    assert_eq!(ledger.status(&daily[0]).await, [7, 0, 0]);
 }
 
 async fn a_hold_is_charged_to_the_window_in_which_it_opened(scratch: Scratch) {
@@ -137,9 +137,9 @@ async fn a_hold_is_charged_to_the_window_in_which_it_opened(scratch: Scratch) {
     ledger.now += SignedDuration::from_secs(2);
     assert_eq!(ledger.hold(2, &daily, 100).await, Fit::Now);
     ledger.apply(&[settle(1, 90)]).await;
-    assert_eq!(ledger.standing(&daily[0]).await, [0, 0, 100]);
+    assert_eq!(ledger.status(&daily[0]).await, [0, 0, 100]);
     ledger.now -= SignedDuration::from_secs(2);
-    assert_eq!(ledger.standing(&daily[0]).await, [90, 0, 0]);
+    assert_eq!(ledger.status(&daily[0]).await, [90, 0, 0]);
 }
 
 async fn a_hold_that_is_dropped_is_released_unless_its_call_began(scratch: Scratch) {
@@ -150,7 +150,7 @@ async fn a_hold_that_is_dropped_is_released_unless_its_call_began(scratch: Scrat
     begun.begin();
     drop(begun);
     store.ledger.flush().await;
-    let account = store.ledger.standings(&total).await.unwrap()[0].account;
+    let account = store.ledger.statuses(&total).await.unwrap()[0].account;
     assert_eq!((account.spent, account.held), (Amount::default(), nanos(70)));
 }
 
@@ -202,15 +202,15 @@ async fn a_members_budget_binds_a_process_that_lacks_it(scratch: Scratch) {
     let own = [budget("d", 100, Period::Day)];
     assert_eq!(ledger.hold(1, &own, 10).await, Fit::Now);
     assert_eq!(ledger.hold(2, &own, 1).await, Fit::AfterSettling);
-    assert_eq!(ledger.standing(&theirs[0]).await, [0, 0, 10]);
+    assert_eq!(ledger.status(&theirs[0]).await, [0, 0, 10]);
 }
 
 async fn a_429_stops_its_judge_for_the_longest_wait_and_once(scratch: Scratch) {
     let mut ledger = Clocked::at(&scratch, "2026-12-01T10:00:00Z").await;
     let daily = [budget("d", 100, Period::Day)];
     let throttle = |id, seconds| {
-        let brake = Some(("j".into(), Brake::Throttle(Duration::from_secs(seconds))));
-        Entry::Settle { id, charge: Charge::Known(Amount::default()), brake }
+        let new_block = Some(("j".into(), NewBlock::Throttle(Duration::from_secs(seconds))));
+        Entry::Settle { id, charge: Charge::Known(Amount::default()), new_block }
     };
     for id in [1, 2] {
         ledger.hold(id, &daily, 1).await;
@@ -253,7 +253,11 @@ async fn whatever_happens_the_bill_stays_within_the_ledger_and_that_within_the_c
                 let (id, cost) = in_flight.swap_remove(random.usize(..in_flight.len()));
                 match random.u8(..4) {
                     0 => {} // The process died.
-                    1 => entries.push(Entry::Settle { id, charge: Charge::Presumed, brake: None }),
+                    1 => entries.push(Entry::Settle {
+                        id,
+                        charge: Charge::Presumed,
+                        new_block: None,
+                    }),
                     2 => entries.extend([settle(id, cost), settle(id, cost)]),
                     _ => {
                         entries.push(settle(id, cost));
@@ -265,7 +269,7 @@ async fn whatever_happens_the_bill_stays_within_the_ledger_and_that_within_the_c
             let longest = if random.u8(..12) == 0 { 3000 } else { 10 };
             ledger.now += SignedDuration::from_secs(random.i64(0..longest));
             for (index, budget) in budgets.iter().enumerate() {
-                let [spent, _, held] = ledger.standing(budget).await;
+                let [spent, _, held] = ledger.status(budget).await;
                 let bill = bills.get(&(index, budget.per.window(ledger.now).start)).unwrap_or(&0);
                 let cap = budget.cap.usd.unwrap().nanos();
                 assert!(*bill <= spent + held && spent + held <= cap, "seed {seed}, hold {id}");
@@ -274,11 +278,11 @@ async fn whatever_happens_the_bill_stays_within_the_ledger_and_that_within_the_c
 
         let end = ledger.now + TIMEOUT + GRACE;
         ledger.now = end;
-        let [spent, _, held] = ledger.standing(&budgets[0]).await;
+        let [spent, _, held] = ledger.status(&budgets[0]).await;
         assert!(held == 0 && spent > 2800, "seed {seed}: {spent} spent, {held} held");
         for ((index, start), bill) in bills {
             ledger.now = start;
-            let [spent, _, held] = ledger.standing(&budgets[index]).await;
+            let [spent, _, held] = ledger.status(&budgets[index]).await;
             let cap = budgets[index].cap.usd.unwrap().nanos();
             assert!(held == 0 && (bill..=cap).contains(&spent), "seed {seed}, from {start}");
         }

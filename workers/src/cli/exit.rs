@@ -1,0 +1,48 @@
+//! Exit statuses, and the signals that ask for an exit.
+
+use std::{io, process::ExitCode};
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cli::terminal,
+    model::{ErrorKind, Result},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Done = 0,
+    /// A check said no.
+    Refused = 1,
+    /// Bad usage, config or input file.
+    BadInput = 2,
+    /// Some work could not be done.
+    Incomplete = 3,
+}
+
+pub fn report(outcome: Result<Exit>) -> ExitCode {
+    let exit = outcome.unwrap_or_else(|error| {
+        terminal::note(format_args!("error: {error}"));
+        match error.kind() {
+            ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::Conflict => Exit::BadInput,
+            ErrorKind::Unavailable => Exit::Incomplete,
+        }
+    });
+    ExitCode::from(exit as u8)
+}
+
+/// A token that SIGTERM or Ctrl-C cancels. A second signal ends the process at once.
+pub fn stop_on_signal() -> io::Result<CancellationToken> {
+    let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let signalled = stop.clone();
+    tokio::spawn(async move {
+        tokio::select! { _ = term.recv() => {}, _ = int.recv() => {} }
+        signalled.cancel();
+        tracing::info!("stopping once calls in flight finish; signal again to stop now");
+        tokio::select! { _ = term.recv() => {}, _ = int.recv() => {} }
+        std::process::exit(Exit::Incomplete as i32);
+    });
+    Ok(stop)
+}

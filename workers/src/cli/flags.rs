@@ -1,0 +1,78 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::time::moment;
+use crate::{
+    analysis::Selection,
+    cli::terminal::Format,
+    files::{ReadOptions, write_text},
+    model::Result,
+    report::Report,
+};
+
+/// Which results to read.
+#[derive(clap::Args)]
+pub struct SelectionFlags {
+    /// Read this file of results, or - for standard input, in place of the store
+    #[arg(long, value_name = "FILE")]
+    results: Option<PathBuf>,
+    /// Only scores from this judge model, alone or with others
+    #[arg(long)]
+    model: Option<String>,
+    /// Only samples from this time on: 2026-12-01, 2026-12-01T10:00:00Z, 36h or 7d
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Timestamp>,
+}
+
+impl From<SelectionFlags> for Selection {
+    fn from(SelectionFlags { results, model, since }: SelectionFlags) -> Self {
+        Self { results, model, since }
+    }
+}
+
+/// How to read a file's records.
+#[derive(clap::Args, Clone)]
+pub struct ReadFlags {
+    /// Take a job's field from elsewhere in the record, as in output=response.text
+    #[arg(long, value_name = "FIELD=PATH", value_parser = pair)]
+    map: Vec<(String, String)>,
+    /// The input of the OpenAI batch whose output this is
+    #[arg(long, value_name = "FILE")]
+    requests: Option<PathBuf>,
+}
+
+/// Reads `NAME=VALUE`.
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+impl From<ReadFlags> for ReadOptions {
+    fn from(ReadFlags { map, requests }: ReadFlags) -> Self {
+        Self { map, requests }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Page {
+    /// Also write the report, with plots, as one self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+impl Page {
+    /// Writes `data` as JSON, or else `report`, and the page if one is asked for.
+    pub fn print(&self, data: &impl Serialize, report: &Report, format: Format) -> Result<()> {
+        if let Some(path) = &self.html {
+            write_text(path, &report.to_html()?)?;
+        }
+        Ok(format.print(data, |_| report.to_text())?)
+    }
+}

@@ -1,0 +1,89 @@
+//! Writes results one at a time, as JSON Lines, CSV or rows.
+
+use std::io::{self, Write};
+
+use juror_core::{JobResult, limits::clip};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::spreadsheet;
+use crate::{
+    cli::terminal::{Format, beside_progress},
+    model::harmless,
+};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub(super) struct Listing {
+    format: Format,
+    buffer: Vec<u8>,
+    /// Of all columns but the last. `None` until the header is written.
+    widths: Option<[usize; 4]>,
+    /// For CSV, whether it has columns for the sample.
+    csv: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct WithJob<'a> {
+    #[serde(flatten)]
+    result: &'a JobResult,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<&'a Value>,
+}
+
+impl Listing {
+    pub(super) fn new(format: Format) -> Self {
+        Self { format, buffer: Vec::new(), widths: None, csv: None }
+    }
+
+    pub(super) fn csv(with_samples: bool) -> io::Result<Self> {
+        let mut listing = Self { csv: Some(with_samples), ..Self::new(Format::Json) };
+        spreadsheet::header(with_samples, &mut listing.buffer).map(|()| listing)
+    }
+
+    pub(super) fn add(&mut self, result: &JobResult, job: Option<&Value>) -> io::Result<()> {
+        if let Some(with_samples) = self.csv {
+            spreadsheet::row(result, job, with_samples, &mut self.buffer)?;
+        } else if self.format == Format::Json {
+            serde_json::to_writer(&mut self.buffer, &WithJob { result, job })?;
+            self.buffer.push(b'\n');
+        } else {
+            if self.widths.is_none() {
+                self.widths = Some([result.job_id.len().clamp(10, 40) + 2, 21, 7, 10]);
+                self.row(["JOB", "RUBRIC", "SCORE", "COST", "REASON"])?;
+            }
+            let score = result.score.map(|score| ((score.0 * 1000.0).round() / 1000.0).to_string());
+            let score = score.as_deref().unwrap_or(result.status.as_str());
+            let cost =
+                if result.cached { "cached".to_owned() } else { result.cost_usd.to_string() };
+            let why = result.cause.as_ref().map(|cause| &cause.message).or(result.reason.as_ref());
+            let why = clip(why.map_or("", String::as_str), 400);
+            self.row([&result.job_id, &result.rubric.to_string(), score, &cost, &why])?;
+            if let Some(job) = job {
+                writeln!(self.buffer, "  {}", harmless(&job.to_string()))?;
+            }
+        }
+        if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    /// Only whole lines are ever written.
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        let write = || io::stdout().write_all(&self.buffer);
+        let written = if self.format == Format::Text { beside_progress(write) } else { write() };
+        self.buffer.clear();
+        written
+    }
+
+    /// Rows come as they are scored, so a column widens when a cell first needs it.
+    fn row(&mut self, cells: [&str; 5]) -> io::Result<()> {
+        let [cells @ .., why] = cells.map(|cell| harmless(&cell.replace(['\n', '\t'], " ")));
+        for (cell, width) in cells.iter().zip(self.widths.iter_mut().flatten()) {
+            *width = cell.chars().count().min(40).max(*width);
+            write!(self.buffer, "{cell:<width$} ", width = *width)?;
+        }
+        writeln!(self.buffer, "{why}")
+    }
+}

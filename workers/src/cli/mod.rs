@@ -1,0 +1,168 @@
+//! The command line.
+
+mod audit;
+mod backfill;
+mod budget;
+mod calibrate;
+mod compare;
+mod dead;
+mod doctor;
+mod exit;
+mod explain;
+mod filters;
+mod flags;
+mod forget;
+mod init;
+mod judge;
+mod listing;
+mod offline;
+mod rescoring;
+mod results;
+mod retry;
+mod rollout;
+mod rubric;
+mod score;
+mod serve;
+mod spreadsheet;
+mod submit;
+mod suite;
+mod summary;
+mod terminal;
+mod time;
+mod work;
+
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::{exit::Exit, terminal::Format};
+use crate::{
+    config::Config,
+    model::{Error, Result, STACK_BYTES},
+};
+
+/// Scores samples of LLM traffic with rubrics and judge models, under a hard budget.
+#[derive(Parser)]
+#[command(
+    name = "juror",
+    version,
+    after_help = "Exit status: 0 done, 1 a check said no, 2 bad usage, config or input file, \
+                  3 some work could not be done."
+)]
+struct Cli {
+    /// The config file [default: juror.toml]
+    #[arg(long, global = true, value_name = "PATH")]
+    config: Option<PathBuf>,
+    /// Write JSON, as for a pipe, even on a terminal
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a config, a rubric and samples to start from
+    Init(init::Args),
+    /// Score a file of jobs, with no broker
+    Score(score::Args),
+    /// Run a worker that scores jobs from RabbitMQ
+    Work,
+    /// Take jobs and OpenTelemetry traces over HTTP
+    Serve,
+    /// Publish a file of jobs to RabbitMQ
+    Submit(submit::Args),
+    /// List stored results
+    Results(results::Args),
+    /// Show mean scores, with their intervals
+    Summary(summary::Args),
+    /// Say what became of a job, and why
+    Explain(explain::Args),
+    /// Delete jobs' results, samples and cached verdicts
+    Forget(forget::Args),
+    /// Show what each budget has spent, or override a cap
+    Budget(budget::Args),
+    /// Check, publish and inspect rubrics
+    #[command(subcommand)]
+    Rubric(rubric::Command),
+    /// Prove a new rubric version on live traffic, promote it, or roll it back
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Score stored samples with another version of their rubric
+    Backfill(backfill::Args),
+    /// Score stored errors and skips again
+    Retry(retry::Args),
+    /// Hold a judge's scores against your own labels
+    Calibrate(calibrate::Args),
+    /// Test whether one variant of the application scores better than another
+    Compare(compare::Args),
+    /// Hold a model or a prompt against committed baselines
+    #[command(subcommand)]
+    Suite(suite::Command),
+    /// Stop and start the fleet's judge calls
+    #[command(subcommand)]
+    Judge(judge::Command),
+    /// List, replay and drop the jobs in the dead queue
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// List who changed what the fleet does
+    Audit,
+    /// Check the config, the store, the broker, prices and each judge
+    Doctor,
+    /// Write completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Runs the command that the process was started with.
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    terminal::start_logging();
+    // Every call in flight is a socket. If the limit stays low, calls fail with that cause.
+    let _ = rlimit::increase_nofile_limit(16_384);
+    exit::report(in_runtime(cli))
+}
+
+fn in_runtime(cli: Cli) -> Result<Exit> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(runtime.spawn(cli.run()));
+    runtime.shutdown_background();
+    outcome.map_err(Error::unavailable)?
+}
+
+impl Cli {
+    async fn run(self) -> Result<Exit> {
+        let format = Format::choose(self.json);
+        let config = || Config::load(self.config.as_deref());
+        match self.command {
+            Command::Init(args) => init::run(&args, self.config.as_deref(), format),
+            Command::Score(args) => score::run(args, config()?, format).await,
+            Command::Work => work::run(config()?).await,
+            Command::Submit(args) => submit::run(args, config()?, format).await,
+            Command::Results(args) => results::run(args, config()?, format).await,
+            Command::Retry(args) => retry::run(args, config()?, format).await,
+            Command::Budget(args) => budget::run(args, config()?, format).await,
+            Command::Rubric(command) => rubric::run(command, config()?, format).await,
+            Command::Rollout(command) => rollout::run(command, config()?, format).await,
+            Command::Backfill(args) => backfill::run(args, config()?, format).await,
+            Command::Calibrate(args) => calibrate::run(args, config()?, format).await,
+            Command::Compare(args) => compare::run(args, config()?, format).await,
+            Command::Suite(command) => suite::run(command, config()?, format).await,
+            Command::Serve => serve::run(config()?).await,
+            Command::Summary(args) => summary::run(args, config()?, format).await,
+            Command::Explain(args) => explain::run(args, config()?, format).await,
+            Command::Forget(args) => forget::run(args, config()?, format).await,
+            Command::Doctor => doctor::run(config(), format).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "juror", &mut script);
+                Ok(terminal::Stdout.write_all(&script).map(|()| Exit::Done)?)
+            }
+            Command::Judge(command) => judge::run(command, config()?, format).await,
+            Command::Dead(command) => dead::run(command, config()?, format).await,
+            Command::Audit => audit::run(config()?, format).await,
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! `juror work`.
+
+use std::sync::Arc;
+
+use juror_core::{Lane, sampling::Rule};
+use tokio::{sync::watch, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    catalog::{self, Catalog},
+    cli::exit::{self, Exit},
+    config::Config,
+    gate::Gate,
+    http, judge,
+    metrics::Metrics,
+    model::{Error, Readiness, Result},
+    pipeline::{Pipeline, Source},
+    store::Store,
+    worker::{Langfuse, Worker, upkeep, watch_queues},
+};
+
+const PORT: u16 = 9464;
+
+pub(super) async fn run(config: Config) -> Result<Exit> {
+    config.require_named_store()?;
+    let judges = judge::all(&config)?;
+    judges.values().try_for_each(judge::Judge::ready).map_err(Error::invalid)?;
+    let store = Store::unprepared(&config.store);
+    let (metrics, stop) = (Metrics::new(&config), exit::stop_on_signal()?);
+    let sink = config
+        .langfuse
+        .as_ref()
+        .map(|it| Langfuse::new(it, store.rubrics.clone(), &metrics))
+        .transpose()?;
+    let gate = Gate::new(&config, judges, &store, metrics.clone(), stop.clone());
+
+    let (readiness, state) = watch::channel(Readiness::NoStore);
+    let status = http::Status {
+        metrics: metrics.clone(),
+        store: store.clone(),
+        store_is_up: store.members.in_contact(),
+        readiness: Box::new(move || *state.borrow()),
+    };
+    // It answers while the worker drains, too.
+    tokio::spawn(http::serve(&config, PORT, status, None, CancellationToken::new()).await?);
+
+    let work = async {
+        let joining = store.when_possible(|| join(&config, &store, &gate, &metrics));
+        let joined = stop.run_until_cancelled(joining).await;
+        let Some(catalog) = joined.transpose()? else { return Ok(()) };
+        let pipeline = Arc::new(Pipeline::new(
+            &config,
+            Source::Queue,
+            catalog,
+            gate,
+            store.records.clone(),
+            metrics.clone(),
+        ));
+        let mut beside = JoinSet::new();
+        beside.spawn(upkeep(
+            pipeline.clone(),
+            store.clone(),
+            config.budgets.clone(),
+            config.retention,
+        ));
+        beside.spawn(watch_queues(config.broker.clone(), metrics.clone()));
+        if let Some(sink) = sink {
+            beside.spawn(sink.run(config.broker.clone()));
+        }
+        let worker = Worker::new(pipeline, metrics, readiness, store.members.in_contact());
+        worker.run(&config.broker, config.concurrency, &stop).await
+    };
+    let worked = work.await;
+    store.close().await;
+    Ok(worked.map(|()| Exit::Done)?)
+}
+
+async fn join(
+    config: &Config,
+    store: &Store,
+    gate: &Gate,
+    metrics: &Metrics,
+) -> anyhow::Result<Catalog> {
+    store.prepare().await?;
+    store.check_rights().await?;
+    let (catalog, live) = Catalog::of_store(&config.rubrics, store.rubrics.clone()).await?;
+    catalog::warn_of_unknown_rubrics(config, store).await?;
+    for version in live {
+        metrics.start_version(&version.rubric, version.number, Lane::Live);
+        gate.check(&version.rubric, Lane::Live).map_err(Error::invalid)?;
+    }
+    for reference in config.rules.iter().flat_map(Rule::references).collect::<Vec<_>>() {
+        if let Ok(version) = catalog.resolve(&reference).await? {
+            metrics.start_version(&version.rubric, version.number, Lane::Live);
+        }
+    }
+    for (own, status) in config.budgets.iter().zip(store.ledger.statuses(&config.budgets).await?) {
+        if status.budget.cap != own.cap {
+            let by = if status.overridden { "`juror budget set`" } else { "another worker" };
+            let (name, cap) = (&own.name, status.budget.cap);
+            tracing::warn!("{by} holds the budget `{name}` to {cap}, and not to {}", own.cap);
+        }
+    }
+    gate.update_pacing().await?;
+    gate.join_fleet(Lane::Live).await?;
+    Ok(catalog)
+}

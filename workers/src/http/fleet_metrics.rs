@@ -1,0 +1,131 @@
+//! The series that are read from the store at each scrape, so that they cover every process and
+//! are never stale.
+
+use std::collections::HashSet;
+
+use juror_core::{Budget, Lane, Stage};
+
+use crate::{
+    metrics::{Metrics, Series},
+    store::{BlockKind, BudgetStatus, Store},
+};
+
+pub(super) async fn render(
+    store: &Store,
+    budgets: &[Budget],
+    metrics: &Metrics,
+) -> anyhow::Result<String> {
+    let series = Series::default();
+    let mut statuses = store.ledger.statuses(budgets).await?;
+    // A name labels one series, though the fleet may disagree about its period.
+    let mut names = HashSet::new();
+    statuses.retain(|it| names.insert(it.budget.name.clone()));
+    amounts(&series, &statuses);
+    spending(&series, &statuses);
+    blocks(&series, store, metrics).await?;
+    rollouts(&series, store, metrics).await?;
+    Ok(series.render()?)
+}
+
+fn amounts(series: &Series, statuses: &[BudgetStatus]) {
+    for unit in ["usd", "tokens", "calls"] {
+        let gauge =
+            |part, help| series.gauge(&format!("juror_budget_{part}_{unit}"), help, &["budget"]);
+        let limit = gauge("limit", "The cap of each window.");
+        let spent = gauge("spent", "Charged in the current window, presumed spend included.");
+        let held = gauge("held", "Held for calls in flight.");
+        for BudgetStatus { budget, account, .. } in statuses {
+            let cap = budget.cap;
+            let amounts = [account.spent, account.held];
+            let (cap, [spent_now, held_now]) = match unit {
+                "usd" => (cap.usd.map(f64::from), amounts.map(|amount| amount.usd.into())),
+                "tokens" => {
+                    (cap.tokens.map(|cap| cap as f64), amounts.map(|amount| amount.tokens as f64))
+                }
+                _ => (cap.calls.map(|cap| cap as f64), amounts.map(|amount| amount.calls as f64)),
+            };
+            if let Some(cap) = cap {
+                limit.with_label_values(&[&budget.name]).set(cap);
+            }
+            spent.with_label_values(&[&budget.name]).set(spent_now);
+            held.with_label_values(&[&budget.name]).set(held_now);
+        }
+    }
+}
+
+fn spending(series: &Series, statuses: &[BudgetStatus]) {
+    let presumed = series.gauge(
+        "juror_budget_presumed_usd",
+        "Spend that was charged at its worst case.",
+        &["budget"],
+    );
+    let resets =
+        series.gauge("juror_budget_reset_timestamp_seconds", "When the window ends.", &["budget"]);
+    let by_line = series.gauge(
+        "juror_budget_breakdown_usd",
+        "The window's spend, by what it was for.",
+        &["budget", "rubric", "version", "model"],
+    );
+    for BudgetStatus { budget, account, window, lines, .. } in statuses {
+        presumed.with_label_values(&[&budget.name]).set(account.presumed.into());
+        if let Some(end) = window.end {
+            resets.with_label_values(&[&budget.name]).set(end.as_second() as f64);
+        }
+        for (line, account) in lines {
+            let Some(line) = line else { continue };
+            let labels = [&budget.name, &line.rubric, &line.version.to_string(), &line.model];
+            by_line.with_label_values(&labels).set(account.spent.usd.into());
+        }
+    }
+}
+
+async fn blocks(series: &Series, store: &Store, metrics: &Metrics) -> anyhow::Result<()> {
+    let blocks = store.controls.blocks().await?;
+    for (kind, name, help) in [
+        (BlockKind::Halt, "juror_judge_halted", "1 while a judge is halted for passing a hold."),
+        (BlockKind::Pause, "juror_judge_paused_by_operator", "1 after `juror judge pause`."),
+        (
+            BlockKind::Throttle,
+            "juror_judge_throttled",
+            "1 while a 429 keeps the fleet from a judge.",
+        ),
+    ] {
+        let gauge = series.gauge(name, help, &["judge"]);
+        for judge in metrics.judge_names() {
+            let stopped = blocks.iter().any(|block| block.kind == kind && block.covers(judge));
+            gauge.with_label_values(&[judge]).set(stopped.into());
+        }
+    }
+    Ok(())
+}
+
+/// Also starts each version's own series at zero.
+async fn rollouts(series: &Series, store: &Store, metrics: &Metrics) -> anyhow::Result<()> {
+    let shares = series.gauge(
+        "juror_rollout_ratio",
+        "The share of its rubric's jobs that a version scores.",
+        &["rubric", "version", "stage", "role"],
+    );
+    for (version, trial) in store.rubrics.in_use().await? {
+        let (stage, share) = match trial {
+            Some(trial) if !version.live => (trial.stage.to_string(), trial.percent / 100.0),
+            Some(trial) if trial.stage == Stage::Canary => {
+                ("live".to_owned(), 1.0 - trial.percent / 100.0)
+            }
+            _ => ("live".to_owned(), 1.0),
+        };
+        let labels = [
+            version.rubric.name(),
+            &version.version.to_string(),
+            &stage,
+            &version.role.to_string(),
+        ];
+        shares.with_label_values(&labels).set(share);
+        metrics.start_version(
+            &version.rubric,
+            version.version,
+            if stage == "shadow" { Lane::Shadow } else { Lane::Live },
+        );
+    }
+    Ok(())
+}

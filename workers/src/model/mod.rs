@@ -1,0 +1,18 @@
+//! What every other folder shares: errors, and what a job has been through.
+
+mod error;
+mod job_state;
+mod observer;
+mod readiness;
+mod text;
+
+pub use self::{
+    error::{Error, ErrorKind, Result, is_invalid},
+    job_state::{JobState, Queue},
+    observer::Observer,
+    readiness::Readiness,
+    text::{counted, harmless},
+};
+
+/// Compiling and applying a JSON Schema recurses as deep as the schema nests.
+pub const STACK_BYTES: usize = 64 << 20;

@@ -1,0 +1,77 @@
+//! What keeps every process from calling a judge.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::store::{
+    Result,
+    session::{Session, time},
+    sql::Sql,
+};
+
+/// Stands for every judge, and is no valid name.
+pub(super) const ALL_JUDGES: &str = "*";
+
+/// Of two that apply, the earlier one decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BlockKind {
+    /// A call took more than its hold.
+    Halt,
+    /// An operator asked.
+    Pause,
+    /// The judge answered 429. It ends by itself.
+    Throttle,
+}
+
+impl BlockKind {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Halt => "halt",
+            Self::Pause => "pause",
+            Self::Throttle => "throttle",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JudgeBlock {
+    pub(super) judge: String,
+    pub kind: BlockKind,
+    pub reason: String,
+    pub(super) ends_at: Option<Timestamp>,
+}
+
+impl JudgeBlock {
+    /// `None` for a stop of every judge.
+    pub fn judge(&self) -> Option<&str> {
+        Some(self.judge.as_str()).filter(|judge| *judge != ALL_JUDGES)
+    }
+
+    pub fn covers(&self, judge: &str) -> bool {
+        self.judge().is_none_or(|only| only == judge)
+    }
+
+    /// Takes the place of the judge's stop of this kind.
+    pub(super) async fn save(&self, session: &mut Session) -> Result<()> {
+        let sql = Sql::new(
+            "INSERT INTO judge_stops (judge, kind, reason, ends_at) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (judge, kind) DO UPDATE SET reason = $3, ends_at = $4",
+        );
+        let sql = sql.bind(&self.judge).bind(self.kind.as_str()).bind(&self.reason);
+        session.run(sql.bind(self.ends_at.map(Timestamp::as_millisecond))).await
+    }
+}
+
+pub(super) async fn in_force(session: &mut Session, now: Timestamp) -> Result<Vec<JudgeBlock>> {
+    let sql = Sql::new(
+        "SELECT judge, kind, reason, ends_at FROM judge_stops
+         WHERE ends_at IS NULL OR ends_at > $1",
+    );
+    let read = |(judge, kind, reason, ends_at): (_, String, _, Option<i64>)| {
+        let mut known = [BlockKind::Pause, BlockKind::Throttle].into_iter();
+        let kind = known.find(|known| known.as_str() == kind).unwrap_or(BlockKind::Halt);
+        Ok(JudgeBlock { judge, kind, reason, ends_at: ends_at.map(time).transpose()? })
+    };
+    session.rows(sql.bind(now)).await?.into_iter().map(read).collect()
+}

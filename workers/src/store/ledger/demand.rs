@@ -1,0 +1,32 @@
+//! The demand on a paced budget, which all workers add to and go by.
+
+use juror_core::sampling::{Demand, Pacer};
+
+use super::{BudgetStatus, Ledger};
+use crate::store::{Result, sql::Sql};
+
+impl Ledger {
+    pub async fn pace(&self, status: &BudgetStatus, news: Demand) -> Result<Pacer> {
+        let BudgetStatus { budget, window, account, .. } = status;
+        let mut transaction = self.database.locked().await?;
+        let now = transaction.now().await?;
+        let sql =
+            Sql::new("SELECT updated_at, pacer FROM pacers WHERE budget = $1").bind(&budget.name);
+        let (since, mut pacer) = match transaction.row::<(i64, String)>(sql).await? {
+            Some((since, json)) => (since, serde_json::from_str(&json)?),
+            None => (0, Pacer::default()),
+        };
+        let [now, start, end] =
+            [now, window.start, window.end.unwrap_or(now)].map(|time| time.as_millisecond());
+        let share = |milliseconds: i64| milliseconds as f64 / (end - start) as f64;
+        pacer.update(news, share(now - since), share(end - now), budget.cap.share(account.spent));
+        let sql = Sql::new(
+            "INSERT INTO pacers (budget, updated_at, pacer) VALUES ($1, $2, $3)
+             ON CONFLICT (budget) DO UPDATE SET updated_at = $2, pacer = $3",
+        );
+        transaction
+            .run(sql.bind(&budget.name).bind(now).bind(serde_json::to_string(&pacer)?))
+            .await?;
+        transaction.commit().await.map(|()| pacer)
+    }
+}
