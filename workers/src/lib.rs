@@ -1,6 +1,7 @@
 //! The `juror` command. `pipeline` is the path of a job, and the place to start reading.
 
 mod analysis;
+mod app;
 mod broker;
 mod catalog;
 mod cli;

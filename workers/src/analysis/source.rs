@@ -11,8 +11,7 @@ use juror_core::{Role, RubricId, RubricRef, Scale, limits::JOB_BYTES};
 
 use super::{ResultView, Sample, placing::Judged};
 use crate::{
-    catalog::{Catalog, Written, models},
-    config::Config,
+    catalog::{Written, models},
     files::{Content, Input},
     model::{Error, Result},
     store::{Filter, Store, StoredVersion},
@@ -48,25 +47,22 @@ pub struct Meaning {
 }
 
 impl ResultSource {
-    pub async fn open(config: &Config, selection: Selection) -> Result<Self> {
-        let store = Store::open_existing(&config.store).await?;
-        if store.is_none() && selection.results.is_none() {
-            let store = &config.store;
-            return Err(Error::invalid(format!(
-                "there is no store at {store}; score some jobs, or pass --results FILE"
-            )));
-        }
-        let written = Catalog::of_files(&config.rubrics, None)?.0.written();
-        Ok(Self { selection, written, ..Self::of(store).await? })
-    }
-
-    /// All that a store has.
-    pub async fn of(store: Option<Store>) -> Result<Self> {
-        let stored = match &store {
+    /// `written` are the rubric files, which say what scores mean where the store does not.
+    pub async fn open(
+        store: Option<&Store>,
+        written: Vec<Written>,
+        selection: Selection,
+    ) -> Result<Self> {
+        let stored = match store {
             Some(store) => store.rubrics.all().await?,
             None => Vec::new(),
         };
-        Ok(Self { selection: Selection::default(), store, stored, written: Vec::new() })
+        Ok(Self { selection, store: store.cloned(), stored, written })
+    }
+
+    /// All that a store has.
+    pub async fn of(store: &Store) -> Result<Self> {
+        Self::open(Some(store), Vec::new(), Selection::default()).await
     }
 
     /// Takes the place of any other file for its rubric.

@@ -1,13 +1,13 @@
 //! `juror audit`, and what the audited commands share.
 
 use crate::{
+    app::App,
     cli::{
         exit::Exit,
-        terminal::{self, Format, table},
+        terminal::{Format, table},
     },
-    config::Config,
-    model::{Error, Result},
-    store::{Author, Store},
+    model::Result,
+    store::Author,
 };
 
 #[derive(clap::Args)]
@@ -29,31 +29,8 @@ pub(super) fn author(reason: Option<String>) -> Author {
     Author { actor: format!("{user}@{host}"), reason }
 }
 
-/// In an incident, a change to a store that was made up on the spot must not pass for done.
-pub(super) async fn known_store(config: &Config) -> Result<Store> {
-    match Store::open_existing(&config.store).await? {
-        Some(store) => Ok(store),
-        None if config.store_is_named => Ok(Store::open(&config.store).await?),
-        None => Err(Error::invalid(
-            "there is no store here; set JUROR_STORE, or --config, as the workers have it",
-        )),
-    }
-}
-
-/// For a change that workers are meant to follow.
-pub(super) async fn store_to_change(config: &Config) -> Result<Store> {
-    let store = known_store(config).await?;
-    if store.members.shares().await?.is_empty() {
-        terminal::note(format_args!("No worker with a judge uses {} now.", config.store));
-    }
-    Ok(store)
-}
-
-pub(super) async fn run(config: Config, format: Format) -> Result<Exit> {
-    let entries = match Store::open_existing(&config.store).await? {
-        Some(store) => store.audit.entries().await?,
-        None => Vec::new(),
-    };
+pub(super) async fn run(app: &App, format: Format) -> Result<Exit> {
+    let entries = app.audit_trail().await?;
     format.print(&entries, |entries| {
         if entries.is_empty() {
             return "Nothing has been changed.".to_owned();

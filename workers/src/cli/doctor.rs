@@ -1,208 +1,23 @@
-//! `juror doctor`: checks all that scoring needs, and says how to mend what is wrong.
+//! `juror doctor`.
 
 use std::sync::Arc;
 
-use juror_core::{Job, JobIds, Lane, Rubric, RubricRef, Usd};
-use serde::Serialize;
-
-use super::offline::{Offline, Options};
+use super::{
+    exit::Exit,
+    terminal::{Format, Terminal},
+};
 use crate::{
-    broker::JobSender,
-    catalog::{Catalog, Version},
-    cli::{exit::Exit, terminal::Format},
+    app::doctor::{self, Check},
     config::Config,
-    judge::Judge,
-    model::{Error, JobState, Result},
-    pipeline::Outcome,
-    store::{BlockKind, Store},
+    model::Result,
 };
 
-/// On top of the config's budgets, for all of the trial calls together.
-const MAX_USD: Usd = Usd::from_nanos(250_000_000);
-const SAMPLE: &str = r#"{"output": "Hello", "expected": "Hi"}"#;
-
-#[derive(Serialize)]
-struct Check {
-    check: String,
-    status: &'static str,
-    detail: String,
-    fix: Option<&'static str>,
-}
-
-#[derive(Default)]
-struct Checks(Vec<Check>);
-
-impl Checks {
-    /// Records an outcome, and passes its value on.
-    fn add<T>(
-        &mut self,
-        check: &str,
-        fix: &'static str,
-        outcome: Result<(T, String)>,
-    ) -> Option<T> {
-        let (value, status, detail) = match outcome {
-            Ok((value, detail)) => (Some(value), "ok", detail),
-            Err(error) => (None, "failed", format!("{error:#}")),
-        };
-        self.0.push(Check {
-            check: check.to_owned(),
-            status,
-            detail,
-            fix: value.is_none().then_some(fix),
-        });
-        value
-    }
-}
-
 pub(super) async fn run(config: Result<Config>, format: Format) -> Result<Exit> {
-    let mut checks = Checks::default();
-    let read = config.map(|config| (config, "it reads".to_owned()));
-    if let Some(config) = checks.add("config", "Mend that line, or start from `juror init`.", read)
-    {
-        examine(config, &mut checks).await;
-    }
-    format.print(&checks.0, |checks| {
-        let line = |Check { check, status, detail, fix }: &Check| {
-            format!(
-                "{status:<7} {check}: {detail}\n{}",
-                fix.map(|fix| format!("        {fix}\n")).unwrap_or_default()
-            )
-        };
-        checks.iter().map(line).collect()
-    })?;
-    Ok(if checks.0.iter().any(|check| check.status == "failed") {
-        Exit::Refused
-    } else {
-        Exit::Done
-    })
-}
-
-async fn examine(mut config: Config, checks: &mut Checks) {
-    let opened = Store::open(&config.store)
-        .await
-        .map_err(Error::from)
-        .map(|store| (store, config.store.to_string()));
-    let store = checks.add("store", "Start it, or correct `store` or JUROR_STORE.", opened);
-    let fit = rubrics(&config, store.as_ref()).await.map(|detail| ((), detail));
-    checks.add(
-        "rubrics",
-        "`juror rubric check` checks the files, and `juror rubric list` shows the names.",
-        fit,
-    );
-    let reached = broker(&config).await.map(|detail| ((), detail));
-    checks.add("broker", "Start RabbitMQ, or correct `broker` or JUROR_BROKER. Only `work`, `serve` and `submit` need it.", reached);
-    if let Some(check) =
-        checks.0.last_mut().filter(|check| check.status == "failed" && !config.broker_is_named)
-    {
-        check.status = "unused";
-    }
-
-    config.judges.retain(|name, judge| {
-        judge.max_attempts = 1;
-        let priced = Judge::new(name, judge)
-            .map(|priced| ((), format!("{}, {}", judge.model, priced.price_origin())));
-        checks
-            .add(
-                &format!("price of {name}"),
-                "Correct `model`, or set `usd_per_million`.",
-                priced.map_err(Error::invalid),
-            )
-            .is_some()
-    });
-    let Some(store) = store else { return };
-    let judges: Vec<_> = config
-        .judges
-        .iter()
-        .map(|(name, judge)| (name.clone(), name == "embeddings" || judge.model.contains("embed")))
-        .collect();
-    let options =
-        Options { max_usd: Some(MAX_USD), afresh: true, is_test: true, ..Options::default() };
-    let offline = Offline::start(&mut config, &store, Catalog::empty(), &[], options).await;
-    for (name, embeds) in judges {
-        let called = match &offline {
-            Ok(offline) => call(offline, &store, &name, embeds).await,
-            Err(error) => Err(error.clone()),
-        };
-        let fix = "Check its `base_url`, `model` and key, and that `juror budget` shows room and no pause.";
-        checks.add(&format!("judge {name}"), fix, called.map(|detail| ((), detail)));
-    }
-    store.close().await;
-}
-
-/// The user's own rubrics, and those that the rules name, each need a judge and a budget.
-async fn rubrics(config: &Config, store: Option<&Store>) -> Result<String> {
-    if !config.judges.is_empty() && config.budgets.is_empty() {
-        return Err(Error::invalid(
-            "no judge is called without a budget; add `[[budgets]]` to juror.toml",
-        ));
-    }
-    let catalog = Catalog::of_files(&config.rubrics, None)?.0.with_store(store);
-    let own = catalog.written().into_iter().filter(|file| file.path.is_some());
-    let mut names: Vec<_> = own.map(|file| file.rubric.name().to_owned()).collect();
-    names.extend(config.rules.iter().flat_map(|rule| rule.rubrics.clone()));
-    names.sort();
-    names.dedup();
-    for name in &names {
-        let found = catalog
-            .find(&name.parse::<RubricRef>().map_err(Error::invalid)?)
-            .await?
-            .map_err(Error::not_found)?;
-        for judge in found.rubric().judges() {
-            let rubric = found.rubric().name();
-            if !config.judges.contains_key(judge) {
-                return Err(Error::invalid(crate::judge::missing(rubric, judge)));
-            }
-            let is_capped =
-                config.budgets.iter().any(|budget| budget.scope.covers(rubric, judge, Lane::Live));
-            if !is_capped {
-                return Err(Error::invalid(format!(
-                    "no budget covers `{rubric}`; add `[[budgets]]` to juror.toml"
-                )));
-            }
-        }
-    }
-    Ok(if names.is_empty() { "only the shipped ones".to_owned() } else { names.join(", ") })
-}
-
-async fn broker(config: &Config) -> Result<String> {
-    let mut sender = JobSender::open(&config.broker).await?;
-    let workers = if sender.has_workers().await? { "a worker takes" } else { "no worker takes" };
-    sender.finish().await?;
-    Ok(format!("{workers} jobs from {}.jobs", config.broker.namespace))
-}
-
-async fn call(offline: &Offline, store: &Store, judge: &str, embeds: bool) -> Result<String> {
-    let asks = match embeds {
-        true => format!("evaluators: [cosine-similarity], embedder: '{judge}'"),
-        false => format!(
-            "category: binary, judge: '{judge}', prompt: 'Score 1 for a greeting: {{{{ output }}}}'"
-        ),
+    let checks = doctor::run(config, Arc::new(Terminal::default())).await;
+    let line = |Check { check, status, detail, fix }: &Check| {
+        let fix = fix.map(|fix| format!("        {fix}\n")).unwrap_or_default();
+        format!("{status:<7} {check}: {detail}\n{fix}")
     };
-    let version = Version {
-        number: 0,
-        rubric: Arc::new(
-            Rubric::from_yaml(&format!("{{name: doctor, {asks}}}")).map_err(Error::invalid)?,
-        ),
-    };
-    let job = Job::decode(SAMPLE.as_bytes(), &mut JobIds::default()).map_err(Error::invalid)?;
-    let outcome = offline.pipeline.score_with(&job, version.into(), &mut JobState::start()).await;
-    let blocks = store.controls.blocks().await?;
-    if let Some(halt) =
-        blocks.iter().find(|block| block.kind == BlockKind::Halt && block.covers(judge))
-    {
-        return Err(Error::unavailable(format!(
-            "it is halted: {}; then run `juror judge resume {judge}`",
-            halt.reason
-        )));
-    }
-    match outcome {
-        Outcome::Snooze { why, .. } => Err(Error::unavailable(why)),
-        Outcome::Ended { result, .. } => match result.cause {
-            Some(cause) => Err(Error::unavailable(cause)),
-            None if result.usage.input_tokens == 0 => Err(Error::unavailable(
-                "it reports no usage, so each call is charged its worst case",
-            )),
-            None => Ok(format!("it gave a valid answer, for {}", result.cost_usd)),
-        },
-    }
+    format.print(&checks, |checks| checks.iter().map(line).collect())?;
+    Ok(Exit::refused_if(checks.iter().any(|check| check.status == "failed")))
 }

@@ -21,6 +21,16 @@ pub enum Exit {
     Incomplete = 3,
 }
 
+impl Exit {
+    pub fn refused_if(refused: bool) -> Self {
+        if refused { Self::Refused } else { Self::Done }
+    }
+
+    pub fn incomplete_if(incomplete: bool) -> Self {
+        if incomplete { Self::Incomplete } else { Self::Done }
+    }
+}
+
 pub fn report(outcome: Result<Exit>) -> ExitCode {
     let exit = outcome.unwrap_or_else(|error| {
         terminal::note(format_args!("error: {error}"));

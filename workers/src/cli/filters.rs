@@ -1,15 +1,15 @@
 //! The flags that choose stored results.
 
 use jiff::Timestamp;
-use juror_core::{CauseKind, JobResult, Lane, RubricRef, Status};
+use juror_core::{CauseKind, Lane, RubricRef, Status};
 
 use crate::{
+    app::results::Filters,
     cli::{flags::pair, time::moment},
-    store::Filter,
 };
 
 #[derive(clap::Args)]
-pub(super) struct Filters {
+pub(super) struct FilterFlags {
     /// Only this rubric: NAME, or NAME@N for one version
     #[arg(long, short)]
     rubric: Option<RubricRef>,
@@ -49,26 +49,21 @@ fn named<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_value(text.into())
 }
 
-impl Filters {
-    pub(super) fn matches(&self, result: &JobResult) -> bool {
-        let (time, score) =
-            (result.timestamp.unwrap_or(result.received_at), result.score.map(|score| score.0));
-        self.lane.is_none_or(|lane| lane == result.lane)
-            && self.cause.is_none_or(|kind| result.cause.as_ref().is_some_and(|it| it.kind == kind))
-            && (self.variant.is_none() || self.variant == result.variant)
-            && self.tag.iter().all(|(name, value)| result.tags.get(name) == Some(value))
-            && self.min_score.is_none_or(|least| score.is_some_and(|score| score >= least))
-            && self.max_score.is_none_or(|most| score.is_some_and(|score| score <= most))
-            && self.since.is_none_or(|since| time >= since)
-            && self.until.is_none_or(|until| time < until)
-    }
-
-    pub(super) fn in_store(&self, with_samples: bool) -> Filter {
-        Filter {
-            status: self.status,
-            job_id: self.job.clone(),
-            with_samples,
-            ..Filter::of(self.rubric.as_ref())
-        }
+impl From<FilterFlags> for Filters {
+    fn from(flags: FilterFlags) -> Self {
+        let FilterFlags {
+            rubric,
+            status,
+            cause,
+            lane,
+            job,
+            variant,
+            tag,
+            min_score,
+            max_score,
+            since,
+            until,
+        } = flags;
+        Self { rubric, status, cause, lane, job, variant, tag, min_score, max_score, since, until }
     }
 }

@@ -1,14 +1,14 @@
 //! `juror forget`.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde_json::json;
-
-use super::audit::{Why, known_store};
+use super::audit::Why;
 use crate::{
+    app::{
+        App,
+        results::{self, Forget},
+    },
     cli::{exit::Exit, flags::pair, terminal::Format},
-    config::Config,
     model::{Result, counted},
+    store::Forgotten,
 };
 
 #[derive(clap::Args)]
@@ -25,24 +25,17 @@ pub(super) struct Args {
 
 pub(super) async fn run(
     Args { job_ids, tag, why }: Args,
-    config: Config,
+    app: &App,
     format: Format,
 ) -> Result<Exit> {
-    let (store, ids) = (known_store(&config).await?, BTreeSet::from_iter(job_ids));
-    let matches = |job_id: &str, tags: &BTreeMap<String, String>| match tag.is_empty() {
-        true => ids.contains(job_id),
-        false => tag.iter().all(|(name, value)| tags.get(name) == Some(value)),
-    };
-    // The trail must not keep what was to be forgotten.
-    let what = if tag.is_empty() { "by id" } else { "by tag" };
-    let forgotten = store.erasure.forget(matches, what, &why.author()).await?;
-    let (results, verdicts) = (forgotten.results, forgotten.verdicts_without_results);
-    format.print(&json!({"forgotten": results, "verdicts_without_results": verdicts}), |_| {
+    let whose = if tag.is_empty() { Forget::Jobs(job_ids) } else { Forget::Tagged(tag) };
+    let forgotten = results::forget(app, whose, &why.author()).await?;
+    format.print(&forgotten, |&Forgotten { results, verdicts_without_results: verdicts }| {
         format!(
             "Forgot {}, with their samples and cached verdicts, and {} of suites and other runs that store no result.",
             counted(results, "result"),
             counted(verdicts, "verdict")
         )
     })?;
-    Ok(if results == 0 { Exit::Refused } else { Exit::Done })
+    Ok(Exit::refused_if(forgotten.results == 0))
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::spreadsheet;
 use crate::{
+    app::score::ResultWriter,
     cli::terminal::{Format, beside_progress},
     model::harmless,
 };
@@ -29,6 +30,16 @@ struct WithJob<'a> {
     result: &'a JobResult,
     #[serde(skip_serializing_if = "Option::is_none")]
     job: Option<&'a Value>,
+}
+
+impl ResultWriter for Listing {
+    fn write(&mut self, result: &JobResult) -> io::Result<()> {
+        self.add(result, None)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Self::flush(self)
+    }
 }
 
 impl Listing {

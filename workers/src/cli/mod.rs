@@ -1,7 +1,6 @@
 //! The command line.
 
 mod audit;
-mod backfill;
 mod budget;
 mod calibrate;
 mod compare;
@@ -15,10 +14,8 @@ mod forget;
 mod init;
 mod judge;
 mod listing;
-mod offline;
-mod rescoring;
+mod rescore;
 mod results;
-mod retry;
 mod rollout;
 mod rubric;
 mod score;
@@ -31,12 +28,21 @@ mod terminal;
 mod time;
 mod work;
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{
+    io::Write,
+    path::PathBuf,
+    process::ExitCode,
+    sync::{Arc, OnceLock},
+};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::{exit::Exit, terminal::Format};
+use self::{
+    exit::Exit,
+    terminal::{Format, Terminal},
+};
 use crate::{
+    app::App,
     config::Config,
     model::{Error, Result, STACK_BYTES},
 };
@@ -89,9 +95,9 @@ enum Command {
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Score stored samples with another version of their rubric
-    Backfill(backfill::Args),
+    Backfill(rescore::BackfillArgs),
     /// Score stored errors and skips again
-    Retry(retry::Args),
+    Retry(rescore::RetryArgs),
     /// Hold a judge's scores against your own labels
     Calibrate(calibrate::Args),
     /// Test whether one variant of the application scores better than another
@@ -134,35 +140,41 @@ fn in_runtime(cli: Cli) -> Result<Exit> {
 
 impl Cli {
     async fn run(self) -> Result<Exit> {
-        let format = Format::choose(self.json);
+        let (format, opened) = (Format::choose(self.json), OnceLock::new());
         let config = || Config::load(self.config.as_deref());
-        match self.command {
+        let observer = || Arc::new(Terminal::default());
+        let app = || config().map(|config| opened.get_or_init(|| App::new(config, observer())));
+        let exit = match self.command {
             Command::Init(args) => init::run(&args, self.config.as_deref(), format),
-            Command::Score(args) => score::run(args, config()?, format).await,
             Command::Work => work::run(config()?).await,
-            Command::Submit(args) => submit::run(args, config()?, format).await,
-            Command::Results(args) => results::run(args, config()?, format).await,
-            Command::Retry(args) => retry::run(args, config()?, format).await,
-            Command::Budget(args) => budget::run(args, config()?, format).await,
-            Command::Rubric(command) => rubric::run(command, config()?, format).await,
-            Command::Rollout(command) => rollout::run(command, config()?, format).await,
-            Command::Backfill(args) => backfill::run(args, config()?, format).await,
-            Command::Calibrate(args) => calibrate::run(args, config()?, format).await,
-            Command::Compare(args) => compare::run(args, config()?, format).await,
-            Command::Suite(command) => suite::run(command, config()?, format).await,
             Command::Serve => serve::run(config()?).await,
-            Command::Summary(args) => summary::run(args, config()?, format).await,
-            Command::Explain(args) => explain::run(args, config()?, format).await,
-            Command::Forget(args) => forget::run(args, config()?, format).await,
             Command::Doctor => doctor::run(config(), format).await,
+            Command::Score(args) => score::run(args, app()?, format).await,
+            Command::Submit(args) => submit::run(args, app()?, format).await,
+            Command::Results(args) => results::run(args, app()?, format).await,
+            Command::Summary(args) => summary::run(args, app()?, format).await,
+            Command::Explain(args) => explain::run(args, app()?, format).await,
+            Command::Forget(args) => forget::run(args, app()?, format).await,
+            Command::Budget(args) => budget::run(args, app()?, format).await,
+            Command::Calibrate(args) => calibrate::run(args, app()?, format).await,
+            Command::Compare(args) => compare::run(args, app()?, format).await,
+            Command::Backfill(args) => rescore::backfill(args, app()?, format).await,
+            Command::Retry(args) => rescore::retry(args, app()?, format).await,
+            Command::Rubric(command) => rubric::run(command, app()?, format).await,
+            Command::Rollout(command) => rollout::run(command, app()?, format).await,
+            Command::Suite(command) => suite::run(command, app()?, format).await,
+            Command::Judge(command) => judge::run(command, app()?, format).await,
+            Command::Dead(command) => dead::run(command, app()?, format).await,
+            Command::Audit => audit::run(app()?, format).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "juror", &mut script);
                 Ok(terminal::Stdout.write_all(&script).map(|()| Exit::Done)?)
             }
-            Command::Judge(command) => judge::run(command, config()?, format).await,
-            Command::Dead(command) => dead::run(command, config()?, format).await,
-            Command::Audit => audit::run(config()?, format).await,
+        };
+        if let Some(app) = opened.get() {
+            app.close().await;
         }
+        exit
     }
 }

@@ -38,6 +38,18 @@ impl Format {
         };
         writeln!(Stdout, "{output}")
     }
+
+    /// One of many items: a line of JSON, or else what `text` makes of it.
+    pub fn item<T: Serialize>(
+        self,
+        data: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> io::Result<String> {
+        Ok(match self {
+            Self::Json => serde_json::to_string(data)?,
+            Self::Text => harmless(&text(data)),
+        })
+    }
 }
 
 /// Standard output, where a reader that has left, as `| head` does, is no error. The command goes
@@ -118,7 +130,7 @@ impl Observer for Terminal {
 }
 
 /// A bar, or a spinner if the length is unknown. Only a terminal shows it.
-pub fn progress_bar(total: Option<u64>) -> ProgressBar {
+fn progress_bar(total: Option<u64>) -> ProgressBar {
     let template = total.map_or("{spinner} {msg}", |_| "{bar:30} {percent:>3}%  {eta} left  {msg}");
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     SCREEN.add(ProgressBar::new(total.unwrap_or(0)).with_style(style))

@@ -31,6 +31,11 @@ pub enum Location {
 }
 
 impl Location {
+    /// False for a file that is not there. A server is taken to be.
+    pub fn exists(&self) -> bool {
+        !matches!(self, Self::Sqlite(path) if !path.exists())
+    }
+
     /// A relative path starts from `folder`. No error quotes the URL.
     pub fn parse(url: &str, folder: &Path) -> Result<Self, String> {
         match url.split_once("://") {

@@ -98,6 +98,7 @@ impl Default for ConfigFile {
     }
 }
 
+#[derive(Clone)]
 pub struct Config {
     pub store: Location,
     /// Whether the user chose `store`, as a worker demands.

@@ -34,7 +34,7 @@ pub(super) async fn render(
         );
     }
     spending(&mut report, store, budgets).await?;
-    let source = ResultSource::of(Some(store.clone())).await?;
+    let source = ResultSource::of(store).await?;
     scores(&mut report, &source, scored(store, DRAWN, DRAWN_AMONG).await?);
     rollouts(&mut report, store).await?;
     report.heading("Worst recent samples");

@@ -20,7 +20,7 @@ pub struct Author {
 }
 
 #[derive(Serialize)]
-pub struct Entry {
+pub struct AuditEntry {
     pub at: Timestamp,
     /// In the words of the command that made it.
     pub change: String,
@@ -45,10 +45,10 @@ impl Audit {
     }
 
     /// Oldest first.
-    pub async fn entries(&self) -> Result<Vec<Entry>> {
+    pub async fn entries(&self) -> Result<Vec<AuditEntry>> {
         let sql = Sql::new("SELECT made_at, change, actor, reason FROM audit ORDER BY seq");
         let entry = |(at, change, actor, reason)| {
-            Ok(Entry { at: time(at)?, change, by: Author { actor, reason } })
+            Ok(AuditEntry { at: time(at)?, change, by: Author { actor, reason } })
         };
         self.0.reader().await?.rows(sql).await?.into_iter().map(entry).collect()
     }

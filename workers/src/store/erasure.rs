@@ -20,7 +20,9 @@ const HASH_BYTES: usize = 32;
 #[derive(Clone)]
 pub struct Erasure(Database);
 
+#[derive(serde::Serialize)]
 pub struct Forgotten {
+    #[serde(rename = "forgotten")]
     pub results: u64,
     pub verdicts_without_results: u64,
 }

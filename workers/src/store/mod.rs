@@ -22,8 +22,8 @@ use anyhow::Context;
 
 use self::database::Database;
 pub use self::{
-    audit::{Audit, Author},
-    erasure::Erasure,
+    audit::{Audit, AuditEntry, Author},
+    erasure::{Erasure, Forgotten},
     ledger::{
         Adjusted, Adjustment, BlockKind, BudgetStatus, Charge, Claim, Controls, CostKey, Hold,
         JudgeBlock, LOW_PRIORITY_PERCENT, Ledger, NewBlock, NoRoom,
@@ -104,14 +104,6 @@ impl Store {
         let store = Self::unprepared(location);
         store.prepare().await?;
         Ok(store)
-    }
-
-    /// For commands that only look, and so should leave no file behind.
-    pub async fn open_existing(location: &Location) -> anyhow::Result<Option<Self>> {
-        match location {
-            Location::Sqlite(path) if !path.exists() => Ok(None),
-            _ => Self::open(location).await.map(Some),
-        }
     }
 
     /// A store that is of no use until [`Store::prepare`] has succeeded.

@@ -3,19 +3,21 @@
 use clap::builder::NonEmptyStringValueParser;
 use juror_core::Usd;
 
-use super::note_stops;
 use crate::{
-    cli::{audit::author, terminal},
-    config::Config,
-    model::{Error, Result},
-    store::{Adjusted, Adjustment, Store},
+    app::{
+        App,
+        budget::{self, Row},
+    },
+    cli::audit::author,
+    model::Result,
+    store::{Adjusted, Adjustment},
 };
 
 const MOST: i64 = 1_000_000_000_000_000;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    pub(super) name: String,
+    name: String,
     /// Dollars to add to its spend. A negative amount takes them off, down to zero at most
     #[arg(allow_negative_numbers = true, value_parser = signed_nanos)]
     usd: i64,
@@ -41,25 +43,8 @@ fn signed_nanos(text: &str) -> Result<i64, String> {
     Ok(sign * amount.parse::<Usd>()?.nanos() as i64)
 }
 
-/// Returns the names of the budgets that it changed.
-pub(super) async fn run(args: Args, store: &Store, config: &Config) -> Result<Vec<String>> {
+pub(super) async fn run(args: Args, app: &App) -> Result<Vec<Row>> {
     let Args { name, usd, tokens, calls, rubric, only, reason } = args;
-    let by = Adjusted([usd, tokens, calls]);
-    if by.is_zero() {
-        return Err(Error::invalid("the adjustment is zero; give dollars, --tokens or --calls"));
-    }
-    let adjustment = Adjustment { budget: name.clone(), by, rubric, only };
-    let changed = store.ledger.adjust(&adjustment, &config.budgets, &author(Some(reason))).await?;
-    let Some((_, made)) = changed.iter().find(|(budget, _)| *budget == name) else {
-        return Err(Error::invalid(format!(
-            "`{name}` has no such spend in this window; see `juror budget`"
-        )));
-    };
-    if *made != by {
-        terminal::note(format_args!(
-            "Spend cannot go below zero, so `{name}` is adjusted by {made}."
-        ));
-    }
-    note_stops(store).await?;
-    Ok(changed.into_iter().map(|(budget, _)| budget).collect())
+    let adjustment = Adjustment { budget: name, by: Adjusted([usd, tokens, calls]), rubric, only };
+    budget::adjust(app, &adjustment, &author(Some(reason))).await
 }

@@ -3,18 +3,12 @@
 mod adjust;
 mod report;
 
-use jiff::Timestamp;
 use juror_core::Usd;
 
-use super::audit::{Why, store_to_change};
+use super::{audit::Why, exit::Exit, terminal::Format};
 use crate::{
-    cli::{
-        exit::Exit,
-        terminal::{self, Format},
-    },
-    config::Config,
-    model::{Error, Result},
-    store::{BlockKind, BudgetStatus, Store},
+    app::{App, budget},
+    model::Result,
 };
 
 #[derive(clap::Args)]
@@ -43,71 +37,13 @@ enum Change {
     Adjust(adjust::Args),
 }
 
-pub(super) async fn run(args: Args, config: Config, format: Format) -> Result<Exit> {
-    let statuses = match args.change {
-        Some(change) => apply(change, &config).await?,
-        None => look(&config).await?,
+pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
+    let rows = match args.change {
+        None => budget::list(app).await?,
+        Some(Change::Set { name, usd, why }) => budget::set(app, &name, usd, &why.author()).await?,
+        Some(Change::Unset { name, why }) => budget::unset(app, &name, &why.author()).await?,
+        Some(Change::Adjust(args)) => adjust::run(args, app).await?,
     };
-    report::print(&statuses, format)?;
+    report::print(&rows, format)?;
     Ok(Exit::Done)
-}
-
-async fn look(config: &Config) -> Result<Vec<BudgetStatus>> {
-    let Some(store) = Store::open_existing(&config.store).await? else {
-        terminal::note(format_args!("There is no store at {} yet.", config.store));
-        let unused = |budget| BudgetStatus::unused(budget, Timestamp::now());
-        return Ok(config.budgets.iter().cloned().map(unused).collect());
-    };
-    note_stops(&store).await?;
-    Ok(store.ledger.statuses(&config.budgets).await?)
-}
-
-async fn note_stops(store: &Store) -> Result<()> {
-    for block in store.controls.blocks().await? {
-        let who = block.judge().map_or("Every judge".to_owned(), |name| format!("`{name}`"));
-        match block.kind {
-            BlockKind::Halt => terminal::note(format_args!(
-                "{who} is halted: {}; then run `juror judge resume`.",
-                block.reason
-            )),
-            BlockKind::Pause => terminal::note(format_args!("{who} is {}.", block.reason)),
-            BlockKind::Throttle => {}
-        }
-    }
-    Ok(())
-}
-
-/// Returns the new standing of each budget that it changed.
-async fn apply(change: Change, config: &Config) -> Result<Vec<BudgetStatus>> {
-    let store = store_to_change(config).await?;
-    let known = store.ledger.statuses(&config.budgets).await?;
-    let known: Vec<_> = known.iter().map(|status| status.budget.name.as_str()).collect();
-    let unknown = |name: &str| {
-        let others = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-        Error::invalid(format!(
-            "there is no budget `{name}`; the config and the workers have {others}"
-        ))
-    };
-    let names = match change {
-        Change::Set { name, .. } | Change::Adjust(adjust::Args { name, .. })
-            if !known.contains(&&*name) =>
-        {
-            return Err(unknown(&name));
-        }
-        Change::Adjust(args) => adjust::run(args, &store, config).await?,
-        Change::Set { name, usd, why } => {
-            store.controls.set_budget(&name, usd, &why.author()).await?;
-            vec![name]
-        }
-        Change::Unset { name, why } => {
-            if !store.controls.unset_budget(&name, &why.author()).await? && !known.contains(&&*name)
-            {
-                return Err(unknown(&name));
-            }
-            vec![name]
-        }
-    };
-    let mut statuses = store.ledger.statuses(&config.budgets).await?;
-    statuses.retain(|status| names.contains(&status.budget.name));
-    Ok(statuses)
 }

@@ -3,8 +3,7 @@
 use juror_core::suite::CaseStatus;
 use maud::html;
 
-use super::report::Run;
-use crate::model::harmless;
+use crate::{app::suite::Run, model::harmless};
 
 pub(super) fn of(run: &Run) -> String {
     let (tests, errors) = (run.cases.len(), run.count(CaseStatus::Error));

@@ -2,8 +2,10 @@
 
 use juror_core::{limits::clip, suite::CaseStatus};
 
-use super::report::{CaseReport, Run};
-use crate::model::harmless;
+use crate::{
+    app::suite::{CaseReport, Run},
+    model::harmless,
+};
 
 /// GitHub takes 65,536 characters in a comment.
 const TABLE_BYTES: usize = 25_000;

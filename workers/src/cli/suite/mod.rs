@@ -1,33 +1,24 @@
-//! `juror suite`: the regression gate.
+//! `juror suite`.
 
-mod add;
-mod errors;
 mod junit;
 mod markdown;
-mod plan;
-mod report;
-mod running;
 
-use std::path::{Path, PathBuf};
+use std::{io::Write, path::PathBuf};
 
-use juror_core::{
-    Usd,
-    suite::{Baselines, CaseStatus, Suite},
-};
+use juror_core::{Usd, suite::add_case};
 
-use self::{errors::MaxErrors, report::Run};
 use crate::{
+    app::{
+        App,
+        suite::{self, Conclusion, MaxErrors, Request, Run},
+    },
     cli::{
         exit::Exit,
         terminal::{self, Format},
     },
-    config::{Config, read_text, read_text_within},
     files::write_text,
     model::{Error, Result},
 };
-
-/// A baseline keeps the start of each reply, so the file can be larger than its suite.
-const BASELINES_BYTES: usize = 64 << 20;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -42,7 +33,7 @@ pub(super) enum Command {
         force: bool,
     },
     /// Turn a stored sample into a case
-    Add(add::Args),
+    Add(AddArgs),
 }
 
 #[derive(clap::Args)]
@@ -70,28 +61,24 @@ pub(super) struct Args {
     markdown: Option<PathBuf>,
 }
 
-pub(super) async fn run(command: Command, config: Config, format: Format) -> Result<Exit> {
+#[derive(clap::Args)]
+pub(super) struct AddArgs {
+    job_id: String,
+    /// The suite to add it to, which need not exist yet [default: print the case]
+    file: Option<PathBuf>,
+    /// The case's id [default: the job's]
+    #[arg(long)]
+    id: Option<String>,
+}
+
+pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<Exit> {
     let (args, accept) = match command {
         Command::Run(args) => (args, None),
         Command::Accept { args, force } => (args, Some(force)),
-        Command::Add(args) => return add::run(args, &config).await,
+        Command::Add(args) => return add(args, app).await,
     };
-    let suite = Suite::from_yaml(&read_text(&args.file)?).map_err(in_file(&args.file))?;
-    let path = args.file.with_extension("baseline.json");
-    let mut baselines = match path.exists() {
-        true => Baselines::from_json(&read_text_within(&path, BASELINES_BYTES)?)
-            .map_err(in_file(&path))?,
-        false => Baselines::default(),
-    };
-    baselines.cases.retain(|id, _| suite.cases.iter().any(|known| known.case.id == *id));
-    let name = suite.name.clone().unwrap_or_else(|| args.file.display().to_string());
-
-    let scored = running::score(suite, &args, config).await?;
-    let mut run = Run::new(name, scored, &baselines, args.max_errors);
-    if let Some(force) = accept.filter(|_| run.shows_something()) {
-        accept_into(&mut baselines, &mut run, force);
-        write_text(&path, &baselines.to_json())?;
-    }
+    let Args { file, model, tag, max_usd, max_errors, .. } = args;
+    let run = suite::run(app, &Request { file, model, tag, max_usd, max_errors, accept }).await?;
     let printed = format.print(&run, Run::to_text);
     for (path, render) in
         [(&args.junit, junit::of as fn(&Run) -> String), (&args.markdown, markdown::of)]
@@ -103,20 +90,24 @@ pub(super) async fn run(command: Command, config: Config, format: Format) -> Res
         terminal::note(run.headline());
         run.warnings.iter().for_each(|warning| terminal::note(format_args!("WARNING: {warning}")));
     }
-    Ok(run.exit())
+    Ok(match run.conclusion() {
+        Conclusion::Passed => Exit::Done,
+        Conclusion::Failed => Exit::Refused,
+        Conclusion::Unknown => Exit::Incomplete,
+    })
 }
 
-/// A case that is not accepted keeps the baseline that it had.
-fn accept_into(baselines: &mut Baselines, run: &mut Run, force: bool) {
-    for case in &mut run.cases {
-        let was_zero =
-            case.status == CaseStatus::Pass && case.baseline.is_some_and(|score| score.0 == 0.0);
-        let now = case.now.clone().filter(|now| now.score.0 > 0.0 || force || was_zero);
-        case.accepted = Some(now.is_some());
-        baselines.cases.extend(now.map(|now| (case.id.clone(), now)));
-    }
-}
-
-fn in_file(path: &Path) -> impl Fn(String) -> Error {
-    move |why| Error::invalid(format!("{}: {why}", path.display()))
+async fn add(AddArgs { job_id, file, id }: AddArgs, app: &App) -> Result<Exit> {
+    let case = suite::case_of(app, &job_id, id.as_deref().unwrap_or(&job_id)).await?;
+    let Some(path) = file else {
+        terminal::Stdout.write_all(add_case("", &case).map_err(Error::invalid)?.as_bytes())?;
+        return Ok(Exit::Done);
+    };
+    suite::add(&path, &case)?;
+    terminal::note(format_args!(
+        "Added `{}` to {}. It holds a customer's text, so read it before you commit it.",
+        case.id,
+        path.display()
+    ));
+    Ok(Exit::Done)
 }

@@ -1,0 +1,162 @@
+//! Is the judge any good? Its scores, against labels.
+
+mod labelled;
+mod report;
+
+use juror_core::{
+    Category, RubricId, RubricRef, Score,
+    stats::{Agreement, Class, Confusion, Tally},
+};
+use serde::Serialize;
+
+use self::labelled::{LeftOut, Matched};
+use crate::{
+    analysis::{Labels, ResultSource, Sample},
+    model::Result,
+    report::Report,
+};
+
+/// The confusion matrix rounds a continuous scale to this many steps.
+const CONTINUOUS_STEPS: f64 = 4.0;
+
+pub struct CalibrateRequest {
+    pub labels: Labels,
+    /// Only this variant's samples, where several share their ids.
+    pub variant: Option<String>,
+    pub min_kappa: Option<f64>,
+    /// How many disagreements to show.
+    pub limit: usize,
+}
+
+#[derive(Serialize)]
+pub struct Calibration {
+    rubric: RubricId,
+    model: Option<String>,
+    n: usize,
+    #[serde(flatten)]
+    left_out: LeftOut,
+    #[serde(flatten)]
+    agreement: Agreement,
+    /// Rows are labels, and columns are scores.
+    confusion: Option<Confusion>,
+    classes: Vec<Class>,
+    /// The one score that the judge gave to everything.
+    constant_score: Option<Score>,
+    disagreeing: usize,
+    disagreements: Vec<Disagreement>,
+    min_kappa: Option<f64>,
+    #[serde(skip)]
+    gated: &'static str,
+    pub passed: Option<bool>,
+    warnings: Vec<String>,
+    #[serde(skip)]
+    histograms: Vec<(String, Vec<(String, f64)>)>,
+}
+
+#[derive(Serialize)]
+struct Disagreement {
+    label: Score,
+    #[serde(flatten)]
+    sample: Sample,
+}
+
+/// With `digest`, only that wording of the rubric counts.
+pub async fn calibrate(
+    source: &ResultSource,
+    rubric: &RubricRef,
+    digest: Option<&str>,
+    request: CalibrateRequest,
+) -> Result<Calibration> {
+    let CalibrateRequest { labels, variant, min_kappa, limit } = request;
+    let matched = labelled::find(source, rubric, digest, variant.as_deref(), &labels).await?;
+    assess(source, matched, min_kappa, limit).await
+}
+
+impl Calibration {
+    pub fn to_report(&self) -> Report {
+        report::of(self)
+    }
+}
+
+async fn assess(
+    source: &ResultSource,
+    matched: Matched,
+    min_kappa: Option<f64>,
+    limit: usize,
+) -> Result<Calibration> {
+    let Matched { rubric, model, scale, mut samples, left_out, mut warnings } = matched;
+    let pairs: Vec<_> = samples.iter().map(|(label, score, _)| (*label, *score)).collect();
+    let scores = Tally::of(scale, pairs.iter().map(|pair| pair.1));
+    let mut histograms = vec![("judge".to_owned(), scores.histogram())];
+    let off_scale = pairs
+        .iter()
+        .map(|pair| pair.0)
+        .find(|label| !(scale.min..=scale.max).contains(&Score(*label)));
+    let agreement = if let Some(label) = off_scale {
+        warnings.push(format!(
+            "The label {label} is off the rubric's scale, {scale}, so only the order is compared."
+        ));
+        Agreement::of_ranks(&pairs)
+    } else {
+        if pairs.iter().all(|pair| scale.allows(Score(pair.0))) {
+            histograms.push((
+                "labels".to_owned(),
+                Tally::of(scale, pairs.iter().map(|pair| pair.0)).histogram(),
+            ));
+        }
+        Agreement::of(&pairs)
+    };
+    let constant_score = (scores.is_constant() && pairs.len() > 1).then(|| Score(pairs[0].1));
+    if let Some(score) = constant_score {
+        warnings.push(format!("The judge always gives {score}. Whatever its accuracy, it tells no sample from another."));
+    }
+    if pairs.iter().all(|pair| pair.0 == pairs[0].0) {
+        warnings.push(
+            "All labels are the same, so they cannot show whether the judge tells good from bad."
+                .to_owned(),
+        );
+    }
+
+    let is_continuous = scale.category == Category::Continuous;
+    let step = scale.range() / CONTINUOUS_STEPS;
+    let nearest = |value: f64| {
+        ((scale.min.0 + ((value - scale.min.0) / step).round() * step) * 1e6).round() / 1e6
+    };
+    let binned = pairs.iter().map(|&(label, score)| {
+        (if off_scale.is_none() { nearest(label) } else { label }, nearest(score))
+    });
+    let confusion = Confusion::of(
+        &if is_continuous { binned.collect() } else { pairs.clone() },
+        off_scale.is_none(),
+    );
+    let classes = confusion.as_ref().filter(|_| off_scale.is_none()).map(Confusion::classes);
+    samples.retain(|(label, score, _)| {
+        off_scale.is_none() && !scale.agree(Score(*label), Score(*score))
+    });
+    samples.sort_by(|a, b| {
+        (b.0 - b.1).abs().total_cmp(&(a.0 - a.1).abs()).then(a.2.job_id.cmp(&b.2.job_id))
+    });
+    let (disagreeing, mut disagreements) = (samples.len(), Vec::new());
+    for (label, _, result) in samples.into_iter().take(limit) {
+        disagreements
+            .push(Disagreement { label: Score(label), sample: source.sample(result).await? });
+    }
+    let gated = if is_continuous { agreement.quadratic_kappa } else { agreement.kappa };
+    Ok(Calibration {
+        rubric,
+        model,
+        n: pairs.len(),
+        left_out,
+        agreement,
+        confusion,
+        classes: classes.unwrap_or_default(),
+        constant_score,
+        disagreeing,
+        disagreements,
+        min_kappa,
+        gated: if is_continuous { "quadratic kappa" } else { "kappa" },
+        passed: min_kappa.map(|least| gated.is_some_and(|kappa| kappa >= least - 1e-12)),
+        warnings,
+        histograms,
+    })
+}

@@ -1,0 +1,133 @@
+//! Scores stored samples again with another version.
+
+use std::{collections::HashSet, pin::pin};
+
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, future::ready};
+use jiff::Timestamp;
+use juror_core::{CauseKind, Job, JobIds, Lane, RubricRef, Status, Usd};
+
+use super::{
+    App,
+    offline::{Offline, Options},
+    rescoring::Rescored,
+};
+use crate::{
+    analysis::{ResultSource, ResultView},
+    catalog::Catalog,
+    judge::{self, Judge},
+    model::{Error, JobState, Result, counted},
+    store::{Filter, Store},
+};
+
+pub struct Request {
+    /// With its version.
+    pub rubric: RubricRef,
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+    /// Required, unless the config has a budget for the offline lane.
+    pub max_usd: Option<Usd>,
+    /// Whether to try the samples again that the judge gave no valid verdict on.
+    pub retry_errors: bool,
+    pub dry_run: bool,
+}
+
+pub async fn run(app: &App, request: Request) -> Result<Rescored> {
+    let config = &app.config;
+    let reference = &request.rubric;
+    let none = || {
+        Error::not_found(format!(
+            "the store has no `{reference}`; name a published version as NAME@N"
+        ))
+    };
+    let store = app.existing_store().await?.ok_or_else(none)?;
+    let stored = store.rubrics.find(reference).await?.filter(|_| reference.version.is_some());
+    let rubric = stored.ok_or_else(none)?.rubric;
+    let judges = judge::all(config)?;
+    let judge = rubric.judges().next().and_then(|name| judges.get(name));
+
+    let done = already_scored(store, &request, judge).await?;
+    let mut rescored = Rescored::default();
+    {
+        let mut samples = pin!(samples(store, &request, done.clone()));
+        while let Some((job, _)) = samples.try_next().await? {
+            rescored.samples += 1;
+            if let Ok(evaluation) = rubric.evaluate(&job) {
+                rescored.worst_case_usd +=
+                    judge::worst_case(&judges, &rubric, &evaluation).map_err(Error::invalid)?;
+            }
+        }
+    }
+    let (count, most) = (counted(rescored.samples, "sample"), rescored.worst_case_usd);
+    app.note(format_args!(
+        "{count} to score with {reference}, for at most {most} with one attempt each."
+    ));
+    if !request.dry_run && rescored.samples > 0 {
+        let has_cap = |name| {
+            config.budgets.iter().any(|it| {
+                it.scope.lane.is_some() && it.scope.covers(rubric.name(), name, Lane::Offline)
+            })
+        };
+        if request.max_usd.is_none() && judge.is_some_and(|judge| !has_cap(&judge.name)) {
+            return Err(Error::invalid("a backfill needs a cap of its own; pass --max-usd"));
+        }
+        let catalog = Catalog::of_files(&config.rubrics, Some(&reference.to_string()))?
+            .0
+            .with_store(Some(store));
+        let options = Options { max_usd: request.max_usd, gives_way: true, ..Options::default() };
+        let offline = Offline::start(app, catalog, &[&rubric], options).await?;
+        let scoring = samples(store, &request, done)
+            .map_ok(|(job, state)| offline.score(job, state).boxed())
+            .boxed();
+        rescored.score_all(app, &offline, scoring).await;
+    }
+    Ok(rescored)
+}
+
+/// Shadow results do not count, since comparisons of the application never read them. Their
+/// verdicts are cached, so scoring those samples again is free.
+async fn already_scored(
+    store: &Store,
+    request: &Request,
+    judge: Option<&Judge>,
+) -> Result<HashSet<u64>> {
+    let (mut done, model) = (HashSet::new(), judge.map(|judge| &judge.config.model));
+    let add = |result: ResultView| {
+        let was_paid_for = result
+            .cause
+            .as_ref()
+            .is_some_and(|cause| cause.kind == CauseKind::InvalidVerdict.as_str());
+        let is_done = result.status == Status::Scored || (was_paid_for && !request.retry_errors);
+        if result.counts() && is_done && result.model.as_ref() == model {
+            done.insert(result.sample_key());
+        }
+        Ok(())
+    };
+    ResultSource::of(store).await?.each(Some(&request.rubric), add).await?;
+    Ok(done)
+}
+
+/// Each sample once. It keeps its time and the rate at which it was sampled.
+fn samples(
+    store: &Store,
+    request: &Request,
+    mut done: HashSet<u64>,
+) -> impl Stream<Item = Result<(Job, JobState)>> {
+    let all = RubricRef { name: request.rubric.name.clone(), version: None };
+    let rows = store.records.rows(Filter { with_samples: true, ..Filter::of(Some(&all)) });
+    let mut choose = move |(json, job): (String, Option<String>)| {
+        let result = ResultView::parse(json.as_bytes()).map_err(Error::unavailable)?;
+        let in_time = result.time().is_some_and(|time| {
+            time >= request.since && request.until.is_none_or(|until| time < until)
+        });
+        let Some(job) =
+            job.filter(|_| in_time && result.counts() && done.insert(result.sample_key()))
+        else {
+            return Ok(None);
+        };
+        let mut job =
+            Job::decode(job.as_bytes(), &mut JobIds::default()).map_err(Error::unavailable)?;
+        job.set_rubric(&request.rubric.to_string());
+        Ok(Some((job, JobState::again(&serde_json::from_str(&json).map_err(Error::unavailable)?))))
+    };
+    rows.err_into().try_filter_map(move |row| ready(choose(row)))
+}

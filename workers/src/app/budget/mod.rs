@@ -1,0 +1,88 @@
+//! Shows budgets, overrides their caps and corrects their spend. A change gives the budgets that it touched.
+
+mod report;
+
+use jiff::Timestamp;
+use juror_core::Usd;
+
+pub use self::report::{Part, Row};
+use super::App;
+use crate::{
+    model::{Error, Result},
+    store::{Adjustment, Author, BlockKind, BudgetStatus, Store},
+};
+
+pub async fn list(app: &App) -> Result<Vec<Row>> {
+    let Some(store) = app.existing_store().await? else {
+        app.note(format_args!("There is no store at {} yet.", app.config.store));
+        let unused = |budget| report::row(&BudgetStatus::unused(budget, Timestamp::now()));
+        return Ok(app.config.budgets.iter().cloned().map(unused).collect());
+    };
+    note_blocks(app, store).await?;
+    rows(app, |_| true).await
+}
+
+/// Overrides the dollar cap in every process.
+pub async fn set(app: &App, name: &str, usd: Usd, by: &Author) -> Result<Vec<Row>> {
+    let store = app.store_to_change().await?;
+    check_is_known(app, name).await?;
+    store.controls.set_budget(name, usd, by).await?;
+    rows(app, |it| it == name).await
+}
+
+pub async fn unset(app: &App, name: &str, by: &Author) -> Result<Vec<Row>> {
+    if !app.store_to_change().await?.controls.unset_budget(name, by).await? {
+        check_is_known(app, name).await?;
+    }
+    rows(app, |it| it == name).await
+}
+
+pub async fn adjust(app: &App, adjustment: &Adjustment, by: &Author) -> Result<Vec<Row>> {
+    let (store, name) = (app.store_to_change().await?, &adjustment.budget);
+    check_is_known(app, name).await?;
+    if adjustment.by.is_zero() {
+        return Err(Error::invalid("the adjustment is zero; give dollars, --tokens or --calls"));
+    }
+    let changed = store.ledger.adjust(adjustment, &app.config.budgets, by).await?;
+    let Some((_, made)) = changed.iter().find(|(budget, _)| budget == name) else {
+        return Err(Error::conflict(format!(
+            "`{name}` has no such spend in this window; see `juror budget`"
+        )));
+    };
+    if *made != adjustment.by {
+        app.note(format_args!("Spend cannot go below zero, so `{name}` is adjusted by {made}."));
+    }
+    note_blocks(app, store).await?;
+    rows(app, |name| changed.iter().any(|(budget, _)| budget == name)).await
+}
+
+async fn rows(app: &App, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Row>> {
+    let statuses = app.store().await?.ledger.statuses(&app.config.budgets).await?;
+    Ok(statuses.iter().filter(|it| is_wanted(&it.budget.name)).map(report::row).collect())
+}
+
+async fn check_is_known(app: &App, name: &str) -> Result<()> {
+    let known: Vec<_> = rows(app, |_| true).await?.into_iter().map(|row| row.name).collect();
+    if known.iter().any(|known| known == name) {
+        return Ok(());
+    }
+    let others = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+    Err(Error::not_found(format!(
+        "there is no budget `{name}`; the config and the workers have {others}"
+    )))
+}
+
+async fn note_blocks(app: &App, store: &Store) -> Result<()> {
+    for block in store.controls.blocks().await? {
+        let who = block.judge().map_or("Every judge".to_owned(), |name| format!("`{name}`"));
+        match block.kind {
+            BlockKind::Halt => app.note(format_args!(
+                "{who} is halted: {}; then run `juror judge resume`.",
+                block.reason
+            )),
+            BlockKind::Pause => app.note(format_args!("{who} is {}.", block.reason)),
+            BlockKind::Throttle => {}
+        }
+    }
+    Ok(())
+}

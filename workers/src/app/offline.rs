@@ -1,0 +1,109 @@
+//! The pipeline for use cases that score in their own process.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use juror_core::{Budget, Cap, Job, JobResult, Lane, Period, Rubric, Usd};
+use tokio_util::sync::CancellationToken;
+
+use super::App;
+use crate::{
+    catalog::{self, Catalog, Version},
+    gate::Gate,
+    judge,
+    metrics::Metrics,
+    model::{Error, JobState, Result},
+    pipeline::{Outcome, Pipeline, Source},
+};
+
+#[derive(Default)]
+pub(super) struct Options {
+    /// A budget for this run, on top of those in the config.
+    pub(super) max_usd: Option<Usd>,
+    /// Use no earlier verdict.
+    pub(super) afresh: bool,
+    /// Leave the last of a shared budget to live traffic.
+    pub(super) gives_way: bool,
+    /// The samples are no traffic.
+    pub(super) is_test: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Offline {
+    pub(super) pipeline: Arc<Pipeline>,
+    pub(super) metrics: Metrics,
+    /// A signal cancels it, and so does a job that cannot go on.
+    pub(super) stop: CancellationToken,
+}
+
+impl Offline {
+    /// Refuses, before any spend, a config that lacks what one of `rubrics` needs.
+    pub(super) async fn start(
+        app: &App,
+        catalog: Catalog,
+        rubrics: &[&Rubric],
+        options: Options,
+    ) -> Result<Self> {
+        let (config, store) = (&mut app.config.clone(), app.store().await?);
+        let judges = judge::all(config)?;
+        config.budgets.extend(options.max_usd.map(run_budget));
+        catalog::warn_of_unknown_rubrics(config, store).await?;
+        let (metrics, stop) = (Metrics::new(config), app.observer.stop_token()?.child_token());
+        let mut gate = Gate::new(config, judges, store, metrics.clone(), stop.clone());
+        gate.gives_way = options.gives_way;
+        rubrics
+            .iter()
+            .try_for_each(|rubric| gate.check(rubric, Lane::Offline))
+            .map_err(Error::invalid)?;
+        app.has_scored.store(true, Ordering::Relaxed);
+        gate.join_fleet(Lane::Offline).await?;
+        if let Some(age) = config.retention {
+            store.erasure.prune(age).await?;
+        }
+        let afresh = options.afresh.then(|| fastrand::u64(..));
+        let source = Source::File { afresh, is_test: options.is_test, stop: stop.clone() };
+        let pipeline =
+            Pipeline::new(config, source, catalog, gate, store.records.clone(), metrics.clone());
+        Ok(Self { pipeline: pipeline.into(), metrics, stop })
+    }
+
+    /// Starts the job at once, in a task of its own. An error is why the whole run stops.
+    pub(super) fn score(
+        &self,
+        job: Job,
+        state: JobState,
+    ) -> impl Future<Output = Result<JobResult, String>> + use<> {
+        self.score_with(job, None, state)
+    }
+
+    /// The same with this version, if there is one.
+    pub(super) fn score_with(
+        &self,
+        job: Job,
+        version: Option<Arc<Version>>,
+        mut state: JobState,
+    ) -> impl Future<Output = Result<JobResult, String>> + use<> {
+        let Self { pipeline, stop, .. } = self.clone();
+        let task = tokio::spawn(async move {
+            let outcome = match version {
+                Some(version) => Box::pin(pipeline.score_with(&job, version, &mut state)).await,
+                None => pipeline.score(&job, "", &mut state).await,
+            };
+            match outcome {
+                Outcome::Ended { result, .. } => Ok(*result),
+                Outcome::Snooze { why, .. } => {
+                    stop.cancel();
+                    Err(why)
+                }
+            }
+        });
+        async { task.await.map_err(|error| error.to_string())? }
+    }
+}
+
+/// Its name is new, so that it starts from nothing.
+fn run_budget(usd: Usd) -> Budget {
+    let cap = Cap { usd: Some(usd), ..Cap::default() };
+    let mut budget = Budget::new(format!("max-usd-{:016x}", fastrand::u64(..)), cap, Period::Total);
+    budget.scope.lane = Some(Lane::Offline);
+    budget
+}

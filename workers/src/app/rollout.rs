@@ -1,0 +1,147 @@
+//! Tries a rubric version on live traffic, and promotes it or rolls it back.
+
+use juror_core::{Rollout, RubricRef, Stage, Trial};
+
+use super::App;
+use crate::{
+    analysis::{RolloutState, Study, StudyOptions},
+    config::Config,
+    judge,
+    model::{Error, Result},
+    store::{Author, Store, StoredVersion},
+};
+
+pub struct Promotion {
+    /// The new wording is meant to move the scores.
+    pub accept_shift: bool,
+    /// Promote whatever the evidence.
+    pub force: bool,
+}
+
+/// Gives `percent` of the rubric's jobs to `candidate`.
+pub async fn start(
+    app: &App,
+    stage: Stage,
+    candidate: &RubricRef,
+    percent: f64,
+    by: &Author,
+) -> Result<RolloutState> {
+    let name = &candidate.name;
+    let unnumbered = || {
+        Error::invalid(format!(
+            "name the version to try, as `{name}@2`; `juror rubric list` shows them"
+        ))
+    };
+    let trial = Trial { stage, version: candidate.version.ok_or_else(unnumbered)?, percent };
+    let store = app.store_to_change().await?;
+    check_judge(store, &app.config, &version(store, candidate).await?).await?;
+    let change = |rollout: &mut Rollout| {
+        if rollout.live == trial.version {
+            return Err(format!("{candidate} is live already"));
+        }
+        rollout.start(trial);
+        Ok(format!("rollout {stage} {candidate} --percent {percent}"))
+    };
+    update(store, name, change, by).await
+}
+
+/// `rubric` is `NAME` for the version on trial, or `NAME@N` for another.
+pub async fn status(app: &App, rubric: &RubricRef, options: &StudyOptions) -> Result<Study> {
+    let none = || Error::not_found(format!("there is no store at {}", app.config.store));
+    let store = app.existing_store().await?.ok_or_else(none)?;
+    let numbered = |version| RubricRef { name: rubric.name.clone(), version };
+    let live = version(store, &numbered(None)).await?;
+    let trial = store.rubrics.rollout(&rubric.name).await?.and_then(|rollout| rollout.trial);
+    let candidate = match rubric.version.or(trial.map(|trial| trial.version)) {
+        Some(number) if number != live.version => {
+            Some(version(store, &numbered(Some(number))).await?)
+        }
+        _ => None,
+    };
+    Study::of(store, &live, candidate.as_ref(), trial, options).await
+}
+
+/// The study says whether the evidence allowed it.
+pub async fn promote(
+    app: &App,
+    rubric: &RubricRef,
+    options: &StudyOptions,
+    Promotion { accept_shift, force }: Promotion,
+    by: &Author,
+) -> Result<Study> {
+    let store = app.store_to_change().await?;
+    let mut study = status(app, rubric, options).await?;
+    let (name, live) = (&rubric.name, study.live_version());
+    let Some(number) = study.candidate_version() else {
+        return Err(Error::conflict(format!(
+            "{name}@{live} is live, and no other version is on trial; name one as {name}@N"
+        )));
+    };
+    let candidate = RubricRef { name: name.clone(), version: Some(number) };
+    check_judge(store, &app.config, &version(store, &candidate).await?).await?;
+
+    let mut entry = format!("rollout promote {candidate}");
+    if accept_shift && study.accept_shift() {
+        entry += " --accept-shift";
+    }
+    let objections = study.objections();
+    if force {
+        let overridden = if objections.is_empty() { "nothing" } else { &objections.join(", ") };
+        entry += &format!(" --force (over: {overridden})");
+    }
+    let promoted = force || objections.is_empty();
+    if promoted {
+        let change = |rollout: &mut Rollout| {
+            if rollout.live != live {
+                return Err(format!("{name}@{} went live meanwhile; look again", rollout.live));
+            }
+            rollout.promote(number);
+            Ok(entry)
+        };
+        update(store, name, change, by).await?;
+    }
+    study.promoted = Some(promoted);
+    Ok(study)
+}
+
+/// Ends the trial, or else undoes the last promotion.
+pub async fn roll_back(app: &App, reference: &RubricRef, by: &Author) -> Result<RolloutState> {
+    let (store, name) = (app.store_to_change().await?, &reference.name);
+    version(store, reference).await?;
+    let change = |rollout: &mut Rollout| match rollout.roll_back() {
+        None => Err(format!("`{name}` has no trial to end and no promotion to undo")),
+        Some(version) if reference.version.is_some_and(|named| named != version) => {
+            Err(format!("a rollback would withdraw {name}@{version}, and not {reference}"))
+        }
+        Some(version) => Ok(format!("rollout rollback {name}@{version}")),
+    };
+    update(store, name, change, by).await
+}
+
+/// `change` gives its entry for the audit trail, or else why it cannot be made.
+async fn update(
+    store: &Store,
+    name: &str,
+    change: impl FnOnce(&mut Rollout) -> Result<String, String>,
+    by: &Author,
+) -> Result<RolloutState> {
+    let rollout = store.rubrics.update_rollout(name, change, by).await?.map_err(Error::conflict)?;
+    Ok(RolloutState { name: name.to_owned(), live: rollout.live, trial: rollout.trial })
+}
+
+async fn version(store: &Store, reference: &RubricRef) -> Result<StoredVersion> {
+    store.rubrics.find(reference).await?.ok_or_else(|| {
+        Error::not_found(format!(
+            "the store has no `{reference}`; `juror rubric publish FILE` adds a version"
+        ))
+    })
+}
+
+/// Every job that went to a version without a judge would end as an error.
+async fn check_judge(store: &Store, config: &Config, candidate: &StoredVersion) -> Result<()> {
+    let fleet = store.members.shares().await?;
+    let is_missing = |name: &&str| !fleet.contains_key(*name) && !config.judges.contains_key(*name);
+    let missing = candidate.rubric.judges().find(is_missing);
+    missing
+        .map_or(Ok(()), |name| Err(Error::invalid(judge::missing(candidate.rubric.name(), name))))
+}

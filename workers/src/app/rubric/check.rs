@@ -1,0 +1,79 @@
+//! Checks rubric files and their examples, with no model.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::{
+    app::App,
+    catalog::{Found, Written, is_rubric_file, rubric_files},
+    model::{Error, Result},
+};
+
+#[derive(Serialize)]
+pub struct Checked {
+    pub file: PathBuf,
+    pub name: Option<String>,
+    /// The stored version with this content, if there is one.
+    pub version: Option<u32>,
+    pub digest: Option<String>,
+    pub error: Option<String>,
+}
+
+/// `choices` are files, folders or names. With none, it checks the rubrics folder.
+pub async fn check(app: &App, mut choices: Vec<PathBuf>) -> Result<Vec<Checked>> {
+    let config = &app.config;
+    if choices.is_empty() {
+        choices.push(config.rubrics.clone());
+    }
+    let store = app.existing_store().await?;
+    let mut checked = Vec::new();
+    for choice in &choices {
+        for file in files(choice, &config.rubrics)? {
+            checked.push(match Written::read(&file) {
+                Ok(written) => {
+                    let found = Found::Written(written);
+                    let id = super::versions::identify(&found, store).await?;
+                    Checked {
+                        file,
+                        name: id.name,
+                        version: id.version,
+                        digest: id.digest,
+                        error: None,
+                    }
+                }
+                Err(error) => {
+                    app.note(&error);
+                    Checked {
+                        file,
+                        name: None,
+                        version: None,
+                        digest: None,
+                        error: Some(error.to_string()),
+                    }
+                }
+            });
+        }
+    }
+    Ok(checked)
+}
+
+/// The files that one argument means. Checking nothing is never a pass.
+fn files(choice: &Path, rubrics: &Path) -> Result<Vec<PathBuf>> {
+    let files = if choice.is_dir() {
+        rubric_files(choice)?
+    } else if choice.exists() || is_rubric_file(choice) {
+        choice.exists().then(|| choice.to_owned()).into_iter().collect()
+    } else {
+        let mut files = rubric_files(rubrics)?;
+        files.retain(|file| file.file_stem() == Some(choice.as_os_str()));
+        files
+    };
+    if files.is_empty() {
+        return Err(Error::invalid(format!(
+            "{}: there is no rubric file to check",
+            choice.display()
+        )));
+    }
+    Ok(files)
+}

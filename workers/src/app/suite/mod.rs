@@ -1,0 +1,76 @@
+//! The regression gate: scores a suite's cases, and holds them against their baselines.
+
+mod add;
+mod errors;
+mod plan;
+mod report;
+mod running;
+
+use std::path::{Path, PathBuf};
+
+use juror_core::{
+    Usd,
+    suite::{Baselines, CaseStatus, Suite},
+};
+
+pub use self::{
+    add::{add, case_of},
+    errors::MaxErrors,
+    report::{CaseReport, Conclusion, Run},
+};
+use super::App;
+use crate::{
+    config::{read_text, read_text_within},
+    files::write_text,
+    model::{Error, Result},
+};
+
+/// A baseline keeps the start of each reply, so the file can be larger than its suite.
+const BASELINES_BYTES: usize = 64 << 20;
+
+pub struct Request {
+    pub file: PathBuf,
+    /// The model under test: a judge from the config.
+    pub model: String,
+    /// Only the cases with one of these tags, if there are any.
+    pub tag: Vec<String>,
+    pub max_usd: Option<Usd>,
+    pub max_errors: Option<MaxErrors>,
+    /// Makes the scores the baselines. With `true`, those of 0 too.
+    pub accept: Option<bool>,
+}
+
+pub async fn run(app: &App, request: &Request) -> Result<Run> {
+    let suite = Suite::from_yaml(&read_text(&request.file)?).map_err(in_file(&request.file))?;
+    let path = request.file.with_extension("baseline.json");
+    let mut baselines = match path.exists() {
+        true => Baselines::from_json(&read_text_within(&path, BASELINES_BYTES)?)
+            .map_err(in_file(&path))?,
+        false => Baselines::default(),
+    };
+    baselines.cases.retain(|id, _| suite.cases.iter().any(|known| known.case.id == *id));
+    let name = suite.name.clone().unwrap_or_else(|| request.file.display().to_string());
+
+    let scored = running::score(suite, request, app).await?;
+    let mut run = Run::new(name, scored, &baselines, request.max_errors);
+    if let Some(force) = request.accept.filter(|_| run.shows_something()) {
+        accept_into(&mut baselines, &mut run, force);
+        write_text(&path, &baselines.to_json())?;
+    }
+    Ok(run)
+}
+
+/// A case that is not accepted keeps the baseline that it had.
+fn accept_into(baselines: &mut Baselines, run: &mut Run, force: bool) {
+    for case in &mut run.cases {
+        let was_zero =
+            case.status == CaseStatus::Pass && case.baseline.is_some_and(|score| score.0 == 0.0);
+        let now = case.now.clone().filter(|now| now.score.0 > 0.0 || force || was_zero);
+        case.accepted = Some(now.is_some());
+        baselines.cases.extend(now.map(|now| (case.id.clone(), now)));
+    }
+}
+
+fn in_file(path: &Path) -> impl Fn(String) -> Error {
+    move |why| Error::invalid(format!("{}: {why}", path.display()))
+}

@@ -1,0 +1,87 @@
+//! Finds each case's rubrics and judges, and whatever they lack, before any spend.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use juror_core::suite::{Case, CheckedCase, Scorer, Suite};
+use serde_json::json;
+
+use super::{Request, in_file};
+use crate::{
+    catalog::{Catalog, Version},
+    judge::{self, Judge},
+    model::{Error, Result},
+};
+
+pub(super) struct Planned {
+    pub(super) case: Case,
+    pub(super) threshold: f64,
+    /// Each with its share of the score.
+    pub(super) rubrics: Vec<(Arc<Version>, f64)>,
+    pub(super) measuring: String,
+}
+
+/// The cases that the tags choose. The others are checked too.
+pub(super) async fn cases(
+    suite: Suite,
+    request: &Request,
+    catalog: &Catalog,
+    judges: &BTreeMap<String, Judge>,
+) -> Result<Vec<Planned>> {
+    let has = |case: &Case, tag: &String| case.tags.iter().flatten().any(|own| own == tag);
+    if let Some(tag) =
+        request.tag.iter().find(|tag| !suite.cases.iter().any(|known| has(&known.case, tag)))
+    {
+        return Err(in_file(&request.file)(format!("no case has the tag `{tag}`")));
+    }
+    let mut planned = Vec::new();
+    for CheckedCase { case, threshold, scorers, unread } in suite.cases {
+        for key in unread {
+            tracing::warn!("{}", case.blame(format!("no evaluator reads its `{key}`")));
+        }
+        let mistake = |why: String| in_file(&request.file)(case.blame(why));
+        let mut rubrics = Vec::new();
+        for (scorer, share) in scorers {
+            let version = match scorer {
+                Scorer::BuiltIn(rubric) => Arc::new(Version { number: 0, rubric }),
+                Scorer::Named(reference) => catalog.resolve(&reference).await?.map_err(|_| {
+                    mistake(format!("`{reference}` is neither an evaluator nor a rubric; `juror rubric list` shows the rubrics"))
+                })?,
+            };
+            let tried = version.rubric.evaluate(&case.job("A reply.")).map(drop);
+            tried.map_err(|why| mistake(format!("`{}`: {why}", version.rubric.name())))?;
+            rubrics.push((version, share));
+        }
+        if request.tag.is_empty() || request.tag.iter().any(|tag| has(&case, tag)) {
+            let measuring = measuring(&case, &rubrics, judges).map_err(mistake)?;
+            planned.push(Planned { case, threshold, rubrics, measuring });
+        }
+    }
+    if !judges.contains_key(&request.model)
+        && planned.iter().any(|planned| planned.case.output.is_none())
+    {
+        let model = &request.model;
+        return Err(Error::invalid(format!(
+            "the model under test is not configured; add `[judges.{model}]`, or name another with --model"
+        )));
+    }
+    Ok(planned)
+}
+
+/// The order of the evaluators is no part of it.
+fn measuring(
+    case: &Case,
+    rubrics: &[(Arc<Version>, f64)],
+    judges: &BTreeMap<String, Judge>,
+) -> Result<String, String> {
+    let mut judging = Vec::new();
+    for (version, share) in rubrics {
+        let rubric = &version.rubric;
+        let identity = |name| {
+            judges.get(name).map(Judge::identity).ok_or_else(|| judge::missing(rubric.name(), name))
+        };
+        let identities = rubric.judges().map(identity).collect::<Result<Vec<_>, _>>()?;
+        judging.push((rubric.digest(), format!("{share:.9}"), identities));
+    }
+    judging.sort();
+    Ok(case.measuring(&json!(judging)))
+}

@@ -1,0 +1,167 @@
+//! Sends each case to the model under test, and scores the reply.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use juror_core::{
+    CauseKind, JobResult, Score, Usd,
+    limits::clip,
+    suite::{Baseline, Message, Speaker, Suite},
+};
+use serde::Serialize;
+
+use super::{
+    Request,
+    plan::{self, Planned},
+};
+use crate::{
+    app::{
+        App,
+        offline::{Offline, Options},
+    },
+    catalog::Catalog,
+    judge,
+    model::{Error, JobState, Result},
+    pipeline::{Outcome, Pipeline},
+};
+
+/// What budgets count the calls to the model under test as.
+const PURPOSE: &str = "suite";
+const DEFAULT_MAX_TOKENS: u32 = 1024;
+const KEPT_OUTPUT_BYTES: usize = 2000;
+
+pub(super) struct Scored {
+    pub(super) id: String,
+    pub(super) threshold: f64,
+    /// With the parts of its worst run, or else why it has no score.
+    pub(super) outcome: Result<(Baseline, Vec<Part>), String>,
+    pub(super) cost_usd: Usd,
+}
+
+#[derive(Serialize)]
+pub(super) struct Part {
+    pub(super) name: String,
+    digest: String,
+    weight: f64,
+    /// From 0 to 1.
+    pub(super) score: Score,
+    pub(super) reason: String,
+}
+
+pub(super) async fn score(suite: Suite, request: &Request, app: &App) -> Result<Vec<Scored>> {
+    let (config, store) = (&app.config, app.store().await?);
+    let catalog = Catalog::of_files(&config.rubrics, None)?.0.with_store(Some(store));
+    let planned = plan::cases(suite, request, &catalog, &judge::all(config)?).await?;
+    let rubrics: Vec<_> = planned
+        .iter()
+        .flat_map(|case| &case.rubrics)
+        .map(|(version, _)| &*version.rubric)
+        .collect();
+    let options = Options { max_usd: request.max_usd, is_test: true, ..Options::default() };
+    let Offline { pipeline, stop, .. } = Offline::start(app, catalog, &rubrics, options).await?;
+    if planned.iter().any(|planned| planned.case.output.is_none()) {
+        pipeline.can_reply(&request.model, PURPOSE).map_err(Error::invalid)?;
+    }
+
+    app.observer.begin(Some(planned.len() as u64));
+    let start = |case| tokio::spawn(score_case(pipeline.clone(), request.model.clone(), case));
+    let scored = stream::iter(planned).map(start).buffered(usize::from(config.concurrency) * 2);
+    let scored = scored.inspect(|_| app.observer.advance(1, &String::new)).try_collect().await;
+    app.observer.end();
+    if stop.is_cancelled() {
+        return Err(Error::unavailable("it was asked to stop"));
+    }
+    scored.map_err(Error::unavailable)
+}
+
+async fn score_case(pipeline: Arc<Pipeline>, model: String, planned: Planned) -> Scored {
+    let mut cost_usd = Usd::ZERO;
+    let outcome = average(&pipeline, &model, &planned, &mut cost_usd).await;
+    Scored { id: planned.case.id, threshold: planned.threshold, outcome, cost_usd }
+}
+
+/// One run that fails leaves the case without a score, since the rest would be no fair sample.
+async fn average(
+    pipeline: &Pipeline,
+    model: &str,
+    planned: &Planned,
+    cost: &mut Usd,
+) -> Result<(Baseline, Vec<Part>), String> {
+    let mut runs = Vec::new();
+    for _ in 0..planned.case.runs.unwrap_or(1) {
+        let output = reply(pipeline, model, planned, cost).await?;
+        let parts = parts(pipeline, planned, &output, cost).await?;
+        runs.push((
+            parts.iter().map(|part| part.weight * part.score.0).sum::<f64>(),
+            output,
+            parts,
+        ));
+    }
+    let mean = runs.iter().map(|run| run.0).sum::<f64>() / runs.len() as f64;
+    let (_, output, parts) =
+        runs.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a run");
+    let now = Baseline {
+        score: Score((mean * 1e6).round() / 1e6),
+        measuring: planned.measuring.clone(),
+        rubrics: parts.iter().map(|part| (part.name.clone(), part.digest.clone())).collect(),
+        output: clip(&output, KEPT_OUTPUT_BYTES),
+    };
+    Ok((now, parts))
+}
+
+async fn reply(
+    pipeline: &Pipeline,
+    model: &str,
+    Planned { case, .. }: &Planned,
+    cost: &mut Usd,
+) -> Result<String, String> {
+    if let Some(recorded) = &case.output {
+        return Ok(recorded.clone());
+    }
+    let said = |role, text: &Option<String>| text.clone().map(|content| Message { role, content });
+    let messages = said(Speaker::System, &case.system_prompt)
+        .into_iter()
+        .chain(said(Speaker::User, &case.input));
+    let messages: Vec<_> = messages.chain(case.messages.iter().flatten().cloned()).collect();
+    let (max_tokens, mut state) =
+        (case.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS), JobState::start());
+    let reply = pipeline.reply(model, PURPOSE, &messages, max_tokens, &mut state).await;
+    *cost += state.cost_usd;
+    reply.map_err(|why| format!("the model under test: {why}"))
+}
+
+async fn parts(
+    pipeline: &Pipeline,
+    planned: &Planned,
+    output: &str,
+    cost: &mut Usd,
+) -> Result<Vec<Part>, String> {
+    let (job, mut parts) = (planned.case.job(output), Vec::new());
+    for (version, weight) in &planned.rubrics {
+        let (rubric, mut state) = (&version.rubric, JobState::start());
+        let outcome = pipeline.score_with(&job, version.clone(), &mut state).await;
+        *cost += state.cost_usd;
+        let failed = |why: String| format!("{}: {why}", rubric.name());
+        let JobResult { score, reason, cause, .. } = match outcome {
+            Outcome::Ended { result, .. } => *result,
+            Outcome::Snooze { why, .. } => return Err(failed(why)),
+        };
+        // The case was tried with another reply, so this one is what cannot be checked.
+        let (score, reason) = match &cause {
+            Some(cause) if cause.kind == CauseKind::InvalidJob => {
+                (Some(rubric.scale().min), Some(cause.message.clone()))
+            }
+            _ => (score, reason),
+        };
+        let score =
+            score.ok_or_else(|| failed(cause.map(|cause| cause.message).unwrap_or_default()))?;
+        parts.push(Part {
+            name: rubric.name().to_owned(),
+            digest: rubric.digest().to_owned(),
+            weight: *weight,
+            score: rubric.scale().normalise(score),
+            reason: reason.unwrap_or_default(),
+        });
+    }
+    Ok(parts)
+}

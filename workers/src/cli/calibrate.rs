@@ -1,0 +1,49 @@
+//! `juror calibrate`.
+
+use std::path::PathBuf;
+
+use super::{
+    exit::Exit,
+    flags::{Page, SelectionFlags},
+    terminal::Format,
+};
+use crate::{
+    analysis::{CalibrateRequest, Labels},
+    app::{App, analyses},
+    model::Result,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// NAME, NAME@N or a rubric file
+    #[arg(long, short)]
+    rubric: String,
+    /// CSV or JSON Lines, with each job's `id` and its right score as `label`
+    #[arg(long, value_name = "FILE")]
+    labels: PathBuf,
+    /// Only this variant's samples, where several share their ids
+    #[arg(long)]
+    variant: Option<String>,
+    /// Exit 1 below this kappa; for a continuous rubric, the quadratically weighted one
+    #[arg(long, value_name = "KAPPA", allow_negative_numbers = true, value_parser = kappa)]
+    min_kappa: Option<f64>,
+    /// Show this many disagreements, the widest first
+    #[arg(long, default_value_t = 20)]
+    limit: usize,
+    #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
+    page: Page,
+}
+
+fn kappa(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|kappa| (-1.0..=1.0).contains(kappa)).ok_or("kappa is from -1 to 1")
+}
+
+pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
+    let Args { rubric, labels, variant, min_kappa, limit, selection, page } = args;
+    let request = CalibrateRequest { labels: Labels::read(&labels)?, variant, min_kappa, limit };
+    let calibration = analyses::calibrate(app, selection.into(), &rubric, request).await?;
+    page.print(&calibration, &calibration.to_report(), format)?;
+    Ok(Exit::refused_if(calibration.passed == Some(false)))
+}

@@ -1,0 +1,114 @@
+//! `juror rollout`.
+
+use std::path::PathBuf;
+
+use juror_core::{RubricRef, Stage};
+
+use super::{audit::Why, exit::Exit, flags::Page, terminal::Format};
+use crate::{
+    analysis::{Labels, Study, StudyOptions},
+    app::{
+        App,
+        rollout::{self, Promotion},
+    },
+    model::Result,
+};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Score a share of live jobs with a candidate version as well
+    Shadow(Start),
+    /// Score a share of live jobs with a candidate version alone
+    Canary(Start),
+    /// Compare the candidate with the live version, on the same samples
+    Status(Look),
+    /// Make the candidate the live version, if the evidence allows it
+    Promote {
+        #[command(flatten)]
+        look: Look,
+        /// The new wording is meant to move the scores
+        #[arg(long)]
+        accept_shift: bool,
+        /// Promote whatever the evidence. The audit trail records what this overrode
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        why: Why,
+    },
+    /// End the shadow or canary, or else undo the last promotion
+    Rollback {
+        name: RubricRef,
+        #[command(flatten)]
+        why: Why,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Start {
+    /// NAME@N
+    candidate: RubricRef,
+    /// The share of the rubric's jobs, above 0 and up to 100
+    #[arg(long, value_parser = percent)]
+    percent: f64,
+    #[command(flatten)]
+    why: Why,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Look {
+    /// NAME for the version on trial, or NAME@N for another
+    rubric: RubricRef,
+    /// Also hold both versions against these labels: CSV or JSON Lines, with `id` and `label`
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// Promotion needs this many samples that both versions scored
+    #[arg(long, default_value_t = 50, value_name = "N")]
+    min_pairs: usize,
+    /// Show this many of the samples that flipped, the widest first
+    #[arg(long, default_value_t = 20)]
+    limit: usize,
+    #[command(flatten)]
+    page: Page,
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim_end_matches('%').parse().ok();
+    percent
+        .filter(|percent| *percent > 0.0 && *percent <= 100.0)
+        .ok_or("use a number above 0 and up to 100")
+}
+
+impl Look {
+    fn options(&self) -> Result<StudyOptions> {
+        let labels = self.labels.as_deref().map(Labels::read).transpose()?;
+        Ok(StudyOptions { labels, min_pairs: self.min_pairs, limit: self.limit })
+    }
+
+    fn print(&self, study: &Study, format: Format) -> Result<Exit> {
+        self.page.print(study, &study.to_report(), format)?;
+        Ok(Exit::refused_if(study.promoted == Some(false)))
+    }
+}
+
+pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<Exit> {
+    let start = async |stage, Start { candidate, percent, why }| {
+        rollout::start(app, stage, &candidate, percent, &why.author()).await
+    };
+    let state = match command {
+        Command::Shadow(args) => start(Stage::Shadow, args).await?,
+        Command::Canary(args) => start(Stage::Canary, args).await?,
+        Command::Rollback { name, why } => rollout::roll_back(app, &name, &why.author()).await?,
+        Command::Status(look) => {
+            return look
+                .print(&rollout::status(app, &look.rubric, &look.options()?).await?, format);
+        }
+        Command::Promote { look, accept_shift, force, why } => {
+            let (options, promotion) = (look.options()?, Promotion { accept_shift, force });
+            let study =
+                rollout::promote(app, &look.rubric, &options, promotion, &why.author()).await?;
+            return look.print(&study, format);
+        }
+    };
+    format.print(&state, |state| format!("{state} Workers follow within 5 seconds."))?;
+    Ok(Exit::Done)
+}

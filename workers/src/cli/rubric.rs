@@ -1,0 +1,133 @@
+//! `juror rubric`.
+
+use std::{io::Write, path::PathBuf};
+
+use juror_core::{RubricRef, Usd};
+
+use super::{
+    exit::Exit,
+    terminal::{Format, Stdout, table},
+};
+use crate::{
+    app::{
+        App,
+        rubric::{self, Checked, Described, Diff, Published, Rendered},
+    },
+    model::Result,
+};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Check rubric files and their examples, with no model
+    Check {
+        /// Files, folders or names [default: the rubrics folder]
+        rubrics: Vec<PathBuf>,
+    },
+    /// Run a rubric's own examples against its judge
+    Test(TestArgs),
+    /// Show the messages that the judge would get
+    Render {
+        /// NAME, NAME@N or a rubric file
+        rubric: String,
+        /// Jobs as JSON Lines, or - for standard input [default: the rubric's examples]
+        file: Option<PathBuf>,
+    },
+    /// Store a rubric file as the next version, unless its content is known
+    Publish { file: PathBuf },
+    /// List stored versions, and rubrics that are not stored yet
+    List,
+    /// Show a rubric's text
+    Show {
+        /// NAME for the live version, NAME@N, or a rubric file
+        rubric: String,
+    },
+    /// Show how two rubrics differ, or how a rubric's file differs from its live version
+    Diff {
+        /// NAME for the live version, NAME@N, or a rubric file
+        old: String,
+        new: Option<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct TestArgs {
+    /// NAME, NAME@N or a rubric file
+    rubric: String,
+    /// A budget for this run, on top of any in the config
+    #[arg(long, value_name = "USD")]
+    max_usd: Option<Usd>,
+    /// Ask the judge afresh
+    #[arg(long)]
+    no_cache: bool,
+}
+
+pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<Exit> {
+    match command {
+        Command::Check { rubrics } => {
+            let checked = rubric::check(app, rubrics).await?;
+            format.print(&checked, |checked| checked.iter().map(check_line).collect())?;
+            return Ok(Exit::refused_if(checked.iter().any(|file| file.error.is_some())));
+        }
+        Command::Test(args) => {
+            let tested = rubric::test(app, &args.rubric, args.max_usd, args.no_cache).await?;
+            format.print(&tested, |tested| tested.to_report().to_text())?;
+            return Ok(
+                Exit::refused_if(tested.has("fail")).max(Exit::incomplete_if(tested.has("error")))
+            );
+        }
+        Command::Render { rubric, file } => {
+            let show = |place: &str, rendered: &Rendered| {
+                writeln!(Stdout, "{}", format.item(rendered, |it| format!("=== {place}\n{it}\n"))?)
+            };
+            let failed = rubric::render(app, &rubric, file.as_deref(), show).await?;
+            return Ok(Exit::incomplete_if(failed > 0));
+        }
+        Command::Publish { file } => {
+            format.print(&rubric::publish(app, &file).await?, published)?
+        }
+        Command::List => format.print(&rubric::list(app).await?, |all| {
+            table(["NAME", "VERSION", "STATE", "CATEGORY", "ROLE", "DIGEST"], all.iter().map(cells))
+        })?,
+        Command::Show { rubric } => format.print(&rubric::show(app, &rubric).await?, |it| {
+            let reference = RubricRef { name: it.name.clone(), version: it.version };
+            format!("# {reference} {}\n{}", it.digest, it.source.as_deref().unwrap_or_default())
+        })?,
+        Command::Diff { old, new } => format.print(
+            &rubric::diff(app, &old, new.as_deref()).await?,
+            |Diff { diff, same_digest, .. }| {
+                diff.clone()
+                    + if *same_digest { "Nothing that can change a score differs." } else { "" }
+            },
+        )?,
+    }
+    Ok(Exit::Done)
+}
+
+fn check_line(Checked { file, error, .. }: &Checked) -> String {
+    format!("{:<6} {}\n", if error.is_none() { "ok" } else { "FAILED" }, file.display())
+}
+
+fn published(Published { name, version, minted, live, live_version, .. }: &Published) -> String {
+    let done = if *minted { "Published" } else { "Already published as" };
+    if *live {
+        return format!("{done} {name}@{version}, which is live.");
+    }
+    format!(
+        "{done} {name}@{version}. {name}@{live_version} stays live; `juror rollout shadow {name}@{version} --percent 10` tries this one."
+    )
+}
+
+fn cells(rubric: &Described) -> [String; 6] {
+    let state = match &rubric.origin {
+        Some(origin) => format!("not stored: {origin}"),
+        None => if rubric.live { "live" } else { "stored" }.to_owned(),
+    };
+    [
+        rubric.name.clone(),
+        rubric.version.map_or("-".to_owned(), |version| version.to_string()),
+        state,
+        rubric.category.as_str().to_owned(),
+        rubric.role.to_string(),
+        rubric.digest.chars().take("sha256:".len() + 12).collect(),
+    ]
+}
