@@ -15,7 +15,7 @@ use crate::{
     analysis::{ResultSource, ResultView},
     catalog::Catalog,
     judge::{self, Judge},
-    model::{Error, JobState, Result, counted},
+    model::{Error, JobState, Priority, Result, counted},
     store::{Filter, Store},
 };
 
@@ -73,7 +73,8 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
         let catalog = Catalog::of_files(&config.rubrics, Some(&reference.to_string()))?
             .0
             .with_store(Some(store));
-        let options = Options { max_usd: request.max_usd, gives_way: true, ..Options::default() };
+        let options =
+            Options { max_usd: request.max_usd, priority: Priority::Low, ..Options::default() };
         let offline = Offline::start(app, catalog, &[&rubric], options).await?;
         let scoring = samples(store, &request, done)
             .map_ok(|(job, state)| offline.score(job, state).boxed())

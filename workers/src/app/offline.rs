@@ -11,8 +11,8 @@ use crate::{
     gate::Gate,
     judge,
     metrics::Metrics,
-    model::{Error, JobState, Result},
-    pipeline::{Outcome, Pipeline, Source},
+    model::{Error, JobState, Origin, Policy, Priority, Result},
+    pipeline::{Outcome, Pipeline},
 };
 
 #[derive(Default)]
@@ -21,8 +21,7 @@ pub(super) struct Options {
     pub(super) max_usd: Option<Usd>,
     /// Use no earlier verdict.
     pub(super) afresh: bool,
-    /// Leave the last of a shared budget to live traffic.
-    pub(super) gives_way: bool,
+    pub(super) priority: Priority,
     /// The samples are no traffic.
     pub(super) is_test: bool,
 }
@@ -48,21 +47,23 @@ impl Offline {
         config.budgets.extend(options.max_usd.map(run_budget));
         catalog::warn_of_unknown_rubrics(config, store).await?;
         let (metrics, stop) = (Metrics::new(config), app.observer.stop_token()?.child_token());
-        let mut gate = Gate::new(config, judges, store, metrics.clone(), stop.clone());
-        gate.gives_way = options.gives_way;
+        let gate = Gate::new(config, judges, store, metrics.clone(), stop.clone());
         rubrics
             .iter()
-            .try_for_each(|rubric| gate.check(rubric, Lane::Offline))
+            .try_for_each(|rubric| gate.check(rubric, Policy::FILE))
             .map_err(Error::invalid)?;
         app.has_scored.store(true, Ordering::Relaxed);
-        gate.join_fleet(Lane::Offline).await?;
+        gate.join_fleet(Policy::FILE).await?;
         if let Some(age) = config.retention {
             store.erasure.prune(age).await?;
         }
         let afresh = options.afresh.then(|| fastrand::u64(..));
-        let source = Source::File { afresh, is_test: options.is_test, stop: stop.clone() };
+        let origin = match options.is_test {
+            true => Origin::Test { afresh },
+            false => Origin::File { priority: options.priority, afresh },
+        };
         let pipeline =
-            Pipeline::new(config, source, catalog, gate, store.records.clone(), metrics.clone());
+            Pipeline::new(config, origin, catalog, gate, store.records.clone(), metrics.clone());
         Ok(Self { pipeline: pipeline.into(), metrics, stop })
     }
 

@@ -22,7 +22,7 @@ use crate::{
     catalog::{self, Catalog, Found},
     config::Config,
     judge,
-    model::{Error, JobState, Result, counted},
+    model::{Error, JobState, Priority, Result, counted},
     store::Store,
 };
 
@@ -85,8 +85,8 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
     plan.tell(app);
     if !request.dry_run && plan.rescored.samples > 0 {
         let has_live = plan.rubrics.keys().any(|(is_live, ..)| *is_live);
-        let options =
-            Options { max_usd: request.max_usd, gives_way: has_live, ..Options::default() };
+        let priority = if has_live { Priority::Low } else { Priority::Normal };
+        let options = Options { max_usd: request.max_usd, priority, ..Options::default() };
         let rubrics: Vec<&Rubric> = plan.rubrics.values().flatten().map(Found::rubric).collect();
         let offline = Offline::start(app, Catalog::empty(), &rubrics, options).await?;
         let publisher = if has_live { publisher(app, &offline.stop).await } else { None };

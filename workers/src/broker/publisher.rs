@@ -15,7 +15,10 @@ use super::{
     mover::Mover,
     topology::{self, Names},
 };
-use crate::{config::BrokerConfig, model::JobState};
+use crate::{
+    config::BrokerConfig,
+    model::{JobState, Queue},
+};
 
 const UNCONFIRMED_JOBS: usize = 512;
 const CONFIRM_WHEN_STOPPING: Duration = Duration::from_secs(10);
@@ -85,7 +88,7 @@ impl Publisher {
         state: JobState,
         wait: Duration,
     ) -> anyhow::Result<()> {
-        let (in_shadow, home) = (state.in_shadow, self.names.of(&state.queue));
+        let (in_shadow, home) = (state.queue == Queue::Shadow, self.names.of(&state.queue));
         let (queue, covered) = self.names.wait_queue(wait, &state.queue);
         let properties = Envelope { state, still_to_wait: wait - covered }.waiting(&job.properties);
         if wait.is_zero() && !in_shadow {

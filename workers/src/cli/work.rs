@@ -13,8 +13,8 @@ use crate::{
     gate::Gate,
     http, judge,
     metrics::Metrics,
-    model::{Error, Readiness, Result},
-    pipeline::{Pipeline, Source},
+    model::{Error, Origin, Policy, Readiness, Result},
+    pipeline::Pipeline,
     store::Store,
     worker::{Langfuse, Worker, upkeep, watch_queues},
 };
@@ -50,7 +50,7 @@ pub(super) async fn run(config: Config) -> Result<Exit> {
         let Some(catalog) = joined.transpose()? else { return Ok(()) };
         let pipeline = Arc::new(Pipeline::new(
             &config,
-            Source::Queue,
+            Origin::Queue,
             catalog,
             gate,
             store.records.clone(),
@@ -87,7 +87,7 @@ async fn join(
     catalog::warn_of_unknown_rubrics(config, store).await?;
     for version in live {
         metrics.start_version(&version.rubric, version.number, Lane::Live);
-        gate.check(&version.rubric, Lane::Live).map_err(Error::invalid)?;
+        gate.check(&version.rubric, Policy::LIVE).map_err(Error::invalid)?;
     }
     for reference in config.rules.iter().flat_map(Rule::references).collect::<Vec<_>>() {
         if let Ok(version) = catalog.resolve(&reference).await? {
@@ -102,6 +102,6 @@ async fn join(
         }
     }
     gate.update_pacing().await?;
-    gate.join_fleet(Lane::Live).await?;
+    gate.join_fleet(Policy::LIVE).await?;
     Ok(catalog)
 }

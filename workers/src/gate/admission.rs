@@ -56,17 +56,17 @@ impl Gate {
             let denied = match self.try_admit(route, request, wait).await {
                 Err(denied @ Denied::NoBudget { fit: Fit::AfterSettling, .. }) => denied,
                 Err(Denied::NoBudget { budget, fit, worst_case, resets_in })
-                    if route.lane == Lane::Live =>
+                    if route.policy.lane == Lane::Live =>
                 {
                     self.metrics.judges.refused(&budget.name);
                     return Err(Denied::NoBudget { budget, fit, worst_case, resets_in });
                 }
                 decided => return decided,
             };
-            if route.lane == Lane::Shadow {
+            if route.policy.is_best_effort {
                 return Err(denied);
             }
-            if route.is_queued() {
+            if route.policy.is_queued() {
                 let (since, permit) = waiting
                     .get_or_insert_with(|| (Instant::now(), self.waiter_permits.try_acquire()));
                 if permit.is_err() || since.elapsed() >= SETTLING_PATIENCE {
@@ -87,9 +87,9 @@ impl Gate {
             (route.state, route.breaker);
         let is_probe = wait == Wait::Probe;
         let busy = |_| Denied::Busy(Duration::ZERO);
-        let patience = if route.is_queued() { TURN_PATIENCE } else { Duration::MAX };
+        let patience = if route.policy.is_queued() { TURN_PATIENCE } else { Duration::MAX };
         let mut slot = None;
-        if route.lane == Lane::Shadow && !is_probe {
+        if route.policy.is_best_effort && !is_probe {
             slot = timeout(patience, self.shadow_slots.take()).await.map_err(busy)?;
             if !backlog.is_empty() {
                 return Err(Denied::Busy(Duration::ZERO));
@@ -98,7 +98,7 @@ impl Gate {
         let share = || self.members.share(&judge.name);
         let cost = rate_limiter::time_for(share(), request.likely_tokens);
         let mut place = None;
-        if route.is_queued() && !cost.is_zero() && !is_probe {
+        if route.policy.is_queued() && !cost.is_zero() && !is_probe {
             self.foresee_refusal(route, request).await?;
             place = Some(backlog.join(cost, Instant::now()).map_err(Denied::Busy)?);
         }
@@ -150,27 +150,23 @@ impl Gate {
 }
 
 impl Route<'_> {
-    pub(super) fn is_queued(&self) -> bool {
-        self.lane != Lane::Offline
-    }
-
     fn granted(&self) -> MutexGuard<'_, HashSet<(String, Lane)>> {
         self.state.granted.lock().expect("no holder panics")
     }
 
     fn key(&self) -> (String, Lane) {
-        (self.line.rubric.clone(), self.lane)
+        (self.line.rubric.clone(), self.policy.lane)
     }
 
     fn claim(&self, request: &Request, priced_at: Timestamp) -> Claim {
         Claim {
             judge: self.judge.name.clone(),
-            lane: self.lane,
+            lane: self.policy.lane,
             line: self.line.clone(),
             budgets: self.budgets.clone(),
             worst_case: self.judge.worst_case(request, priced_at),
             timeout: self.judge.timeout(),
-            gives_way: self.gives_way,
+            priority: self.policy.priority,
         }
     }
 

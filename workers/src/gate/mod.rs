@@ -14,7 +14,7 @@ mod slots;
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -32,6 +32,7 @@ use crate::{
     config::{Config, prefetch},
     judge::{self, Fault, Judge, Request},
     metrics::Metrics,
+    model::Policy,
     store::{CostKey, Ledger, Members, Rate, Store, StoreError},
 };
 
@@ -39,8 +40,6 @@ use crate::{
 const MOST_WAITERS: usize = 32;
 
 pub struct Gate {
-    /// Whether all its calls leave the last of a shared budget to live traffic, as shadow calls do.
-    pub gives_way: bool,
     judges: BTreeMap<String, JudgeState>,
     budgets: Vec<Budget>,
     paced: Vec<BudgetPacer>,
@@ -75,8 +74,7 @@ struct JudgeState {
 pub struct Route<'a> {
     pub judge: &'a Judge,
     line: Arc<CostKey>,
-    lane: Lane,
-    gives_way: bool,
+    pub policy: Policy,
     state: &'a JudgeState,
     breaker: &'a Breaker,
     probing: Arc<Probing>,
@@ -109,7 +107,7 @@ impl Route<'_> {
     pub fn check(&self) -> Result<(), String> {
         self.judge.ready()?;
         if self.budgets.is_empty() {
-            let flag = if self.lane == Lane::Offline { ", or pass --max-usd" } else { "" };
+            let flag = if self.policy.is_queued() { "" } else { ", or pass --max-usd" };
             return Err(format!(
                 "no budget covers the rubric `{}`; add `[[budgets]]` to juror.toml, with `name`, \
                  `usd` and `per`{flag}",
@@ -152,7 +150,6 @@ impl Gate {
             (name, state)
         });
         Self {
-            gives_way: false,
             judges: judges.collect(),
             budgets: config.budgets.clone(),
             paced: config
@@ -172,13 +169,13 @@ impl Gate {
 
     /// Takes a share of the fleet's rates, which must come before any call. A worker's budgets
     /// bind the whole fleet. Those of a passing command bind only itself.
-    pub async fn join_fleet(&self, lane: Lane) -> Result<(), StoreError> {
+    pub async fn join_fleet(&self, policy: Policy) -> Result<(), StoreError> {
         let rates = self.judges.iter().map(|(name, JudgeState { judge, .. })| {
             let (requests, tokens) =
                 (judge.config.requests_per_minute, judge.config.tokens_per_minute);
             (name.as_str(), Rate { requests, tokens })
         });
-        let budgets = if lane == Lane::Live { &self.budgets[..] } else { &[] };
+        let budgets = if policy.is_queued() { &self.budgets[..] } else { &[] };
         self.members.join(budgets, &rates.collect()).await
     }
 
@@ -188,8 +185,9 @@ impl Gate {
         name: &str,
         rubric: &str,
         version: u32,
-        lane: Lane,
+        policy: Policy,
     ) -> Result<Route<'_>, String> {
+        let lane = policy.lane;
         let state = self.judges.get(name).ok_or_else(|| judge::missing(rubric, name))?;
         let applies = |budget: &&Budget| budget.scope.covers(rubric, name, lane);
         let budgets = self.budgets.iter().filter(applies).cloned().collect();
@@ -197,10 +195,9 @@ impl Gate {
         Ok(Route {
             judge: &state.judge,
             line: CostKey { rubric: rubric.to_owned(), version, model }.into(),
-            lane,
-            gives_way: self.gives_way || lane == Lane::Shadow,
+            policy,
             state,
-            breaker: if lane == Lane::Shadow { &state.shadow_breaker } else { &state.breaker },
+            breaker: if policy.is_best_effort { &state.shadow_breaker } else { &state.breaker },
             probing: state
                 .probings()
                 .entry((rubric.to_owned(), version, lane))
@@ -211,8 +208,13 @@ impl Gate {
     }
 
     /// Whether the config has all that the rubric's calls need.
-    pub fn check(&self, rubric: &Rubric, lane: Lane) -> Result<(), String> {
-        rubric.judges().try_for_each(|judge| self.route(judge, rubric.name(), 0, lane)?.check())
+    pub fn check(&self, rubric: &Rubric, policy: Policy) -> Result<(), String> {
+        rubric.judges().try_for_each(|judge| self.route(judge, rubric.name(), 0, policy)?.check())
+    }
+
+    /// Ends early when the gate closes.
+    pub async fn sleep(&self, time: Duration) {
+        self.stop.run_until_cancelled(tokio::time::sleep(time)).await;
     }
 
     /// Brings `juror_judge_paused` up to date.

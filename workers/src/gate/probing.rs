@@ -45,7 +45,7 @@ impl Gate {
             sent,
             answered: Instant::now(),
             is_explained: matches!(fault, Fault::Rejected(_)),
-            is_queued: route.is_queued(),
+            is_queued: route.policy.is_queued(),
         };
         let _only = probing.one_at_a_time.lock().await;
         let known = probing.rejections().blame(&rejection);

@@ -47,7 +47,7 @@ impl Gate {
         let CostKey { rubric, version, model } = &*route.line;
         self.metrics.judges.spent(
             [rubric, &version.to_string(), model],
-            route.lane,
+            route.policy.lane,
             charged.usd.into(),
             usage,
         );

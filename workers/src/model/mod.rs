@@ -1,8 +1,9 @@
-//! What every other folder shares: errors, and what a job has been through.
+//! What every other folder shares: errors, what a job has been through, and how it is treated.
 
 mod error;
 mod job_state;
 mod observer;
+mod policy;
 mod readiness;
 mod text;
 
@@ -10,6 +11,7 @@ pub use self::{
     error::{Error, ErrorKind, Result, is_invalid},
     job_state::{JobState, Queue},
     observer::Observer,
+    policy::{Origin, Policy, Priority, Waits},
     readiness::Readiness,
     text::{counted, harmless},
 };

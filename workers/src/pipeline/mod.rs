@@ -2,22 +2,24 @@
 
 mod attempts;
 mod cache;
+mod decide;
 mod keyed_lock;
 mod prepared_call;
 mod result_builder;
 mod sampling;
 mod saving;
 mod step_error;
+#[cfg(test)]
+mod tests;
 mod versions;
 
 use std::{sync::Arc, time::Duration};
 
 use juror_core::{
-    Cause, CauseKind, Digest, Evaluation, EvaluatorKind, InvalidJob, Job, JobResult, Lane, Rubric,
+    Cause, CauseKind, Digest, Evaluation, EvaluatorKind, InvalidJob, Job, JobResult, Rubric,
     Status, Usage, Usd, sampling::Rule,
 };
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 use self::{
     cache::VerdictCache,
@@ -31,7 +33,7 @@ use crate::{
     config::Config,
     gate::Gate,
     metrics::Metrics,
-    model::{JobState, Queue},
+    model::{JobState, Origin, Policy, Queue},
     store::Records,
 };
 
@@ -41,40 +43,11 @@ pub struct Pipeline {
     pub cache: VerdictCache,
     records: Records,
     metrics: Metrics,
-    source: Source,
+    origin: Origin,
     locks: KeyedLock,
     saving: Saving,
     rules: Vec<Rule>,
     keeps_samples: bool,
-}
-
-/// Where jobs come from.
-#[derive(Clone)]
-pub enum Source {
-    /// A job that must wait goes back to the broker.
-    Queue,
-    /// A job waits in this process, until `stop`. With `afresh`, no earlier verdict is used, and
-    /// its value sets this run's result ids apart.
-    File {
-        afresh: Option<u64>,
-        /// A test stores no results, and each of its jobs fails alone and without a long wait.
-        is_test: bool,
-        stop: CancellationToken,
-    },
-}
-
-impl Source {
-    fn lane(&self, state: &JobState) -> Lane {
-        match self {
-            Self::Queue if state.in_shadow => Lane::Shadow,
-            Self::Queue => Lane::Live,
-            Self::File { .. } => Lane::Offline,
-        }
-    }
-
-    fn afresh(&self) -> Option<u64> {
-        if let Self::File { afresh, .. } = self { *afresh } else { None }
-    }
 }
 
 pub enum Outcome {
@@ -87,7 +60,7 @@ pub enum Outcome {
 impl Pipeline {
     pub fn new(
         config: &Config,
-        source: Source,
+        origin: Origin,
         catalog: Catalog,
         gate: Gate,
         records: Records,
@@ -100,7 +73,7 @@ impl Pipeline {
             cache,
             records,
             metrics,
-            source,
+            origin,
             locks: KeyedLock::default(),
             saving: Saving::new(),
             rules: config.rules.clone(),
@@ -113,10 +86,15 @@ impl Pipeline {
         self.saving.works()
     }
 
+    pub fn policy(&self, state: &JobState) -> Policy {
+        Policy::of(self.origin, state)
+    }
+
     /// Takes one job as far as it can go now. `place` prefixes a complaint about the job itself.
     pub async fn score(&self, job: &Job, place: &str, state: &mut JobState) -> Outcome {
-        let version = self.pick_version(job, state).await;
-        self.finish(job, version, place, state).await
+        let policy = self.policy(state);
+        let version = self.pick_version(job, state, policy).await;
+        self.finish(job, version, place, state, policy).await
     }
 
     /// The same with this version, which the store need not know.
@@ -126,7 +104,7 @@ impl Pipeline {
         version: Arc<Version>,
         state: &mut JobState,
     ) -> Outcome {
-        self.finish(job, Ok(version), "", state).await
+        self.finish(job, Ok(version), "", state, self.policy(state)).await
     }
 
     async fn finish(
@@ -135,10 +113,11 @@ impl Pipeline {
         version: Result<Arc<Version>, StepError>,
         place: &str,
         state: &mut JobState,
+        policy: Policy,
     ) -> Outcome {
-        let mut builder = ResultBuilder::new(job, place, &self.source, state);
+        let mut builder = ResultBuilder::new(job, place, policy);
         let evaluated = match version {
-            Ok(version) => self.evaluate(job, &version, &mut builder, state).await,
+            Ok(version) => self.evaluate(job, &version, &mut builder, state, policy).await,
             Err(step_error) => Err(step_error),
         };
         match evaluated {
@@ -149,27 +128,30 @@ impl Pipeline {
                     failure.dead,
                     Some(job).filter(|_| failure.cause.kind != CauseKind::SampledOut),
                 );
-                self.save(builder.failed(failure, state), job, &builder.content_hashes, dead).await
+                self.save(
+                    builder.failed(failure, state),
+                    job,
+                    &builder.content_hashes,
+                    dead,
+                    policy,
+                )
+                .await
             }
         }
     }
 
     /// Ends a job as dead without touching its sample.
     pub async fn give_up(&self, job: &Job, cause: Cause, state: &JobState) -> Outcome {
-        let result = ResultBuilder::new(job, "", &self.source, state)
-            .failed(Failure::new(cause, true), state);
-        self.save(result, None, &[], true).await
+        let policy = self.policy(state);
+        let result = ResultBuilder::new(job, "", policy).failed(Failure::new(cause, true), state);
+        self.save(result, None, &[], true, policy).await
     }
 
     /// Records that some bytes are not a job.
     pub async fn reject(&self, invalid: &InvalidJob, place: &str, stand_in_id: &str) -> Outcome {
-        self.save(
-            ResultBuilder::unreadable(invalid, place, stand_in_id, &self.source),
-            None,
-            &[],
-            true,
-        )
-        .await
+        let policy = self.policy(&JobState::start());
+        let result = ResultBuilder::unreadable(invalid, place, stand_in_id, policy);
+        self.save(result, None, &[], true, policy).await
     }
 
     async fn evaluate(
@@ -178,14 +160,17 @@ impl Pipeline {
         version: &Version,
         builder: &mut ResultBuilder<'_>,
         state: &mut JobState,
+        policy: Policy,
     ) -> Result<Outcome, StepError> {
         // Sample, run what costs nothing, and render.
         builder.uses(version);
-        self.sample(job, state)?;
+        self.sample(job, state, policy)?;
         let evaluation = run_checks(&version.rubric, job, state);
         let evaluation = evaluation.map_err(StepError::of(CauseKind::InvalidJob))?;
-        let calls =
-            evaluation.questions.iter().map(|question| self.prepare_call(question, version, state));
+        let calls = evaluation
+            .questions
+            .iter()
+            .map(|question| self.prepare_call(question, version, policy));
         let calls = calls.collect::<Result<Vec<_>, _>>()?;
         builder.asks(&calls);
 
@@ -196,10 +181,10 @@ impl Pipeline {
         let first_chance = earlier.as_ref().map(JobState::chance_of);
         if let Some(standing) = earlier.filter(|earlier| earlier.status == Status::Scored) {
             self.metrics.jobs.saved(standing.cost_usd);
-            return Ok(self.repeat(standing));
+            return Ok(repeat(standing, policy));
         }
 
-        let estimate = self.pace(job, &calls, first_chance, state)?;
+        let estimate = self.pace(job, &calls, first_chance, state, policy)?;
         let (mut answers, mut cached) = (Vec::new(), !calls.is_empty());
         for prepared in &calls {
             let (verdict, asked) = self.answer(prepared, job, state).await?;
@@ -216,6 +201,7 @@ impl Pipeline {
                 Some(job),
                 &builder.content_hashes,
                 false,
+                policy,
             )
             .await;
         if let Outcome::Ended { result, is_repeat: false, .. } = &outcome {
@@ -230,32 +216,23 @@ impl Pipeline {
         job: Option<&Job>,
         verdicts: &[Digest],
         dead: bool,
+        policy: Policy,
     ) -> Outcome {
         result.raw_reply.take_if(|_| !self.keeps_samples);
         let job = job.filter(|_| self.keeps_samples);
-        let saved = match self.source {
-            Source::File { is_test: true, .. } => Ok(None),
-            _ => self.records.save(&result, job, verdicts).await,
-        };
+        let saved =
+            if policy.stores { self.records.save(&result, job, verdicts).await } else { Ok(None) };
+        let dead = dead && policy.dead_letters;
         match saved {
             Ok(None) => Outcome::Ended { result: result.into(), dead, is_repeat: false },
-            Ok(Some(standing)) => self.repeat(standing),
+            Ok(Some(standing)) => repeat(standing, policy),
             Err(error) => {
-                if let Source::Queue = self.source {
+                if policy.is_queued() {
                     self.saving.fail(&error, &self.records, (result, job, verdicts));
                 }
                 Outcome::Snooze { after: step_error::STORE_WAIT, why: error.to_string() }
             }
         }
-    }
-
-    /// A redelivery publishes the stored result unchanged. A file shows it as cached and free.
-    fn repeat(&self, mut standing: JobResult) -> Outcome {
-        if let Source::File { .. } = self.source {
-            (standing.cached, standing.cost_usd) = (true, Usd::ZERO);
-            (standing.attempts, standing.usage) = (0, Usage::default());
-        }
-        Outcome::Ended { result: standing.into(), dead: false, is_repeat: true }
     }
 }
 
@@ -270,4 +247,13 @@ fn run_checks<'a>(
         true => tokio::task::block_in_place(|| rubric.evaluate(job)),
         false => rubric.evaluate(job),
     }
+}
+
+/// A redelivery publishes the stored result unchanged. A file shows it as cached and free.
+fn repeat(mut standing: JobResult, policy: Policy) -> Outcome {
+    if !policy.is_queued() {
+        (standing.cached, standing.cost_usd) = (true, Usd::ZERO);
+        (standing.attempts, standing.usage) = (0, Usage::default());
+    }
+    Outcome::Ended { result: standing.into(), dead: false, is_repeat: true }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use juror_core::{Ask, CauseKind, Digest, Job, Question, Usd, suite::Message};
 
-use super::{Pipeline, Source, cache::Paid, step_error::StepError};
+use super::{Pipeline, cache::Paid, step_error::StepError};
 use crate::{
     catalog::Version,
     gate::Route,
     judge::{self, Fault, Request},
-    model::JobState,
+    model::{JobState, Policy},
 };
 
 pub(super) struct PreparedCall<'a> {
@@ -31,14 +31,9 @@ impl Pipeline {
         &'a self,
         question: &'a Question<'_>,
         version: &'a Version,
-        state: &JobState,
+        policy: Policy,
     ) -> Result<PreparedCall<'a>, StepError> {
-        let route = self.gate.route(
-            question.judge,
-            version.rubric.name(),
-            version.number,
-            self.source.lane(state),
-        );
+        let route = self.gate.route(question.judge, version.rubric.name(), version.number, policy);
         let route = route.map_err(StepError::of(CauseKind::NotConfigured))?;
         let digest = route.judge.question_digest(&question.ask);
         let content_hash = route.judge.content_hash(version.rubric.digest(), &digest);
@@ -71,7 +66,7 @@ impl Pipeline {
                     .await?;
             Ok(((verdict, Usd::from_nanos(state.cost_usd.nanos() - before)), reply))
         };
-        let (verdict, asked) = match self.source.afresh() {
+        let (verdict, asked) = match prepared.route.policy.afresh {
             Some(_) => (ask.await.map(|(verdict, _)| verdict.into()), true),
             None => self.cache.get_or_ask(prepared.content_hash, ask).await,
         };
@@ -79,7 +74,7 @@ impl Pipeline {
             self.metrics.jobs.saved(paid.1);
         }
         // Only the queue can bring a job back for attempts of its own. A file shares the failure.
-        let comes_again = !asked && matches!(self.source, Source::Queue);
+        let comes_again = !asked && prepared.route.policy.is_queued();
         Ok((if comes_again { verdict.map_err(StepError::second_hand)? } else { verdict? }, asked))
     }
 
@@ -92,7 +87,7 @@ impl Pipeline {
         max_tokens: u32,
         state: &mut JobState,
     ) -> Result<String, String> {
-        let route = self.gate.route(model, purpose, 0, self.source.lane(state))?;
+        let route = self.gate.route(model, purpose, 0, self.policy(state))?;
         let request = route.judge.conversation(messages, max_tokens);
         let reply = self.call(&route, &request, |text| Ok(text.to_owned()), None, state).await;
         reply.map_err(|step_error| match step_error {
@@ -105,6 +100,6 @@ impl Pipeline {
 
     /// Whether the config has all that [`Pipeline::reply`] needs.
     pub fn can_reply(&self, model: &str, purpose: &str) -> Result<(), String> {
-        self.gate.route(model, purpose, 0, self.source.lane(&JobState::start()))?.check()
+        self.gate.route(model, purpose, 0, self.policy(&JobState::start()))?.check()
     }
 }

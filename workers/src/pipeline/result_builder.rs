@@ -8,10 +8,10 @@ use juror_core::{
     Verdict,
 };
 
-use super::{Source, prepared_call::PreparedCall, step_error::Failure};
+use super::{prepared_call::PreparedCall, step_error::Failure};
 use crate::{
     catalog::{Version, models},
-    model::JobState,
+    model::{JobState, Policy},
 };
 
 pub(super) struct ResultBuilder<'a> {
@@ -28,10 +28,9 @@ pub(super) struct ResultBuilder<'a> {
 }
 
 impl<'a> ResultBuilder<'a> {
-    pub(super) fn new(job: &'a Job, place: &'a str, source: &Source, state: &JobState) -> Self {
-        let builder = Self::bare(&job.id, job.rubric.as_deref(), place, source);
-        let lane = state.replaces_in.unwrap_or(source.lane(state));
-        Self { job: Some((job, job.sample_digest())), lane, ..builder }
+    pub(super) fn new(job: &'a Job, place: &'a str, policy: Policy) -> Self {
+        let builder = Self::bare(&job.id, job.rubric.as_deref(), place, policy);
+        Self { job: Some((job, job.sample_digest())), ..builder }
     }
 
     /// The result for bytes that are not a job.
@@ -39,24 +38,23 @@ impl<'a> ResultBuilder<'a> {
         invalid: &InvalidJob,
         place: &str,
         stand_in_id: &str,
-        source: &Source,
+        policy: Policy,
     ) -> JobResult {
         let job_id = invalid.id.as_deref().unwrap_or(stand_in_id);
         let cause = CauseKind::InvalidJob.because(invalid);
-        ResultBuilder::bare(job_id, invalid.rubric.as_deref(), place, source)
+        ResultBuilder::bare(job_id, invalid.rubric.as_deref(), place, policy)
             .failed(Failure::new(cause, true), &JobState::start())
     }
 
-    fn bare(job_id: &'a str, rubric: Option<&str>, place: &'a str, source: &Source) -> Self {
+    fn bare(job_id: &'a str, rubric: Option<&str>, place: &'a str, policy: Policy) -> Self {
         let name = rubric.and_then(|text| text.parse::<RubricRef>().ok()).map(|named| named.name);
-        let (rubric, lane) =
-            (RubricId { name, ..RubricId::default() }, source.lane(&JobState::start()));
+        let (rubric, lane) = (RubricId { name, ..RubricId::default() }, policy.result_lane);
         Self {
             job_id,
             job: None,
             place,
             lane,
-            afresh: source.afresh(),
+            afresh: policy.afresh,
             rubric,
             question: None,
             content_hashes: Vec::new(),

@@ -3,16 +3,24 @@
 
 use jiff::Timestamp;
 use juror_core::{
-    CauseKind, Job, Lane,
+    CauseKind, Job,
     sampling::{Chance, Rule},
 };
 
 use super::{Pipeline, prepared_call::PreparedCall, step_error::StepError};
-use crate::{gate::SpendEstimate, model::JobState};
+use crate::{
+    gate::SpendEstimate,
+    model::{JobState, Policy},
+};
 
 impl Pipeline {
-    pub(super) fn sample(&self, job: &Job, state: &mut JobState) -> Result<(), StepError> {
-        if self.source.lane(state) != Lane::Live || state.chance.is_some() {
+    pub(super) fn sample(
+        &self,
+        job: &Job,
+        state: &mut JobState,
+        policy: Policy,
+    ) -> Result<(), StepError> {
+        if !policy.samples || state.chance.is_some() {
             return Ok(());
         }
         let chance = Rule::chance_of(&self.rules, job);
@@ -27,14 +35,14 @@ impl Pipeline {
         calls: &[PreparedCall<'_>],
         first_chance: Option<Chance>,
         state: &mut JobState,
+        policy: Policy,
     ) -> Result<SpendEstimate<'_>, StepError> {
-        let is_live = self.source.lane(state) == Lane::Live;
         let calls = calls
             .iter()
-            .filter(|_| is_live)
+            .filter(|_| policy.samples)
             .map(|it| (&it.route, it.route.judge.worst_case(&it.request(), Timestamp::now())));
         let estimate = self.gate.estimate(calls);
-        if is_live && !std::mem::replace(&mut state.paced, true) {
+        if policy.samples && !std::mem::replace(&mut state.paced, true) {
             let chance = state.chance.unwrap_or(Chance::CERTAIN);
             let fresh = || Chance { rate: chance.rate * estimate.offer(), ..chance };
             draw(first_chance.unwrap_or_else(fresh), job, state, "a paced budget")?;

@@ -34,13 +34,6 @@ impl Failure {
 }
 
 impl StepError {
-    pub(super) fn with_reply(mut self, raw_reply: Option<String>) -> Self {
-        if let Self::Final(failure) | Self::RetriesExhausted(failure) = &mut self {
-            failure.raw_reply = raw_reply;
-        }
-        self
-    }
-
     /// What this means for a job that only waited on another's call.
     pub(super) fn second_hand(self) -> Self {
         match self {

@@ -2,15 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use juror_core::{Job, JobResult, Lane, RubricRef, Stage, Status};
+use juror_core::{Job, JobResult, Lane, Stage, Status};
 
 use super::{
-    Pipeline, Source,
+    Pipeline,
     step_error::{Failure, StepError},
 };
 use crate::{
     catalog::{self, Version},
-    model::JobState,
+    model::{JobState, Policy},
 };
 
 /// How often a job that waits for its call looks whether its version is still the right one.
@@ -21,13 +21,14 @@ impl Pipeline {
         &self,
         job: &Job,
         state: &mut JobState,
+        policy: Policy,
     ) -> Result<Arc<Version>, StepError> {
         // A job that names no rubric can never be scored as it is.
         let mut reference = catalog::reference(job)
             .map_err(|cause| StepError::Final(Failure::new(cause, job.rubric.is_none())))?;
         if state.in_shadow {
             reference.version = state.version;
-        } else if self.follows_rollout(&reference) {
+        } else if policy.follows_rollout && reference.version.is_none() {
             let rollout = self.catalog.rollout(&reference.name).await??;
             let tried = state.version.filter(|_| state.attempts > 0);
             reference.version = Some(rollout.version_for(&reference.name, &job.id, tried));
@@ -39,8 +40,8 @@ impl Pipeline {
 
     /// Ready once the job should not start a call as it is: the rollout has moved on, or the broker
     /// has taken it back.
-    pub(super) async fn unwanted(&self, job: Option<&Job>, state: &JobState) {
-        let (Some(job), Source::Queue) = (job, &self.source) else {
+    pub(super) async fn unwanted(&self, job: Option<&Job>, state: &JobState, policy: Policy) {
+        let Some(job) = job.filter(|_| policy.is_queued()) else {
             return std::future::pending().await;
         };
         let moved_on = async {
@@ -55,14 +56,14 @@ impl Pipeline {
     }
 
     async fn has_moved_on(&self, job: &Job, state: &JobState) -> bool {
-        let picked = self.pick_version(job, &mut state.clone()).await;
+        let picked = self.pick_version(job, &mut state.clone(), self.policy(state)).await;
         picked.is_ok_and(|now| Some(now.number) != state.version)
             || self.is_obsolete(job, state).await
     }
 
     /// The start of a shadow job, if a candidate should give its opinion on this result's sample.
     pub async fn second_opinion(&self, job: &Job, result: &JobResult) -> Option<JobState> {
-        let reference = catalog::reference(job).ok().filter(|it| self.follows_rollout(it))?;
+        let reference = catalog::reference(job).ok().filter(|it| it.version.is_none())?;
         if result.lane != Lane::Live || result.status == Status::Skipped {
             return None;
         }
@@ -82,9 +83,5 @@ impl Pipeline {
         };
         let rollout = self.catalog.rollout(&reference.name).await;
         matches!(rollout, Ok(Ok(rollout)) if rollout.trial.map(|trial| trial.version) != state.version)
-    }
-
-    fn follows_rollout(&self, reference: &RubricRef) -> bool {
-        matches!(self.source, Source::Queue) && reference.version.is_none()
     }
 }

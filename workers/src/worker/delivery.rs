@@ -12,23 +12,18 @@ use lapin::message::Delivery;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
-use super::memory::{self, Memory};
+use super::{
+    memory::{self, Memory},
+    triage::{Handling, triage},
+};
 use crate::{
     broker::{Envelope, Publisher, Taken},
     judge::unquoted,
     metrics::{Metrics, Unanswered},
-    model::{JobState, Queue},
+    model::Queue,
     pipeline::{Outcome, Pipeline},
 };
 
-/// A crash returns every job that the worker had. After this many, a job becomes a suspect.
-const SUSPECT_AFTER: i64 = 3;
-/// From here a suspect runs alone, so that no other job's crash is put down to it.
-const ALONE_AFTER: i64 = 5;
-/// A suspect that is returned this often ends as an error.
-const GUILTY_AFTER: i64 = 8;
-/// Even reading it may be what kills, so it goes to the dead queue unread.
-const UNREADABLE_AFTER: i64 = 10;
 /// A shadow job that is older than this waits no more.
 const SHADOW_PATIENCE: Duration = Duration::from_secs(3600);
 /// A backlog postpones many jobs for one reason, and the log gives it this often.
@@ -38,7 +33,7 @@ pub(super) struct Handler {
     pipeline: Arc<Pipeline>,
     metrics: Metrics,
     /// A job that runs alone takes all of it.
-    floor: RwLock<()>,
+    running: RwLock<()>,
     memory: Memory,
     postponed_logged: Mutex<Option<Instant>>,
 }
@@ -48,7 +43,7 @@ impl Handler {
         Self {
             pipeline,
             metrics,
-            floor: RwLock::default(),
+            running: RwLock::default(),
             memory: Memory::new(),
             postponed_logged: Mutex::default(),
         }
@@ -64,49 +59,39 @@ impl Handler {
         let mut envelope = Envelope::read(&delivery.properties);
         envelope.state.unacked = envelope.state.unacked.saturating_add(*unacked);
         envelope.state.abandoned = abandoned;
-        let size = memory::size(&delivery.data);
+        let (size, policy) = (memory::size(&delivery.data), self.pipeline.policy(&envelope.state));
         envelope.state.queue = match queue {
-            _ if envelope.state.in_shadow => Queue::Shadow,
+            _ if policy.is_best_effort => Queue::Shadow,
             _ if memory::is_large(size) => Queue::Large,
             queue => queue.clone(),
         };
         self.metrics.jobs.delivered(std::mem::replace(&mut envelope.state.has_waited, true));
-        let JobState { unacked, in_shadow, .. } = envelope.state;
         let crashed =
             || CauseKind::WorkerCrashed.because("workers kept ending while they had this job");
-        let (suspect, is_large) = (*queue == Queue::Suspects, envelope.state.queue == Queue::Large);
         let _room = self.memory.reserve(queue, size).await;
-        match (suspect, unacked) {
-            (_, SUSPECT_AFTER..) if in_shadow => {
-                self.metrics.jobs.unanswered(Unanswered::DroppedShadow)
+        match triage(queue, envelope.state.unacked, memory::is_large(size), policy) {
+            Handling::Score => {
+                let _beside_others = self.running.read().await;
+                self.replace(delivery, envelope, None, publisher).await?;
             }
-            _ if in_shadow => self.replace(delivery, envelope, None, publisher).await?,
-            (false, SUSPECT_AFTER..) => {
+            Handling::ScoreBestEffort => self.replace(delivery, envelope, None, publisher).await?,
+            handling @ (Handling::ScoreAlone | Handling::GiveUp) => {
+                let _alone = self.running.write().await;
+                let given_up = (handling == Handling::GiveUp).then(crashed);
+                self.replace(delivery, envelope, given_up, publisher).await?;
+            }
+            Handling::MoveToSuspects => {
                 self.metrics.jobs.postponed();
                 publisher.suspect(delivery, &envelope).await?;
             }
-            // Unread, since reading is what takes the memory.
-            (false, _) if is_large && *queue != Queue::Large => {
+            Handling::MoveToLarge => {
                 self.metrics.jobs.postponed();
                 publisher.postpone(delivery, envelope.state, envelope.still_to_wait).await?;
             }
-            (true, UNREADABLE_AFTER..) => {
+            Handling::DeadLetterUnread => {
                 self.dead_letter(delivery, None, &crashed(), publisher).await?
             }
-            (true, ALONE_AFTER..) => {
-                let _alone = self.floor.write().await;
-                self.replace(
-                    delivery,
-                    envelope,
-                    (unacked >= GUILTY_AFTER).then(crashed),
-                    publisher,
-                )
-                .await?;
-            }
-            _ => {
-                let _beside_others = self.floor.read().await;
-                self.replace(delivery, envelope, None, publisher).await?;
-            }
+            Handling::Drop => self.metrics.jobs.unanswered(Unanswered::DroppedShadow),
         }
         ensure!(delivery.acker.ack(Default::default()).await?, "its channel has closed");
         Ok(())
@@ -144,8 +129,10 @@ impl Handler {
                 }
             },
         };
-        let is_overdue =
-            || state.in_shadow && state.received_at + SHADOW_PATIENCE < Timestamp::now();
+        let is_overdue = || {
+            self.pipeline.policy(&state).is_best_effort
+                && state.received_at + SHADOW_PATIENCE < Timestamp::now()
+        };
         match outcome {
             Some(Outcome::Ended { result, dead, is_repeat }) => {
                 self.metrics.jobs.answered(
@@ -153,14 +140,7 @@ impl Handler {
                     is_repeat,
                     state.submitted_at.unwrap_or(state.received_at),
                 );
-                self.answer(
-                    delivery,
-                    job.ok().as_ref(),
-                    &result,
-                    dead && !state.in_shadow,
-                    publisher,
-                )
-                .await
+                self.answer(delivery, job.ok().as_ref(), &result, dead, publisher).await
             }
             Some(Outcome::Snooze { after, why }) if !is_overdue() => {
                 self.metrics.jobs.postponed();

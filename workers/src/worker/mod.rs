@@ -3,6 +3,7 @@
 mod delivery;
 mod memory;
 mod sinks;
+mod triage;
 mod upkeep;
 
 use std::{

@@ -31,6 +31,7 @@ pub use self::{
     controls::Controls,
 };
 use super::{Database, Result, group_commit::GroupCommit, members::gone_after};
+use crate::model::Priority;
 
 /// How long a hold outlives its call's time-out: time to be granted, and time to be settled.
 const GRACE: Duration = Duration::from_secs(10);
@@ -56,14 +57,13 @@ pub struct Claim {
     pub budgets: Arc<[Budget]>,
     pub worst_case: Amount,
     pub timeout: Duration,
-    /// Whether it leaves the last of each shared budget to live traffic.
-    pub gives_way: bool,
+    pub priority: Priority,
 }
 
 impl Claim {
     /// Whether the claim may take the budget only up to [`LOW_PRIORITY_PERCENT`].
     pub fn is_low_priority_in(&self, budget: &Budget) -> bool {
-        self.gives_way && budget.scope.lane.is_none()
+        self.priority == Priority::Low && budget.scope.lane.is_none()
     }
 }
 

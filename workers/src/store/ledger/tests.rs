@@ -4,9 +4,12 @@ use jiff::SignedDuration;
 use juror_core::{Cap, Period, Scope, Usd};
 
 use super::*;
-use crate::store::{
-    Author, Store,
-    tests::{Scratch, on_both_stores},
+use crate::{
+    model::Priority,
+    store::{
+        Author, Store,
+        tests::{Scratch, on_both_stores},
+    },
 };
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -39,7 +42,7 @@ fn nanos(nanos: u64) -> Amount {
 fn claim(budgets: &[Budget], worst_case: u64) -> Claim {
     let version = 1 + worst_case as u32 % 3;
     Claim {
-        gives_way: false,
+        priority: Priority::Normal,
         judge: "j".into(),
         lane: Lane::Live,
         line: CostKey { rubric: "r".to_owned(), version, model: "m".to_owned() }.into(),
