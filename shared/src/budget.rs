@@ -5,6 +5,7 @@ use std::{fmt, ops, time::Duration};
 use jiff::{Timestamp, ToSpan, tz::Offset};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use crate::{Lane, Usd};
 
@@ -99,8 +100,9 @@ impl fmt::Display for Cap {
 }
 
 /// How often a budget starts afresh. Windows are UTC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Period {
     Hour,
     Day,
@@ -118,12 +120,7 @@ pub struct Window {
 
 impl Period {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Hour => "hour",
-            Self::Day => "day",
-            Self::Month => "month",
-            Self::Total => "total",
-        }
+        self.into()
     }
 
     /// The window that `now` falls in.
@@ -278,6 +275,77 @@ mod tests {
 
     fn nanos(nanos: u64) -> Amount {
         Amount { usd: Usd::from_nanos(nanos), tokens: 10, calls: 1 }
+    }
+
+    fn each(nanos: u64, tokens: u64, calls: u64) -> Amount {
+        Amount { usd: Usd::from_nanos(nanos), tokens, calls }
+    }
+
+    #[test]
+    fn caps_combine_in_each_unit() {
+        let cap = Cap { usd: Some(Usd::from_nanos(1000)), tokens: Some(50), calls: None };
+        let other = Cap { usd: None, tokens: Some(70), calls: Some(3) };
+        assert_eq!(cap.lowest(other), Cap { calls: Some(3), ..cap });
+        assert_eq!(
+            cap.percent(80),
+            Cap { usd: Some(Usd::from_nanos(800)), tokens: Some(40), calls: None }
+        );
+        assert_eq!([cap.share(each(100, 10, 9)), cap.share(each(500, 10, 9))], [0.2, 0.5]);
+        assert_eq!(other.to_string(), "70 tokens, 3 calls");
+    }
+
+    #[test]
+    fn a_scope_covers_a_call_only_if_all_its_fields_do() {
+        let scope =
+            Scope { rubric: Some("r".into()), judge: Some("j".into()), lane: Some(Lane::Live) };
+        let calls = [
+            ("r", "j", Lane::Live),
+            ("x", "j", Lane::Live),
+            ("r", "x", Lane::Live),
+            ("r", "j", Lane::Shadow),
+        ];
+        assert_eq!(
+            calls.map(|(rubric, judge, lane)| scope.covers(rubric, judge, lane)),
+            [true, false, false, false]
+        );
+        assert!(Scope::default().covers("x", "x", Lane::Offline));
+    }
+
+    #[test]
+    fn an_account_is_known_by_its_name_and_its_period() {
+        let budget = |name, per| Budget::new(name, Cap::default(), per);
+        let others =
+            [budget("a", Period::Day), budget("b", Period::Day), budget("a", Period::Hour)];
+        assert_eq!(
+            others.each_ref().map(|it| it.shares_account_with(&others[0])),
+            [true, false, false]
+        );
+        let periods = [Period::Hour, Period::Day, Period::Month, Period::Total];
+        assert_eq!(
+            periods.map(Period::as_str),
+            ["hour", "day", "month", "total"],
+            "they are stored"
+        );
+    }
+
+    #[test]
+    fn a_late_settlement_leaves_an_account_as_a_timely_one_would() {
+        let (hold, charge) = (each(100, 10, 1), each(30, 3, 1));
+        let mut account =
+            Account { spent: each(7, 7, 7), presumed: Usd::from_nanos(2), held: each(5, 5, 5) };
+        account.hold(hold);
+        let mut timely = account;
+        account.presume(hold);
+        let doubled = Account {
+            spent: each(214, 34, 16),
+            presumed: Usd::from_nanos(204),
+            held: each(10, 10, 10),
+        };
+        assert_eq!(account + account, doubled);
+        account.reopen(hold);
+        assert_eq!(account, timely);
+        timely.settle(hold, charge);
+        assert_eq!((timely.spent, timely.held), (each(37, 10, 8), each(5, 5, 5)));
     }
 
     #[test]

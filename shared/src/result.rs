@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::{EvaluatorKind, Score, Usage, Usd};
 
@@ -68,8 +69,11 @@ impl fmt::Display for RubricId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Lane {
     /// Traffic from the queue.
     Live,
@@ -81,16 +85,13 @@ pub enum Lane {
 
 impl Lane {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Live => "live",
-            Self::Shadow => "shadow",
-            Self::Offline => "offline",
-        }
+        self.into()
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Status {
     Scored,
     Error,
@@ -99,11 +100,7 @@ pub enum Status {
 
 impl Status {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Scored => "scored",
-            Self::Error => "error",
-            Self::Skipped => "skipped",
-        }
+        self.into()
     }
 }
 
@@ -115,8 +112,21 @@ pub struct Cause {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum CauseKind {
     /// The job cannot be read, or lacks what its rubric needs.
     InvalidJob,
@@ -136,17 +146,7 @@ pub enum CauseKind {
 }
 
 impl CauseKind {
-    pub const ALL: [Self; 9] = [
-        Self::InvalidJob,
-        Self::UnknownRubric,
-        Self::NotConfigured,
-        Self::InvalidVerdict,
-        Self::JudgeRejected,
-        Self::JudgeUnavailable,
-        Self::BudgetExhausted,
-        Self::SampledOut,
-        Self::WorkerCrashed,
-    ];
+    pub const ALL: [Self; 9] = *Self::VARIANTS.as_array().expect("it has every variant");
 
     pub fn because(self, message: impl fmt::Display) -> Cause {
         Cause { kind: self, message: message.to_string() }
@@ -161,17 +161,7 @@ impl CauseKind {
     }
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::InvalidJob => "invalid_job",
-            Self::UnknownRubric => "unknown_rubric",
-            Self::NotConfigured => "not_configured",
-            Self::InvalidVerdict => "invalid_verdict",
-            Self::JudgeRejected => "judge_rejected",
-            Self::JudgeUnavailable => "judge_unavailable",
-            Self::BudgetExhausted => "budget_exhausted",
-            Self::SampledOut => "sampled_out",
-            Self::WorkerCrashed => "worker_crashed",
-        }
+        self.into()
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
+use strum::IntoStaticStr;
 
 /// A number that a rubric gave. Higher is better.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Deserialize, JsonSchema)]
@@ -27,8 +28,9 @@ impl fmt::Display for Score {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Category {
     /// 0 or 1.
     Binary,
@@ -40,11 +42,7 @@ pub enum Category {
 
 impl Category {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Binary => "binary",
-            Self::Ordinal => "ordinal",
-            Self::Continuous => "continuous",
-        }
+        self.into()
     }
 }
 

@@ -158,6 +158,16 @@ mod tests {
     }
 
     #[test]
+    fn a_provider_gets_a_list_of_scores_only_for_a_short_scale() {
+        let listed = |min, max| {
+            let schema = schema(Category::Ordinal, min, max).for_provider(true);
+            schema["properties"]["score"]["enum"].as_array().map(Vec::len)
+        };
+        assert_eq!([listed(50.0, 150.0), listed(50.0, 151.0)], [Some(101), None]);
+        assert!(schema(Category::Binary, 0.0, 1.0).instruction().starts_with(INSTRUCTION));
+    }
+
+    #[test]
     fn nothing_but_a_whole_valid_verdict_is_a_score() {
         let binary = schema(Category::Binary, 0.0, 1.0);
         for reply in [

@@ -61,6 +61,19 @@ async fn jobs_are_taken_whole_or_refused_with_their_line() {
     let large = vec![b' '; (16 << 20) + 1];
     assert_eq!(post(&intake, "/v1/jobs", &[GZIP], gzip(&large)).await.0, 413);
     assert_eq!(post(&intake, "/v1/jobs", &[], large).await.0, 413);
+    for (encoding, body, status, words) in [
+        ("identity", vec![b' '; (16 << 20) + 1], 413, "16 MiB"),
+        ("br", gzip(b"{}"), 415, "gzip"),
+        ("gzip", b"{} is no gzip".to_vec(), 400, "gzip"),
+        ("GZIP", [gzip(b"{\"output\""), gzip(b": 1}")].concat(), 400, "no `rubric`"),
+    ] {
+        let headers = [("content-encoding", encoding)];
+        let (got, said) = intake.send("/v1/jobs", &headers, Some(body)).await;
+        assert!(
+            got == status && said.starts_with(r#"{"message":"#) && said.contains(words),
+            "{got} {said}"
+        );
+    }
     assert_eq!(
         post(&intake, "/v1/jobs", &[("origin", "https://example.org")], lines[0].clone()).await.0,
         401

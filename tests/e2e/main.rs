@@ -20,6 +20,7 @@ mod isolation;
 mod judges;
 mod keys;
 mod langfuse;
+mod layers;
 mod limits;
 mod model;
 mod monitoring;

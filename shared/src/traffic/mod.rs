@@ -10,6 +10,7 @@ mod tests;
 use std::{convert::Infallible, sync::Arc};
 
 use serde_json::{Map, Value};
+use strum::{IntoStaticStr, VariantArray};
 
 use self::messages::MoreCalls;
 pub(crate) use self::messages::plain_input;
@@ -32,7 +33,8 @@ pub struct Exchange {
 }
 
 /// Why traffic gives no job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum PassedOver {
     NotLlm,
     Failed,
@@ -46,30 +48,10 @@ pub enum PassedOver {
 }
 
 impl PassedOver {
-    pub const ALL: [Self; 9] = [
-        Self::NotLlm,
-        Self::Failed,
-        Self::Redacted,
-        Self::NoContent,
-        Self::OwnCall,
-        Self::NoRule,
-        Self::NoSchema,
-        Self::SampledOut,
-        Self::Invalid,
-    ];
+    pub const ALL: [Self; 9] = *Self::VARIANTS.as_array().expect("it has every variant");
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::NotLlm => "not_llm",
-            Self::Failed => "failed",
-            Self::Redacted => "redacted",
-            Self::NoContent => "no_content",
-            Self::OwnCall => "own_call",
-            Self::NoRule => "no_rule",
-            Self::NoSchema => "no_schema",
-            Self::SampledOut => "sampled_out",
-            Self::Invalid => "invalid",
-        }
+        self.into()
     }
 }
 

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{Stream, StreamExt};
 use lapin::{Channel, Connection};
 use tokio::{sync::watch, time::timeout};
@@ -23,7 +24,7 @@ use super::{
 };
 use crate::{
     config::BrokerConfig,
-    model::{JobState, is_invalid},
+    model::{JobState, doubling, is_invalid},
 };
 
 /// How long the broker may confirm nothing. It is within an OTLP exporter's own time-out of 10 seconds.
@@ -33,7 +34,9 @@ const PATIENCE: u32 = 8;
 /// What one request may have unconfirmed, and so what another's job waits behind.
 const UNCONFIRMED_JOBS: usize = 256;
 const UNCONFIRMED_BYTES: usize = 1 << 20;
-const RECONNECT_WAIT: Duration = Duration::from_secs(1);
+const RECONNECTING: ExponentialBuilder =
+    doubling(Duration::from_millis(250), Duration::from_secs(1));
+const CONNECTION_CHECK: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Default)]
 pub struct IntakePublisher(watch::Sender<Option<Arc<Open>>>);
@@ -49,17 +52,15 @@ struct Open {
 impl IntakePublisher {
     /// Returns only if the broker refuses the first login.
     pub async fn keep_open(&self, mut config: BrokerConfig) -> anyhow::Error {
-        let mut has_connected = false;
+        let (mut has_connected, mut waits) = (false, RECONNECTING.build());
         loop {
             match Open::new(&config).await.map(Arc::new) {
                 Ok(open) => {
-                    has_connected = true;
+                    (has_connected, waits) = (true, RECONNECTING.build());
                     self.0.send_replace(Some(open.clone()));
                     tracing::info!("taking traffic");
                     while open.connection.status().connected() && !open.broken.is_cancelled() {
-                        open.broken
-                            .run_until_cancelled(tokio::time::sleep(RECONNECT_WAIT / 4))
-                            .await;
+                        open.broken.run_until_cancelled(tokio::time::sleep(CONNECTION_CHECK)).await;
                     }
                     self.0.send_replace(None);
                     tracing::warn!("the broker was lost; connecting again");
@@ -69,7 +70,7 @@ impl IntakePublisher {
                 Err(error) => tracing::warn!("{error:#}; connecting again"),
             }
             config.nodes.rotate_left(1);
-            tokio::time::sleep(RECONNECT_WAIT).await;
+            tokio::time::sleep(waits.next().unwrap_or_default()).await;
         }
     }
 

@@ -3,6 +3,8 @@
 use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::bail;
+use backon::{ExponentialBuilder, Retryable};
+use futures_util::FutureExt;
 use juror_core::{Cause, JobResult, Lane};
 use lapin::{
     BasicProperties, Channel, Confirmation, Connection, PublisherConfirm, message::Delivery,
@@ -17,13 +19,13 @@ use super::{
 };
 use crate::{
     config::BrokerConfig,
-    model::{JobState, Queue},
+    model::{JobState, Queue, doubling},
 };
 
 const UNCONFIRMED_JOBS: usize = 512;
 const CONFIRM_WHEN_STOPPING: Duration = Duration::from_secs(10);
 const OVERDUE_AFTER: Duration = Duration::from_secs(5);
-const LONGEST_REFUSAL_WAIT: Duration = Duration::from_secs(30);
+const OFFERING: ExponentialBuilder = doubling(Duration::from_secs(1), Duration::from_secs(30));
 
 #[derive(Debug, thiserror::Error)]
 #[error("the broker refused a message; is a queue full?")]
@@ -161,21 +163,22 @@ impl Publisher {
     where
         F: Future<Output = anyhow::Result<()>>,
     {
-        let mut wait = Duration::from_secs(1);
-        loop {
-            let published = tokio::select! {
+        let offer = || async {
+            tokio::select! {
                 published = publish() => published,
                 () = self.out_of_time() => bail!("the broker did not confirm it in time to stop"),
-            };
-            match published {
-                Err(error) if error.is::<Refused>() && !self.stop.is_cancelled() => {
-                    tracing::warn!("{error} Trying again in {wait:?}");
-                    self.stop.run_until_cancelled(tokio::time::sleep(wait)).await;
-                    wait = (wait * 2).min(LONGEST_REFUSAL_WAIT);
-                }
-                done => return done,
             }
-        }
+        };
+        let stop = self.stop.clone();
+        offer
+            .retry(OFFERING)
+            .sleep(move |wait| {
+                let sleeping = stop.clone().run_until_cancelled_owned(tokio::time::sleep(wait));
+                Box::pin(sleeping.map(drop))
+            })
+            .when(|error: &anyhow::Error| error.is::<Refused>() && !self.stop.is_cancelled())
+            .notify(|error, wait| tracing::warn!("{error} Trying again in {wait:?}"))
+            .await
     }
 
     /// A blocked broker must not keep a worker from stopping, nor make each job wait its own while.

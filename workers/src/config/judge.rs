@@ -6,6 +6,7 @@ use juror_core::Rates;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use strum::IntoStaticStr;
 use url::Url;
 
 /// Request fields that cannot raise a call's price past its hold, as `n` or `tools` could.
@@ -124,8 +125,9 @@ pub enum HeaderText {
     },
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "snake_case")]
 pub enum ServiceTier {
     #[default]
     Default,
@@ -135,11 +137,7 @@ pub enum ServiceTier {
 
 impl ServiceTier {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Default => "default",
-            Self::Flex => "flex",
-            Self::Priority => "priority",
-        }
+        self.into()
     }
 }
 

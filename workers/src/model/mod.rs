@@ -1,5 +1,6 @@
 //! What every other folder shares: errors, what a job has been through, and how it is treated.
 
+mod backoff;
 mod error;
 mod job_state;
 mod observer;
@@ -8,6 +9,7 @@ mod readiness;
 mod text;
 
 pub use self::{
+    backoff::doubling,
     error::{Error, ErrorKind, Result, is_invalid},
     job_state::{JobState, Queue},
     observer::Observer,

@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use backon::Retryable;
 use juror_core::{Digest, Job, JobResult};
 use tokio::sync::watch;
 
-use crate::store::{Records, StoreError};
+use crate::{
+    model::doubling,
+    store::{Records, StoreError},
+};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -40,14 +44,9 @@ impl Saving {
         let (works, records) = (self.0.clone(), records.clone());
         let (job, verdicts) = (job.cloned(), verdicts.to_vec());
         tokio::spawn(async move {
-            let mut tries = tokio::time::interval_at(tokio::time::Instant::now() + RETRY, RETRY);
-            tries.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-            loop {
-                tries.tick().await;
-                if records.save(&result, job.as_ref(), &verdicts).await.is_ok() {
-                    break;
-                }
-            }
+            tokio::time::sleep(RETRY).await;
+            let save = || records.save(&result, job.as_ref(), &verdicts);
+            let _ = save.retry(doubling(RETRY, RETRY)).await;
             tracing::info!("results can be saved again");
             works.send_replace(true);
         });

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use sqlx::{
     PgPool, SqlitePool,
     postgres::PgDatabaseError,
@@ -121,15 +122,13 @@ async fn prepare_sqlite(writer: &SqlitePool) -> anyhow::Result<()> {
         std::fs::create_dir_all(folder)?;
     }
     // Processes that switch a new file to WAL at once get "busy" without the usual wait.
-    let mut tries = 1..100;
-    let mut transaction = loop {
-        match writer.begin_with("BEGIN IMMEDIATE").await {
-            Err(error) if code(&error).is_some_and(is_busy) && tries.next().is_some() => {
-                tokio::time::sleep(Duration::from_millis(fastrand::u64(5..50))).await;
-            }
-            begun => break begun.map_err(|error| anyhow::anyhow!("{error}"))?,
-        }
-    };
+    let tries = ConstantBuilder::new()
+        .with_delay(Duration::from_millis(15))
+        .with_jitter()
+        .with_max_times(100);
+    let begin = (|| writer.begin_with("BEGIN IMMEDIATE")).retry(tries);
+    let begun = begin.when(|error| code(error).is_some_and(is_busy)).await;
+    let mut transaction = begun.map_err(|error| anyhow::anyhow!("{error}"))?;
     migrations::for_sqlite(&mut transaction).await?;
     Ok(transaction.commit().await?)
 }

@@ -19,6 +19,7 @@ mod tests;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
+use backon::Retryable;
 
 use self::database::Database;
 pub use self::{
@@ -33,7 +34,10 @@ pub use self::{
     records::Records,
     rubrics::{Rubrics, StoredVersion},
 };
-use crate::{config::Location, model::Error};
+use crate::{
+    config::Location,
+    model::{Error, doubling},
+};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 const START_RETRY: Duration = Duration::from_secs(2);
@@ -140,24 +144,21 @@ impl Store {
     where
         F: Future<Output = anyhow::Result<T>>,
     {
-        loop {
-            let error = match start().await {
-                Err(error) if matches!(self.database, Database::Postgres(_)) => error,
-                ended => return ended,
-            };
-            match error.downcast_ref::<StoreError>() {
-                Some(StoreError { cause, is_refusal: true }) => {
-                    return Err(Error::invalid(format!(
-                        "cannot use the store {}: {cause}",
-                        self.place
-                    ))
-                    .into());
-                }
-                Some(_) => tracing::warn!("{error:#}; trying again in {START_RETRY:?}"),
-                None => return Err(error),
+        let is_server = matches!(self.database, Database::Postgres(_));
+        let cause = |error: &anyhow::Error| {
+            error.downcast_ref::<StoreError>().filter(|_| is_server).cloned()
+        };
+        let started = start
+            .retry(doubling(START_RETRY, START_RETRY))
+            .when(|error| cause(error).is_some_and(|it| !it.is_refusal))
+            .notify(|error, wait| tracing::warn!("{error:#}; trying again in {wait:?}"))
+            .await;
+        started.map_err(|error| match cause(&error) {
+            Some(it) => {
+                Error::invalid(format!("cannot use the store {}: {}", self.place, it.cause)).into()
             }
-            tokio::time::sleep(START_RETRY).await;
-        }
+            None => error,
+        })
     }
 
     /// Finishes the writes that nobody waited for, if the store can be reached.

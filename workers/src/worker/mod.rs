@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -24,11 +25,13 @@ use crate::{
     broker::{Publisher, Subscription, Taken},
     config::{BrokerConfig, prefetch},
     metrics::Metrics,
-    model::{Readiness, is_invalid},
+    model::{Readiness, doubling, is_invalid},
     pipeline::Pipeline,
 };
 
 const LONGEST_RECONNECT_WAIT: Duration = Duration::from_secs(5);
+const RECONNECTING: ExponentialBuilder =
+    doubling(Duration::from_millis(250), LONGEST_RECONNECT_WAIT);
 /// A queue without a majority of its nodes answers nothing.
 const SET_UP_TIMEOUT: Duration = Duration::from_secs(60);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -76,7 +79,7 @@ impl Worker {
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
         let prefetch = prefetch(concurrency);
-        let (mut has_connected, mut wait) = (false, Duration::ZERO);
+        let (mut has_connected, mut waits) = (false, RECONNECTING.build());
         let mut broker = broker.clone();
         while let Some(connected) = stop.run_until_cancelled(connect(&broker, prefetch, stop)).await
         {
@@ -89,7 +92,7 @@ impl Worker {
                     tokio::join!(subscription.close(), publisher.close());
                     // A connection that breaks at once is no recovery.
                     if since.elapsed() > LONGEST_RECONNECT_WAIT {
-                        wait = Duration::ZERO;
+                        waits = RECONNECTING.build();
                     }
                     ended
                 }
@@ -99,7 +102,7 @@ impl Worker {
             if let Err(error) = ended {
                 // A node that is cut off from its cluster still answers.
                 broker.nodes.rotate_left(1);
-                wait = (wait * 2).clamp(Duration::from_millis(250), LONGEST_RECONNECT_WAIT);
+                let wait = waits.next().unwrap_or_default();
                 tracing::warn!("{error:#}; connecting again in {wait:?}");
                 stop.run_until_cancelled(tokio::time::sleep(wait)).await;
             }

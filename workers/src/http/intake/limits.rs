@@ -56,7 +56,7 @@ impl Limits {
         };
         Self {
             small_bodies: lane(256 << 10, 2 << 20),
-            large_bodies: lane(super::BODY_BYTES, 16 << 20),
+            large_bodies: lane(super::body::BODY_BYTES, 16 << 20),
             streaming: Semaphore::new(STREAMED_AT_ONCE),
             large_parts: LargeParts::default(),
         }

@@ -1,42 +1,35 @@
 //! Traffic over HTTP. A request succeeds only once the broker has all its jobs.
 
+mod body;
 mod json;
 mod limits;
 mod otlp;
 mod protobuf;
 mod routing;
 
-use std::{io::Read, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Router,
-    body::{Bytes, HttpBody, to_bytes},
+    body::Bytes,
     extract::{Request, State},
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
     routing::post,
 };
-use flate2::read::MultiGzDecoder;
 use futures_util::{Stream, StreamExt, stream};
 use juror_core::sampling::Rule;
 use serde_json::{Value, json};
-use tokio::{
-    sync::{OwnedSemaphorePermit, mpsc},
-    task::JoinHandle,
-    time::timeout,
-};
+use tokio::{sync::mpsc, task::JoinHandle};
 
 use self::{
     json::Json,
-    limits::{Lane, Limits},
+    limits::Limits,
     protobuf::Protobuf,
     routing::{Message, Routed, Tally},
 };
 use crate::{broker::IntakePublisher, metrics::IntakeMetrics, model::JobState};
 
-/// Before and after decompression.
-const BODY_BYTES: usize = 16 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many jobs parsing may be ahead of sending.
 const JOBS_AHEAD: usize = 8;
 const PROTOBUF: &str = "application/x-protobuf";
@@ -57,10 +50,9 @@ type Reader = fn(Bytes, &mut Routed<'_>) -> Result<(), Refusal>;
 
 pub fn routes(rules: Vec<Rule>, publisher: IntakePublisher, metrics: IntakeMetrics) -> Router {
     let intake = Intake { rules, publisher, metrics, limits: Limits::new() };
-    Router::new()
-        .route("/v1/jobs", post(jobs))
-        .route("/v1/traces", post(traces))
-        .with_state(Arc::new(intake))
+    let refused = intake.metrics.requests.with_label_values(&["refused"]);
+    let routes = Router::new().route("/v1/jobs", post(jobs)).route("/v1/traces", post(traces));
+    body::unpacked(routes.with_state(Arc::new(intake)), refused)
 }
 
 /// All of a request's jobs are taken, or none.
@@ -115,7 +107,7 @@ impl Intake {
 
     /// The whole body is checked before any job is sent.
     async fn try_take(self: &Arc<Self>, request: Request, read: Reader) -> Result<Value, Refusal> {
-        let (body, lane, _turn) = self.receive(request).await?;
+        let (body, lane, _turn) = body::receive(request, &self.limits).await?;
         let parsing = lane.parsing.acquire().await;
         let (intake, to_check, mut room) = (self.clone(), body.clone(), Some(lane.kept_bytes));
         let checking = tokio::task::spawn_blocking(move || {
@@ -140,46 +132,6 @@ impl Intake {
         }
         tally.count_in(&self.metrics);
         Ok(json!({"accepted": tally.jobs, "passed_over": tally.passed_over}))
-    }
-
-    /// The body, unpacked, and its turn in the lane for its size.
-    async fn receive(
-        &self,
-        request: Request,
-    ) -> Result<(Bytes, &Lane, OwnedSemaphorePermit), Refusal> {
-        let gzipped = match &*text(request.headers(), header::CONTENT_ENCODING) {
-            "" | "identity" => false,
-            "gzip" => true,
-            _ => {
-                return Err(Refusal(
-                    StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                    "compress with gzip, or not at all".to_owned(),
-                ));
-            }
-        };
-        let Limits { small_bodies, large_bodies, .. } = &self.limits;
-        let most = request.body().size_hint().upper();
-        let is_small = most.is_some_and(|bytes| bytes <= small_bodies.body_bytes as u64);
-        let lane = if is_small { small_bodies } else { large_bodies };
-        let turn = lane.enter().await?;
-        let body = timeout(BODY_TIMEOUT, to_bytes(request.into_body(), BODY_BYTES)).await;
-        let body = body
-            .map_err(|_| {
-                Refusal(StatusCode::REQUEST_TIMEOUT, "the body came too slowly".to_owned())
-            })?
-            .map_err(|_| too_large())?;
-        if !gzipped {
-            return Ok((body, lane, turn));
-        }
-        match unpacked(body.clone(), lane).await? {
-            Some(body) => Ok((body, lane, turn)),
-            None if is_small => {
-                drop(turn);
-                let turn = large_bodies.enter().await?;
-                Ok((unpacked(body, large_bodies).await?.ok_or_else(too_large)?, large_bodies, turn))
-            }
-            None => Err(too_large()),
-        }
     }
 
     fn route(
@@ -222,30 +174,12 @@ fn text(headers: &HeaderMap, name: header::HeaderName) -> String {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().to_lowercase()
 }
 
-/// `None` if it is too large for the lane.
-async fn unpacked(gzipped: Bytes, lane: &Lane) -> Result<Option<Bytes>, Refusal> {
-    let (limit, _turn) = (lane.body_bytes, lane.parsing.acquire().await);
-    let unpacking = tokio::task::spawn_blocking(move || {
-        let (mut body, decoder) = (Vec::new(), MultiGzDecoder::new(&*gzipped));
-        decoder.take(limit as u64 + 1).read_to_end(&mut body).map_err(bad_request)?;
-        Ok((body.len() <= limit).then(|| body.into()))
-    });
-    finished(unpacking).await
-}
-
 fn unavailable(why: impl std::fmt::Display) -> Refusal {
     Refusal(StatusCode::SERVICE_UNAVAILABLE, why.to_string())
 }
 
 fn bad_request(why: impl std::fmt::Display) -> Refusal {
     Refusal(StatusCode::BAD_REQUEST, why.to_string())
-}
-
-fn too_large() -> Refusal {
-    Refusal(
-        StatusCode::PAYLOAD_TOO_LARGE,
-        format!("the body is larger than the limit of {} MiB", BODY_BYTES >> 20),
-    )
 }
 
 impl IntoResponse for Refusal {

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use strum::{EnumString, IntoStaticStr};
 
 use crate::store::{
     Result,
@@ -13,8 +14,11 @@ use crate::store::{
 pub(super) const ALL_JUDGES: &str = "*";
 
 /// Of two that apply, the earlier one decides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr, EnumString,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum BlockKind {
     /// A call took more than its hold.
     Halt,
@@ -26,11 +30,7 @@ pub enum BlockKind {
 
 impl BlockKind {
     fn as_str(self) -> &'static str {
-        match self {
-            Self::Halt => "halt",
-            Self::Pause => "pause",
-            Self::Throttle => "throttle",
-        }
+        self.into()
     }
 }
 
@@ -69,8 +69,7 @@ pub(super) async fn in_force(session: &mut Session, now: Timestamp) -> Result<Ve
          WHERE ends_at IS NULL OR ends_at > $1",
     );
     let read = |(judge, kind, reason, ends_at): (_, String, _, Option<i64>)| {
-        let mut known = [BlockKind::Pause, BlockKind::Throttle].into_iter();
-        let kind = known.find(|known| known.as_str() == kind).unwrap_or(BlockKind::Halt);
+        let kind = kind.parse().unwrap_or(BlockKind::Halt);
         Ok(JudgeBlock { judge, kind, reason, ends_at: ends_at.map(time).transpose()? })
     };
     session.rows(sql.bind(now)).await?.into_iter().map(read).collect()

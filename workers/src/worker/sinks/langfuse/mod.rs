@@ -5,6 +5,7 @@ mod api;
 
 use std::{sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::TryStreamExt;
 use juror_core::{Category, JobResult, RubricRef};
 use lapin::{Acker, Consumer};
@@ -20,6 +21,7 @@ use crate::{
     broker,
     config::{BrokerConfig, LangfuseConfig},
     metrics::Metrics,
+    model::doubling,
     store::{Rubrics, StoreError},
 };
 
@@ -29,7 +31,7 @@ const PREFETCH: u16 = 2 * MOST_SCORES as u16;
 /// How long a batch that is not full waits for more.
 const GATHERING: Duration = Duration::from_millis(500);
 const FIRST_WAIT: Duration = Duration::from_secs(1);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const RETRYING: ExponentialBuilder = doubling(FIRST_WAIT, Duration::from_secs(60)).with_jitter();
 
 pub struct Langfuse {
     api: Api,
@@ -47,7 +49,7 @@ struct Owed {
 /// What Langfuse's answers have asked for. It outlives a connection to the broker.
 struct Throttle {
     not_before: Instant,
-    wait: Duration,
+    waits: ExponentialBackoff,
     most_scores: usize,
 }
 
@@ -72,8 +74,11 @@ impl Langfuse {
 
     /// Never returns. A score that is on its way when this is dropped is delivered again.
     pub async fn run(self, config: BrokerConfig) {
-        let mut throttle =
-            Throttle { not_before: Instant::now(), wait: FIRST_WAIT, most_scores: MOST_SCORES };
+        let mut throttle = Throttle {
+            not_before: Instant::now(),
+            waits: RETRYING.build(),
+            most_scores: MOST_SCORES,
+        };
         loop {
             if let Err(error) = self.drain(&config, &mut throttle).await {
                 tracing::debug!("the feed for Langfuse broke: {error:#}");
@@ -168,8 +173,8 @@ impl Langfuse {
         if fates.iter().all(|fate| *fate == Fate::Retry) {
             throttle.back_off(Duration::ZERO);
         } else {
-            (throttle.wait, throttle.most_scores) =
-                (FIRST_WAIT, MOST_SCORES.min(2 * throttle.most_scores));
+            (throttle.waits, throttle.most_scores) =
+                (RETRYING.build(), MOST_SCORES.min(2 * throttle.most_scores));
         }
         let batch: Vec<_> = owed.drain(..fates.len()).collect();
         for (one, fate) in batch.into_iter().zip(fates) {
@@ -193,8 +198,8 @@ impl Langfuse {
 
 impl Throttle {
     fn back_off(&mut self, least: Duration) -> Duration {
-        let wait = self.wait.mul_f64(1.0 + fastrand::f64() / 2.0).max(least);
-        (self.not_before, self.wait) = (Instant::now() + wait, LONGEST_WAIT.min(self.wait * 2));
+        let wait = self.waits.next().unwrap_or_default().max(least);
+        self.not_before = Instant::now() + wait;
         wait
     }
 }
