@@ -7,11 +7,9 @@ use axum::{
     body::{Bytes, HttpBody},
     extract::Request,
     http::{HeaderValue, StatusCode, header},
-    middleware::{map_request, map_response},
-    response::{IntoResponse, Response},
+    middleware::map_request,
 };
 use futures_util::TryStreamExt;
-use prometheus::Counter;
 use tokio::{
     sync::OwnedSemaphorePermit,
     time::{Instant, timeout_at},
@@ -19,7 +17,7 @@ use tokio::{
 use tower_http::{decompression::RequestDecompressionLayer, limit::RequestBodyLimitLayer};
 
 use super::{
-    JSON, Refusal, bad_request,
+    Refusal, bad_request,
     limits::{Lane, Limits},
     text,
 };
@@ -29,23 +27,18 @@ pub(super) const BODY_BYTES: usize = 16 << 20;
 /// For all of it. tower-http's own time-out starts again with each piece, so a drip would keep its turn.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Gives `routes` their bodies without gzip. `refused` counts those whose stated length is too great.
-pub(super) fn unpacked(routes: Router, refused: Counter) -> Router {
-    let in_our_words = move |response: Response| {
-        let is_the_layers = response.status() == StatusCode::PAYLOAD_TOO_LARGE
-            && text(response.headers(), header::CONTENT_TYPE) != JSON;
-        refused.inc_by(is_the_layers.into());
-        async move { if is_the_layers { too_large().into_response() } else { response } }
-    };
+/// Gives `routes` their bodies without gzip, and cut off at the limit.
+pub(super) fn unpacked(routes: Router) -> Router {
     routes
         .route_layer(RequestDecompressionLayer::new().pass_through_unaccepted(true))
         .route_layer(RequestBodyLimitLayer::new(BODY_BYTES))
-        .route_layer(map_request(lower_the_encoding))
-        .route_layer(map_response(in_our_words))
+        .route_layer(map_request(prepare_headers))
 }
 
-/// HTTP allows any case there, and the layer knows only one.
-async fn lower_the_encoding(mut request: Request) -> Request {
+async fn prepare_headers(mut request: Request) -> Request {
+    // The layer would refuse before reading, and a client that is still writing then misses the 413.
+    request.headers_mut().remove(header::CONTENT_LENGTH);
+    // HTTP allows any case, and the layer knows only one.
     if let Some(encoding) = request.headers_mut().get_mut(header::CONTENT_ENCODING)
         && let Ok(lower) = HeaderValue::from_bytes(&encoding.as_bytes().to_ascii_lowercase())
     {

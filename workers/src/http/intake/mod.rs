@@ -50,9 +50,8 @@ type Reader = fn(Bytes, &mut Routed<'_>) -> Result<(), Refusal>;
 
 pub fn routes(rules: Vec<Rule>, publisher: IntakePublisher, metrics: IntakeMetrics) -> Router {
     let intake = Intake { rules, publisher, metrics, limits: Limits::new() };
-    let refused = intake.metrics.requests.with_label_values(&["refused"]);
     let routes = Router::new().route("/v1/jobs", post(jobs)).route("/v1/traces", post(traces));
-    body::unpacked(routes.with_state(Arc::new(intake)), refused)
+    body::unpacked(routes.with_state(Arc::new(intake)))
 }
 
 /// All of a request's jobs are taken, or none.
