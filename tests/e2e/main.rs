@@ -26,6 +26,7 @@ mod model;
 mod monitoring;
 mod pipes;
 mod pooler;
+mod queries;
 mod queue;
 mod reference;
 mod refusals;

@@ -73,6 +73,16 @@ impl Database {
         statements.execute(&mut self.connect().await).await.unwrap();
     }
 
+    /// The ledger's lock is taken until the connection is dropped.
+    pub async fn lock_the_ledger(&self) -> PgConnection {
+        let mut connection = self.connect().await;
+        sqlx::raw_sql("SELECT pg_advisory_lock(457236508530)")
+            .execute(&mut connection)
+            .await
+            .unwrap();
+        connection
+    }
+
     async fn connect(&self) -> PgConnection {
         // So that it works through a pooler too.
         let options = self.url.parse::<PgConnectOptions>().unwrap().extra_float_digits(None);

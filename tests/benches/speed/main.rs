@@ -1,6 +1,7 @@
 //! Juror beside its peers and the limit, with the ledger, stored results and confirms all on.
 //! Arguments name the parts to run. CPU and memory come from `/proc`, so this runs on Linux.
 
+mod queries;
 mod relay;
 mod rig;
 mod table;
@@ -30,8 +31,17 @@ const FEWER_JOBS: usize = 4000;
 const IN_FLIGHT: usize = 1000;
 const SLOW: Duration = Duration::from_millis(500);
 const STORES: [(Store, &str); 2] = [(Store::Sqlite, "SQLite"), (Store::Postgres, "PostgreSQL")];
-const PARTS: [&str; 7] =
-    ["peers", "cache", "in-flight", "latency", "workers", "growth-sqlite", "growth-postgres"];
+const PARTS: [&str; 9] = [
+    "peers",
+    "cache",
+    "in-flight",
+    "latency",
+    "workers",
+    "growth-sqlite",
+    "growth-postgres",
+    "queries-sqlite",
+    "queries-postgres",
+];
 
 fn main() {
     rlimit::increase_nofile_limit(8192).unwrap();
@@ -60,6 +70,8 @@ fn main() {
                 "latency" => latency(&servers).await,
                 "growth-sqlite" => growth(&servers, STORES[0]).await,
                 "growth-postgres" => growth(&servers, STORES[1]).await,
+                "queries-sqlite" => queries::run(&servers, STORES[0]).await,
+                "queries-postgres" => queries::run(&servers, STORES[1]).await,
                 _ => workers(&servers).await,
             }
         }

@@ -176,21 +176,35 @@ impl Rig<'_> {
                 "INSERT INTO results (id, job_id, rubric, version, status, result, verdicts)
                  SELECT {id}, job_id, rubric, version, status, result, verdicts FROM results WHERE seq <= {stored};
                  INSERT INTO samples SELECT result_seq + {offset}, job FROM samples WHERE result_seq <= {stored};
-                 INSERT INTO verdicts (content_hash, verdict, nanos, reply)
-                 SELECT {hash}, verdict, nanos, reply FROM verdicts LIMIT {stored};"
+                 INSERT INTO verdicts (content_hash, verdict, nanos, reply, made_at)
+                 SELECT {hash}, verdict, nanos, reply, made_at FROM verdicts LIMIT {stored};"
             )
         };
         let copies: String = (stored..total).step_by(stored).map(copy).collect();
-        if let Some(database) = &self.database {
-            database.execute(&copies).await;
-            database.execute("VACUUM ANALYZE").await;
-            return database.execute("CHECKPOINT").await;
+        self.add_rows(&copies).await;
+    }
+
+    /// Runs `statements` in the store, and then has Juror index the results that they added.
+    pub async fn add_rows(&self, statements: &str) -> Duration {
+        match &self.database {
+            Some(database) => database.execute(statements).await,
+            None => {
+                let file = self.project.path().join("juror.db");
+                let mut connection =
+                    SqliteConnection::connect(file.to_str().unwrap()).await.unwrap();
+                let statements = format!("PRAGMA cache_size = -400000; BEGIN; {statements} COMMIT");
+                sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();
+                connection.close().await.unwrap();
+            }
         }
-        let file = self.project.path().join("juror.db");
-        let mut connection = SqliteConnection::connect(file.to_str().unwrap()).await.unwrap();
-        let copies = format!("PRAGMA cache_size = -400000; BEGIN; {copies} COMMIT");
-        sqlx::raw_sql(AssertSqlSafe(copies)).execute(&mut connection).await.unwrap();
-        connection.close().await.unwrap();
+        let started = Instant::now();
+        assert!(self.project.command("results --limit 1").output().await.unwrap().status.success());
+        let indexing = started.elapsed();
+        if let Some(database) = &self.database {
+            database.execute("VACUUM ANALYZE").await;
+            database.execute("CHECKPOINT").await;
+        }
+        indexing
     }
 
     pub async fn fill(&self, jobs: Vec<String>) -> usize {

@@ -2,19 +2,25 @@
 
 mod calibrate;
 mod compare;
+mod counting;
+mod groups;
 mod labels;
 mod placing;
 mod rollout;
+mod sample;
 mod source;
 mod summary;
-mod view;
+#[cfg(test)]
+mod tests;
+mod worst;
 
 pub use self::{
     calibrate::{CalibrateRequest, Calibration, calibrate},
     compare::{CompareRequest, Comparison, compare},
     labels::Labels,
     rollout::{RolloutState, Study, StudyOptions},
+    sample::{Sample, excerpt},
     source::{Meaning, ResultSource, Selection},
     summary::{Summary, SummaryRequest, summarise},
-    view::{ResultView, Sample, excerpt},
+    worst::worst_first,
 };

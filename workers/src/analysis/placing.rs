@@ -7,46 +7,47 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::ResultView;
+use juror_core::RubricId;
+
+use crate::model::ResultView;
 
 /// The results that name all their models: by wording, by models, and then by variant.
-#[derive(Default)]
-pub(super) struct Judged(HashMap<u64, BTreeMap<String, HashMap<Option<String>, Samples>>>);
+pub(super) struct Judged(HashMap<Wording, BTreeMap<String, HashMap<Option<String>, Samples>>>);
+
+pub(super) type Wording = (Option<String>, Option<u32>, Option<String>);
 
 #[derive(Default)]
 struct Samples {
     /// Each one's moment and key.
     in_time: Vec<(i64, u64)>,
-    /// Empty until [`Judged::index`].
     keys: HashSet<u64>,
 }
 
 impl Judged {
-    pub(super) fn add(&mut self, result: &ResultView, position: u64) {
-        let Some(model) = &result.model else { return };
-        let variants = self.0.entry(result.wording_key()).or_default().entry(model.clone());
-        let samples = variants.or_default().entry(result.variant.clone()).or_default();
-        samples.in_time.push((moment(result, position), result.sample_key()));
-    }
-
-    /// Comes after the last [`Judged::add`], and before [`Judged::models_for`].
-    pub(super) fn index(&mut self) {
+    /// From the first result of each group, and the moments and samples of all its results.
+    pub(super) fn of<'a>(groups: impl Iterator<Item = (&'a ResultView, Vec<(i64, u64)>)>) -> Self {
+        let mut judged = Self(HashMap::new());
+        for (first, results) in groups {
+            let Some(model) = &first.model else { continue };
+            let variants = judged.0.entry(wording(&first.rubric)).or_default().entry(model.clone());
+            variants.or_default().entry(first.variant.clone()).or_default().in_time.extend(results);
+        }
         for samples in
-            self.0.values_mut().flat_map(BTreeMap::values_mut).flat_map(HashMap::values_mut)
+            judged.0.values_mut().flat_map(BTreeMap::values_mut).flat_map(HashMap::values_mut)
         {
             samples.in_time.sort_unstable();
             samples.keys = samples.in_time.iter().map(|(_, key)| *key).collect();
         }
+        judged
     }
 
     /// If nothing of its variant was judged, that is every model that fits.
-    pub(super) fn models_for(&self, result: &ResultView, position: u64) -> Vec<&str> {
-        let fitting = self.0.get(&result.wording_key()).into_iter().flatten();
+    pub(super) fn models_for(&self, result: &ResultView, at: i64) -> Vec<&str> {
+        let fitting = self.0.get(&wording(&result.rubric)).into_iter().flatten();
         let fitting = fitting.filter(|(model, _)| result.could_be_by(model));
         let mut fitting: Vec<_> = fitting
             .map(|(model, variants)| (model.as_str(), variants.get(&result.variant)))
             .collect();
-        let at = moment(result, position);
         let neighbours = fitting.iter().filter_map(|(_, samples)| *samples).flat_map(|samples| {
             let next = samples.in_time.partition_point(|(moment, _)| *moment < at);
             samples.in_time[next.saturating_sub(1)..].iter().take(2)
@@ -58,7 +59,6 @@ impl Judged {
     }
 }
 
-/// Another program's results may have only their order.
-fn moment(result: &ResultView, position: u64) -> i64 {
-    result.received_at.map_or(position as i64, |time| time.as_microsecond())
+pub(super) fn wording(rubric: &RubricId) -> Wording {
+    (rubric.name.clone(), rubric.version, rubric.digest.clone())
 }

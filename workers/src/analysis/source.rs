@@ -1,20 +1,17 @@
 //! Results to draw conclusions from, out of the store or a file, and what their rubrics mean.
 
-use std::{
-    collections::{HashMap, HashSet},
-    path::PathBuf,
-};
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use juror_core::{Role, RubricId, RubricRef, Scale, limits::JOB_BYTES};
 
-use super::{ResultView, Sample, placing::Judged};
+use super::{Sample, groups::ResultRef};
 use crate::{
-    catalog::{Written, models},
+    catalog::Written,
     files::{Content, Input},
-    model::{Error, Result},
-    store::{Filter, Store, StoredVersion},
+    model::{Error, Result, ResultView, models},
+    store::{ResultQuery, Store, StoredVersion},
 };
 
 /// Which results to read.
@@ -26,6 +23,8 @@ pub struct Selection {
     pub model: Option<String>,
     /// Only samples from this time on.
     pub since: Option<Timestamp>,
+    /// Only samples with all of these tags.
+    pub tags: Vec<(String, String)>,
 }
 
 pub struct ResultSource {
@@ -71,7 +70,8 @@ impl ResultSource {
     }
 
     pub fn is_filtered(&self) -> bool {
-        self.selection.model.is_some() || self.selection.since.is_some()
+        let Selection { model, since, tags, .. } = &self.selection;
+        model.is_some() || since.is_some() || !tags.is_empty()
     }
 
     /// Visits each result, oldest first. An error from `visit` is a mistake in that result.
@@ -81,60 +81,22 @@ impl ResultSource {
         only: Option<&RubricRef>,
         mut visit: impl FnMut(ResultView) -> Result<(), String>,
     ) -> Result<()> {
-        let take = |result: ResultView, _: &[u8], _| {
-            let is_by_model = self.is_by_model(&result) || self.lacks_a_model(&result);
-            if is_by_model && self.is_in_time(&result) { visit(result) } else { Ok(()) }
+        let mut take = |result: ResultView| {
+            let is_by_model =
+                self.is_by_model(result.model.as_deref()) || self.lacks_a_model(&result);
+            if is_by_model { visit(result) } else { Ok(()) }
         };
-        self.read(only, take).await
-    }
-
-    /// The same for callers that group by model. Results that lack a model come last, once with
-    /// each `model` that they count under.
-    pub async fn each_by_model(
-        &self,
-        only: Option<&RubricRef>,
-        mut visit: impl FnMut(ResultView) -> Result<(), String>,
-    ) -> Result<()> {
-        let mut visit = |result: ResultView| {
-            if self.is_by_model(&result) && self.is_in_time(&result) {
-                visit(result)
-            } else {
-                Ok(())
-            }
+        let Some(store) = self.store_to_read() else {
+            return self.read_file(
+                only,
+                |result, is_selected| if is_selected { take(result) } else { Ok(()) },
+            );
         };
-        let (mut judged, mut unplaced) = (Judged::default(), Vec::new());
-        let mut meanings = HashMap::new();
-        let sort = |result: ResultView, json: &[u8], position| {
-            let meaning = meanings.entry(result.wording_key());
-            match meaning.or_insert_with(|| self.meaning(&result.rubric).ok()) {
-                Some(meaning) if result.counts() && result.lacks_a_model(meaning.judges) => {
-                    // Now, while a mistake can still name its line.
-                    result.score_on(meaning.scale)?;
-                    unplaced.push((Box::<[u8]>::from(json), position));
-                    return Ok(());
-                }
-                Some(_) if result.counts() => judged.add(&result, position),
-                _ => {}
-            }
-            visit(result)
-        };
-        self.read(only, sort).await?;
-        if !unplaced.is_empty() {
-            judged.index();
+        let mut rows = store.records.rows(self.query(only), false, None);
+        while let Some(row) = rows.try_next().await? {
+            take(parse_stored(&row.json)?).map_err(Error::invalid)?;
         }
-        let place = |(json, position): (Box<[u8]>, u64)| {
-            let result = ResultView::parse(&json)?;
-            let models = judged.models_for(&result, position);
-            if models.is_empty() {
-                return visit(result);
-            }
-            models.into_iter().try_for_each(|model| {
-                let mut placed = result.clone();
-                placed.model = Some(model.to_owned());
-                visit(placed)
-            })
-        };
-        unplaced.into_iter().try_for_each(place).map_err(Error::invalid)
+        Ok(())
     }
 
     /// Whether the result ended without a question to one of its rubric's judges.
@@ -142,48 +104,48 @@ impl ResultSource {
         self.meaning(&result.rubric).is_ok_and(|meaning| result.lacks_a_model(meaning.judges))
     }
 
-    fn is_by_model(&self, result: &ResultView) -> bool {
-        let both = result.model.as_deref().zip(self.selection.model.as_deref());
-        both.is_none_or(|(own, wanted)| models::includes(own, wanted))
+    pub(super) fn is_by_model(&self, own: Option<&str>) -> bool {
+        own.zip(self.selection.model.as_deref())
+            .is_none_or(|(own, wanted)| models::includes(own, wanted))
     }
 
-    fn is_in_time(&self, result: &ResultView) -> bool {
-        self.selection.since.is_none_or(|since| result.time().is_some_and(|time| time >= since))
+    /// `None` if the results are in a file.
+    pub(super) fn store_to_read(&self) -> Option<&Store> {
+        self.store.as_ref().filter(|_| self.selection.results.is_none())
     }
 
-    /// Gives `visit` each of a rubric's results, with its JSON and its position.
-    async fn read(
+    pub(super) fn query(&self, only: Option<&RubricRef>) -> ResultQuery {
+        let Selection { since, tags, .. } = &self.selection;
+        ResultQuery { since: *since, tags: tags.clone(), ..ResultQuery::of_rubric(only) }
+    }
+
+    /// Gives `visit` the file's results of a rubric, and whether [`Self::query`] would match each.
+    pub(super) fn read_file(
         &self,
         only: Option<&RubricRef>,
-        mut visit: impl FnMut(ResultView, &[u8], u64) -> Result<(), String>,
+        mut visit: impl FnMut(ResultView, bool) -> Result<(), String>,
     ) -> Result<()> {
-        let mut position = 0;
-        let mut take = |json: &[u8]| {
-            let result = ResultView::parse(json)?;
-            let is_of = |only: &RubricRef| {
-                result.rubric.name.as_ref() == Some(&only.name)
-                    && (only.version.is_none() || only.version == result.rubric.version)
-            };
-            position += 1;
-            if only.is_none_or(is_of) { visit(result, json, position) } else { Ok(()) }
+        let Selection { results: Some(path), since, tags, .. } = &self.selection else {
+            return Ok(());
         };
-        if let Some(path) = &self.selection.results {
-            let mut file = Input::open(path)?.records(&["status"], 4 * JOB_BYTES)?;
-            while let Some(record) = file.next()? {
-                let taken = match &record.content {
-                    Content::Json(json) => take(json),
-                    _ => {
-                        Err("it is not a result as JSON, such as `juror results` writes".to_owned())
-                    }
-                };
-                taken.map_err(|why| file.mistake(record.line, why))?;
-            }
-        } else if let Some(store) = &self.store {
-            let mut rows = store.records.rows(Filter::of(only));
-            while let Some((result, _)) = rows.try_next().await? {
-                take(result.as_bytes())
-                    .map_err(|why| Error::invalid(format!("a stored result: {why}")))?;
-            }
+        let mut take = |result: ResultView| {
+            let RubricId { name, version, .. } = &result.rubric;
+            let is_of = |only: &RubricRef| {
+                name.as_ref() == Some(&only.name)
+                    && (only.version.is_none() || only.version == *version)
+            };
+            let is_selected = since
+                .is_none_or(|since| result.time().is_some_and(|time| time >= since))
+                && tags.iter().all(|(name, value)| result.tags.get(name) == Some(value));
+            if only.is_none_or(is_of) { visit(result, is_selected) } else { Ok(()) }
+        };
+        let mut file = Input::open(path)?.records(&["status"], 4 * JOB_BYTES)?;
+        while let Some(record) = file.next()? {
+            let result = match &record.content {
+                Content::Json(json) => ResultView::parse(json),
+                _ => Err("it is not a result as JSON, such as `juror results` writes".to_owned()),
+            };
+            result.and_then(&mut take).map_err(|why| file.mistake(record.line, why))?;
         }
         Ok(())
     }
@@ -235,12 +197,26 @@ impl ResultSource {
         Ok(Sample::of(result))
     }
 
-    pub async fn samples(
-        &self,
-        results: impl IntoIterator<Item = ResultView>,
-    ) -> Result<Vec<Sample>> {
-        let results: Vec<_> = results.into_iter().collect();
-        futures_util::future::try_join_all(results.into_iter().map(|result| self.sample(result)))
-            .await
+    pub(super) async fn samples(&self, results: Vec<ResultRef>) -> Result<Vec<Sample>> {
+        let mut samples = Vec::new();
+        for result in results {
+            let view = match (result, &self.store) {
+                (ResultRef::Read(view), _) => Some(Arc::unwrap_or_clone(view)),
+                (ResultRef::Stored(cursor), Some(store)) => {
+                    let row = store.records.rows_at(&[cursor], false).await?.pop();
+                    row.map(|row| parse_stored(&row.json)).transpose()?
+                }
+                (ResultRef::Stored(_), None) => None,
+            };
+            if let Some(view) = view {
+                samples.push(self.sample(view).await?);
+            }
+        }
+        Ok(samples)
     }
+}
+
+pub(super) fn parse_stored(json: &str) -> Result<ResultView> {
+    ResultView::parse(json.as_bytes())
+        .map_err(|why| Error::invalid(format!("a stored result: {why}")))
 }

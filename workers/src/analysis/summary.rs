@@ -1,15 +1,24 @@
 //! Mean scores, with their intervals.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
+use jiff::Timestamp;
 use juror_core::{RubricRef, Status, stats::Tally};
 use serde::Serialize;
 
+use super::{
+    ResultSource,
+    counting::CountOnce,
+    groups::{Group, ResultRef},
+    placing::wording,
+};
 use crate::{
-    analysis::{ResultSource, ResultView},
-    model::{Error, Result},
+    model::{Error, Facts, Result},
     report::{Report, figure, interval},
 };
+
+const DAY_MICROSECONDS: i64 = 86_400_000_000;
 
 pub struct SummaryRequest {
     pub rubric: Option<RubricRef>,
@@ -35,10 +44,12 @@ struct Key {
     by: BTreeMap<String, Option<String>>,
 }
 
+/// A row in the making.
 #[derive(Default)]
-struct Group {
+struct Cell {
     scores: Option<Tally>,
-    failed: HashMap<u64, Status>,
+    errors: usize,
+    skipped: usize,
 }
 
 #[derive(Serialize)]
@@ -61,60 +72,73 @@ pub async fn summarise(source: &ResultSource, request: SummaryRequest) -> Result
             "cannot split by `{unknown}`; use variant, day or tag:NAME"
         )));
     }
-    let (mut groups, mut counted) = (BTreeMap::<Key, Group>::new(), HashSet::new());
-    let add = |result: ResultView| {
-        if !result.counts() {
-            return Ok(());
-        }
-        let group = groups.entry(key(&result, &by)).or_default();
-        if result.score().is_none() {
-            group.failed.insert(result.measure_key(), result.status);
-        } else if counted.insert(result.measure_key()) {
-            let scale = source.meaning(&result.rubric)?.scale;
-            let score = result.score_on(scale)?.unwrap_or_default();
-            group.scores.get_or_insert_with(|| Tally::new(scale)).add(score, result.draw());
+    let tags: Vec<_> = by.iter().filter_map(|by| by.strip_prefix("tag:")).collect();
+    let by_day = by.iter().any(|by| by == "day");
+    let (mut keys, mut cells) = (BTreeMap::<Key, usize>::new(), Vec::<Cell>::new());
+    let (mut measures, mut counts) = (HashMap::default(), Vec::new());
+    // For each group and day, its place in `cells` and in `counts`.
+    let mut places = HashMap::default();
+    let add = |group: &Group, facts: &Facts, _: &ResultRef| {
+        let day = facts.time.filter(|_| by_day).map(|time| time.div_euclid(DAY_MICROSECONDS));
+        let &mut (cell, count) = places.entry((group.number, day)).or_insert_with(|| {
+            let cell = *keys.entry(key(group, day, &by)).or_insert(cells.len());
+            let count = *measures
+                .entry((wording(&group.rubric), group.model.clone()))
+                .or_insert(counts.len());
+            cells.resize_with(keys.len(), Cell::default);
+            counts.resize_with(measures.len(), CountOnce::new);
+            (cell, count)
+        });
+        match facts.score {
+            None => counts[count].add_failure(facts.sample, (cell, group.status)),
+            Some(score) if counts[count].add_score(facts.sample) => {
+                let scale = group.check(score)?;
+                cells[cell].scores.get_or_insert_with(|| Tally::new(scale)).add(score, facts.draw);
+            }
+            Some(_) => {}
         }
         Ok(())
     };
-    source.each_by_model(rubric.as_ref(), add).await?;
+    source.each_counted(rubric.as_ref(), &tags, add).await?;
+    for &(cell, status) in counts.iter().flat_map(CountOnce::failures) {
+        let Cell { errors, skipped, .. } = &mut cells[cell];
+        *if status == Status::Error { errors } else { skipped } += 1;
+    }
 
-    let row = |(key, Group { scores, failed }): (Key, Group)| {
-        let count = |wanted| {
-            failed
-                .iter()
-                .filter(|(key, status)| **status == wanted && !counted.contains(*key))
-                .count()
-        };
+    let row = |(key, cell): (Key, usize)| {
+        let Cell { ref scores, errors, skipped } = cells[cell];
         Row {
             key,
             n: scores.as_ref().map_or(0, Tally::n),
             mean: scores.as_ref().and_then(Tally::mean),
             interval: scores.as_ref().and_then(Tally::interval),
             weighted: scores.as_ref().is_some_and(Tally::is_weighted),
-            errors: count(Status::Error),
-            skipped: count(Status::Skipped),
+            errors,
+            skipped,
         }
     };
-    Ok(Summary { rows: groups.into_iter().map(row).collect(), by })
+    Ok(Summary { rows: keys.into_iter().map(row).collect(), by })
 }
 
 fn is_split(by: &str) -> bool {
     ["variant", "day"].contains(&by) || by.strip_prefix("tag:").is_some_and(|name| !name.is_empty())
 }
 
-fn key(result: &ResultView, by: &[String]) -> Key {
+fn key(group: &Group, day: Option<i64>, by: &[String]) -> Key {
     let value = |by: &str| match by {
-        "variant" => result.variant.clone(),
-        "day" => result.time().map(|time| time.strftime("%F").to_string()),
-        tag => result.tags.get(&tag["tag:".len()..]).cloned(),
+        "variant" => group.variant.clone(),
+        "day" => Some(
+            Timestamp::from_microsecond(day? * DAY_MICROSECONDS).ok()?.strftime("%F").to_string(),
+        ),
+        tag => group.tags.get(&tag["tag:".len()..]).cloned(),
     };
     let (rubric, by) =
-        (result.rubric.clone(), by.iter().map(|by| (by.clone(), value(by))).collect());
+        (group.rubric.clone(), by.iter().map(|by| (by.clone(), value(by))).collect());
     Key {
         rubric: rubric.name,
         version: rubric.version,
         digest: rubric.digest,
-        model: result.model.clone(),
+        model: group.model.clone(),
         by,
     }
 }

@@ -12,11 +12,11 @@ use super::{
     rescoring::Rescored,
 };
 use crate::{
-    analysis::{ResultSource, ResultView},
+    analysis::ResultSource,
     catalog::Catalog,
     judge::{self, Judge},
-    model::{Error, JobState, Priority, Result, counted},
-    store::{Filter, Store},
+    model::{Error, JobState, Priority, Result, ResultView, counted},
+    store::{ResultQuery, Store, StoredResult},
 };
 
 pub struct Request {
@@ -114,15 +114,15 @@ fn samples(
     mut done: HashSet<u64>,
 ) -> impl Stream<Item = Result<(Job, JobState)>> {
     let all = RubricRef { name: request.rubric.name.clone(), version: None };
-    let rows = store.records.rows(Filter { with_samples: true, ..Filter::of(Some(&all)) });
-    let mut choose = move |(json, job): (String, Option<String>)| {
+    let query = ResultQuery {
+        since: Some(request.since),
+        until: request.until,
+        ..ResultQuery::of_rubric(Some(&all))
+    };
+    let rows = store.records.rows(query, true, None);
+    let mut choose = move |StoredResult { json, job, .. }| {
         let result = ResultView::parse(json.as_bytes()).map_err(Error::unavailable)?;
-        let in_time = result.time().is_some_and(|time| {
-            time >= request.since && request.until.is_none_or(|until| time < until)
-        });
-        let Some(job) =
-            job.filter(|_| in_time && result.counts() && done.insert(result.sample_key()))
-        else {
+        let Some(job) = job.filter(|_| result.counts() && done.insert(result.sample_key())) else {
             return Ok(None);
         };
         let mut job =

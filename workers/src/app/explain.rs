@@ -9,7 +9,7 @@ use super::{App, rubric::Rendered};
 use crate::{
     config::Config,
     model::Result,
-    store::{Filter, Store},
+    store::{ResultQuery, Store},
 };
 
 #[derive(Serialize)]
@@ -31,12 +31,21 @@ pub struct Explanation {
     pub possible_causes: Vec<String>,
 }
 
+/// If no job has the id, it is taken for that of a trace.
 pub async fn run(app: &App, job_id: String) -> Result<Explanation> {
     let mut results = Vec::new();
     if let Some(store) = app.existing_store().await? {
-        let filter =
-            Filter { job_id: Some(job_id.clone()), with_samples: true, ..Filter::default() };
-        for (result, job) in store.records.list(filter).try_collect::<Vec<_>>().await? {
+        let mut found: Vec<_> =
+            store.records.list(ResultQuery::of_job(&job_id), true).try_collect().await?;
+        if found.is_empty() {
+            let tags = vec![("trace_id".to_owned(), job_id.clone())];
+            found = store
+                .records
+                .list(ResultQuery { tags, ..ResultQuery::default() }, true)
+                .try_collect()
+                .await?;
+        }
+        for (result, job) in found {
             results.push(explain(store, result, job).await?);
         }
     }

@@ -15,7 +15,6 @@ use super::{
     App,
     offline::{Offline, Options},
     rescoring::Rescored,
-    results::Filters,
 };
 use crate::{
     broker::Publisher,
@@ -23,11 +22,11 @@ use crate::{
     config::Config,
     judge,
     model::{Error, JobState, Priority, Result, counted},
-    store::Store,
+    store::{ResultQuery, Store},
 };
 
 pub struct Request {
-    pub filters: Filters,
+    pub query: ResultQuery,
     pub limit: Option<usize>,
     /// A budget for this run, on top of those in the config.
     pub max_usd: Option<Usd>,
@@ -109,9 +108,8 @@ fn failures<'a>(store: &'a Store, request: &'a Request, before: Timestamp) -> Fa
             && result.lane != Lane::Shadow
             && result.cause.as_ref().is_some_and(|cause| cause.kind != CauseKind::SampledOut)
             && result.finished_at < before
-            && request.filters.matches(result)
     };
-    let listed = store.records.list(request.filters.in_store(false));
+    let listed = store.records.list(ResultQuery { unscored: true, ..request.query.clone() }, false);
     let chosen = listed.try_filter(move |(result, _)| ready(is_chosen(result))).err_into();
     let chosen = chosen.take(request.limit.unwrap_or(usize::MAX));
     chosen

@@ -1,7 +1,6 @@
 //! Finds the rubric version that a job or a command means.
 
 mod files;
-pub mod models;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -14,6 +14,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// A job's id, or the `trace_id` tag of some
     job_id: String,
 }
 
@@ -24,7 +25,11 @@ pub(super) async fn run(Args { job_id }: Args, app: &App, format: Format) -> Res
             let (store, causes) = (&app.config.store, possible_causes.join("\n- "));
             return format!("{store} has no result for `{job_id}`.\n- {causes}");
         }
-        results.iter().map(describe).collect::<Vec<_>>().join("\n\n")
+        let of_job = |it: &Explained| match &it.result.job_id {
+            own if own == job_id => describe(it),
+            own => format!("Job {own}\n{}", describe(it)),
+        };
+        results.iter().map(of_job).collect::<Vec<_>>().join("\n\n")
     })?;
     Ok(Exit::refused_if(explanation.results.is_empty()))
 }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use juror_core::{CauseKind, Lane, RubricRef, Status};
 
 use crate::{
-    app::results::Filters,
     cli::{flags::pair, time::moment},
+    store::ResultQuery,
 };
 
 #[derive(clap::Args)]
@@ -25,6 +25,9 @@ pub(super) struct FilterFlags {
     /// Only this job id
     #[arg(long, value_name = "ID")]
     job: Option<String>,
+    /// Only this session
+    #[arg(long)]
+    session: Option<String>,
     /// Only this variant
     #[arg(long)]
     variant: Option<String>,
@@ -49,21 +52,36 @@ fn named<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_value(text.into())
 }
 
-impl From<FilterFlags> for Filters {
+impl From<FilterFlags> for ResultQuery {
     fn from(flags: FilterFlags) -> Self {
         let FilterFlags {
             rubric,
             status,
             cause,
             lane,
-            job,
+            job: job_id,
+            session,
             variant,
-            tag,
+            tag: tags,
             min_score,
             max_score,
             since,
             until,
         } = flags;
-        Self { rubric, status, cause, lane, job, variant, tag, min_score, max_score, since, until }
+        Self {
+            rubric,
+            status,
+            cause,
+            lane,
+            job_id,
+            session,
+            variant,
+            tags,
+            min_score,
+            max_score,
+            since,
+            until,
+            ..Self::default()
+        }
     }
 }

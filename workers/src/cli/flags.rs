@@ -26,11 +26,14 @@ pub struct SelectionFlags {
     /// Only samples from this time on: 2026-12-01, 2026-12-01T10:00:00Z, 36h or 7d
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
+    /// Only samples with all of these tags
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    tag: Vec<(String, String)>,
 }
 
 impl From<SelectionFlags> for Selection {
-    fn from(SelectionFlags { results, model, since }: SelectionFlags) -> Self {
-        Self { results, model, since }
+    fn from(SelectionFlags { results, model, since, tag: tags }: SelectionFlags) -> Self {
+        Self { results, model, since, tags }
     }
 }
 

@@ -58,7 +58,7 @@ pub(super) async fn backfill(args: BackfillArgs, app: &App, format: Format) -> R
 
 pub(super) async fn retry(args: RetryArgs, app: &App, format: Format) -> Result<Exit> {
     let RetryArgs { filters, limit, max_usd, dry_run } = args;
-    let request = retry::Request { filters: filters.into(), limit, max_usd, dry_run };
+    let request = retry::Request { query: filters.into(), limit, max_usd, dry_run };
     print(&retry::run(app, request).await?, format)
 }
 

@@ -8,13 +8,14 @@ use super::{filters::FilterFlags, listing::Listing};
 use crate::{
     app::{
         App,
-        results::{self, Request},
+        results::{self, Listed, Request},
     },
     cli::{
         exit::Exit,
         terminal::{self, Format},
     },
     model::Result,
+    store::{Cursor, ResultQuery},
 };
 
 #[derive(clap::Args)]
@@ -27,6 +28,9 @@ pub(super) struct Args {
     /// At most this many
     #[arg(long)]
     limit: Option<usize>,
+    /// Go on from the cursor at which an earlier --limit stopped
+    #[arg(long, value_name = "CURSOR", conflicts_with = "worst")]
+    after: Option<Cursor>,
     /// Add each result's job, as `job`
     #[arg(long)]
     samples: bool,
@@ -36,23 +40,32 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
-    let Args { filters, worst, limit, samples, csv } = args;
-    let request = Request { filters: filters.into(), worst, limit, with_samples: samples };
+    let Args { filters, worst, limit, after, samples, csv } = args;
+    let request = Request {
+        query: ResultQuery { after, ..filters.into() },
+        worst,
+        limit,
+        with_samples: samples,
+    };
     let Some(mut results) = results::list(app, request).await? else {
         terminal::note(format_args!("No results: there is no store at {} yet.", app.config.store));
         return Ok(Exit::Done);
     };
     let mut listing = if csv { Listing::csv(samples)? } else { Listing::new(format) };
-    let mut is_empty = true;
-    while let Some((result, job)) = results.try_next().await? {
+    let (mut count, mut last) = (0, None);
+    while let Some(Listed { result, job, cursor }) = results.try_next().await? {
         if is_unread(listing.add(&result, job.as_ref()))? {
             return Ok(Exit::Done);
         }
-        is_empty = false;
+        (count, last) = (count + 1, Some(cursor));
     }
     is_unread(listing.flush())?;
-    if is_empty {
-        terminal::note("No results match.");
+    match last {
+        None => terminal::note("No results match."),
+        Some(last) if limit == Some(count) && !worst => {
+            terminal::note(format_args!("For the next page, add --after {last}"))
+        }
+        Some(_) => {}
     }
     Ok(Exit::Done)
 }

@@ -59,7 +59,7 @@ impl Gate {
             .for_each(|budget| self.metrics.judges.sample_rate(&budget.name, 1.0));
         for paced in &self.paced {
             let status =
-                self.ledger.statuses(std::slice::from_ref(&paced.budget)).await?.swap_remove(0);
+                self.ledger.peek(std::slice::from_ref(&paced.budget)).await?.swap_remove(0);
             let news = paced.state().news;
             let pacer = self.ledger.pace(&status, news).await?;
             let members =

@@ -16,7 +16,7 @@ pub(super) async fn render(
     metrics: &Metrics,
 ) -> anyhow::Result<String> {
     let series = Series::default();
-    let mut statuses = store.ledger.statuses(budgets).await?;
+    let mut statuses = store.ledger.peek(budgets).await?;
     // A name labels one series, though the fleet may disagree about its period.
     let mut names = HashSet::new();
     statuses.retain(|it| names.insert(it.budget.name.clone()));

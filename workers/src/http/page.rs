@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use juror_core::{Budget, Scale, Score, Usd, stats::Tally};
 
 use crate::{
-    analysis::{ResultSource, ResultView},
+    analysis::ResultSource,
+    model::ResultView,
     report::{Plot, Report, Tone},
     store::{BlockKind, BudgetStatus, Store},
 };
@@ -62,7 +63,7 @@ fn share(source: &ResultSource, result: &ResultView) -> Option<f64> {
 
 async fn spending(report: &mut Report, store: &Store, budgets: &[Budget]) -> anyhow::Result<()> {
     report.heading("Budgets");
-    let statuses = store.ledger.statuses(budgets).await?;
+    let statuses = store.ledger.peek(budgets).await?;
     if statuses.is_empty() {
         report.text("There are no budgets, so no judge is called.");
     }
@@ -79,7 +80,7 @@ async fn spending(report: &mut Report, store: &Store, budgets: &[Budget]) -> any
     );
     for status @ BudgetStatus { budget, window, .. } in &statuses {
         if budget.pace {
-            let chance = store.ledger.pace(status, Default::default()).await?.chance(0.0);
+            let chance = store.ledger.pacer(&budget.name).await?.chance(0.0);
             report.text(format!(
                 "{} is paced, and now takes {:.1}% of the jobs.",
                 budget.name,

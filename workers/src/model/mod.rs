@@ -2,19 +2,24 @@
 
 mod backoff;
 mod error;
+mod facts;
 mod job_state;
+pub mod models;
 mod observer;
 mod policy;
 mod readiness;
+mod result_view;
 mod text;
 
 pub use self::{
     backoff::doubling,
     error::{Error, ErrorKind, Result, is_invalid},
+    facts::{Facts, tag_keys},
     job_state::{JobState, Queue},
     observer::Observer,
     policy::{Origin, Policy, Priority, Waits},
     readiness::Readiness,
+    result_view::ResultView,
     text::{counted, harmless},
 };
 

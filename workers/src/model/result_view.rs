@@ -1,18 +1,16 @@
 //! A result as the statistics read it. Another program may have written it, so little is required.
 
-use std::{
-    collections::BTreeMap,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
-};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use juror_core::{EvaluatorKind, Lane, RubricId, Scale, Score, Status, limits::clip, stats::Draw};
-use serde::{Deserialize, Serialize};
+use juror_core::{
+    EvaluatorKind, Hasher, JobResult, Lane, RubricId, Status, limits::clip, stats::Draw,
+};
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::catalog::models;
+use super::{Facts, facts::key, models};
 
-const SHOWN_BYTES: usize = 1000;
 /// The reason that `cosine-similarity` gives where it asks no model.
 const EMPTY_OUTPUT: &str = "Output is empty";
 
@@ -26,7 +24,7 @@ pub struct ResultView {
     pub status: Status,
     score: Option<f64>,
     pub reason: Option<String>,
-    pub cause: Option<SeenCause>,
+    pub cause: Option<CauseView>,
     pub model: Option<String>,
     #[serde(default)]
     parts: Value,
@@ -38,16 +36,16 @@ pub struct ResultView {
     sample_rate: Option<f64>,
     #[serde(default)]
     sampled_by_session: bool,
-    session: Option<String>,
+    pub session: Option<String>,
     #[serde(default)]
     pub tags: BTreeMap<String, String>,
     timestamp: Option<Timestamp>,
     pub received_at: Option<Timestamp>,
-    pub(super) job: Option<Value>,
+    pub job: Option<Value>,
 }
 
 #[derive(Clone, Deserialize)]
-pub struct SeenCause {
+pub struct CauseView {
     pub kind: String,
 }
 
@@ -71,15 +69,6 @@ impl ResultView {
     /// Only a scored result has one, whatever else it says.
     pub fn score(&self) -> Option<f64> {
         self.score.filter(|_| self.status == Status::Scored).map(|score| score + 0.0)
-    }
-
-    pub fn score_on(&self, scale: Scale) -> Result<Option<f64>, String> {
-        match self.score() {
-            Some(score) if !scale.allows(Score(score)) => {
-                Err(format!("its score is {score}, and {} gives {scale}", self.rubric))
-            }
-            score => Ok(score),
-        }
     }
 
     /// Whether it says something about the application. Shadow results are about the rubric.
@@ -126,54 +115,78 @@ impl ResultView {
 
     /// The same for one sample in every lane and version.
     pub fn sample_key(&self) -> u64 {
-        hash((&self.job_id, &self.variant, &self.sample))
-    }
-
-    pub(super) fn wording_key(&self) -> u64 {
-        hash((&self.rubric.name, self.rubric.version, &self.rubric.digest))
-    }
-
-    /// The same for one sample under one wording and one model.
-    pub fn measure_key(&self) -> u64 {
-        hash((self.sample_key(), self.wording_key(), &self.model))
+        key(Hasher::new("sample")
+            .part(&self.job_id)
+            .optional(self.variant.as_ref())
+            .optional(self.sample.as_ref()))
     }
 
     pub fn draw(&self) -> Draw {
-        let cluster = self.session.as_ref().filter(|_| self.sampled_by_session).map(hash);
+        let session = self.session.as_ref().filter(|_| self.sampled_by_session);
+        let cluster = session.map(|session| key(Hasher::new("session").part(session)));
         Draw { rate: self.sample_rate.unwrap_or(1.0), cluster }
     }
-}
 
-fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
-}
-
-/// A scored sample, to show to a reader.
-#[derive(Serialize)]
-pub struct Sample {
-    pub job_id: String,
-    pub score: Score,
-    pub reason: String,
-    /// The start of each.
-    pub input: Option<String>,
-    pub output: Option<String>,
-}
-
-impl Sample {
-    pub(super) fn of(result: ResultView) -> Self {
-        let field = |name| excerpt(result.job.as_ref()?, name);
-        Self {
-            input: field("input"),
-            output: field("output"),
-            score: Score(result.score.unwrap_or_default()),
-            reason: result.reason.unwrap_or_default(),
-            job_id: result.job_id,
+    pub fn facts(&self) -> Facts {
+        Facts {
+            group: self.group_key(),
+            sample: self.sample_key(),
+            score: self.score(),
+            draw: self.draw(),
+            cost_usd: self.cost_usd,
+            time: self.time().map(Timestamp::as_microsecond),
+            received_at: self.received_at.map(Timestamp::as_microsecond),
         }
+    }
+
+    /// Covers the rubric, the model, the variant, the status, and all that [`Self::counts`],
+    /// [`Self::lacks_a_model`] and [`Self::could_be_by`] read.
+    fn group_key(&self) -> u64 {
+        let hasher = Hasher::new("group")
+            .optional(self.rubric.name.as_ref())
+            .optional(self.rubric.version.map(u32::to_be_bytes))
+            .optional(self.rubric.digest.as_ref())
+            .optional(self.model.as_ref())
+            .optional(self.variant.as_ref())
+            .part(self.status.as_str())
+            .part([u8::from(self.counts())]);
+        let with_part = |hasher: Hasher, part: &Value| {
+            hasher
+                .optional(part["evaluator"].as_str())
+                .part([u8::from(part["reason"] == EMPTY_OUTPUT)])
+        };
+        key(self.parts.as_array().into_iter().flatten().fold(hasher, with_part))
     }
 }
 
-/// The start of one of a job's fields.
-pub fn excerpt(job: &Value, field: &str) -> Option<String> {
-    let value = job.get(field)?;
-    Some(clip(&value.as_str().map_or_else(|| value.to_string(), str::to_owned), SHOWN_BYTES))
+/// As if it had been written and parsed.
+impl From<&JobResult> for ResultView {
+    fn from(result: &JobResult) -> Self {
+        Self {
+            id: Some(result.id.clone()),
+            job_id: result.job_id.clone(),
+            rubric: result.rubric.clone(),
+            lane: Some(result.lane),
+            variant: result.variant.clone(),
+            status: result.status,
+            score: result.score.map(|score| score.0),
+            reason: result.reason.clone(),
+            cause: result
+                .cause
+                .as_ref()
+                .map(|cause| CauseView { kind: cause.kind.as_str().to_owned() }),
+            model: result.model.clone(),
+            parts: serde_json::json!(result.parts),
+            cached: result.cached,
+            cost_usd: result.cost_usd.into(),
+            sample: result.sample.clone(),
+            sample_rate: Some(result.sample_rate),
+            sampled_by_session: result.sampled_by_session,
+            session: result.session.clone(),
+            tags: result.tags.clone(),
+            timestamp: result.timestamp,
+            received_at: Some(result.received_at),
+            job: None,
+        }
+    }
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 impl Pipeline {
-    /// Calls until `read` accepts a reply. Every call's charge goes into `progress`.
+    /// Calls until `read` accepts a reply. Every call's charge goes into `state`.
     pub(super) async fn call<T>(
         &self,
         route: &Route<'_>,

@@ -10,8 +10,8 @@ use juror_core::{
 
 use super::{prepared_call::PreparedCall, step_error::Failure};
 use crate::{
-    catalog::{Version, models},
-    model::{JobState, Policy},
+    catalog::Version,
+    model::{JobState, Policy, models},
 };
 
 pub(super) struct ResultBuilder<'a> {

@@ -11,7 +11,7 @@ use sqlx::{
 
 use super::{
     Result, migrations, postgres,
-    session::{Connection, Session},
+    session::{Connection, Isolation, Session},
     sql::{MOST_KEYS, Sql},
 };
 use crate::config::Location;
@@ -72,7 +72,9 @@ impl Database {
             "SELECT needed || ' on ' || name FROM (VALUES
                 ('holds', 'SELECT INSERT UPDATE DELETE'), ('account_lines', 'SELECT INSERT UPDATE'),
                 ('results', 'SELECT INSERT UPDATE'), ('samples', 'SELECT INSERT UPDATE'),
-                ('verdicts', 'SELECT INSERT')
+                ('verdicts', 'SELECT INSERT'), ('result_index', 'SELECT INSERT DELETE'),
+                ('result_tags', 'SELECT INSERT DELETE'), ('loose_verdicts', 'SELECT INSERT DELETE'),
+                ('index_changes', 'SELECT DELETE'), ('index_backlog', 'SELECT UPDATE DELETE')
              ) AS needs (name, rights), unnest(string_to_array(rights, ' ')) AS needed
              WHERE NOT has_table_privilege(name, needed) LIMIT 1",
         );
@@ -98,12 +100,17 @@ impl Database {
 
     /// A transaction that may run beside others.
     pub(super) async fn transaction(&self) -> Result<Session> {
-        self.writer().await?.begin(false).await
+        self.writer().await?.begin(Isolation::BesideOthers).await
     }
 
     /// A transaction under the fleet's one lock, so that what it reads stays true until it ends.
     pub(super) async fn locked(&self) -> Result<Session> {
-        self.writer().await?.begin(true).await
+        self.writer().await?.begin(Isolation::LedgerLock).await
+    }
+
+    /// A transaction that only reads, and takes no lock.
+    pub(super) async fn snapshot(&self) -> Result<Session> {
+        self.reader().await?.begin(Isolation::Snapshot).await
     }
 
     pub(super) async fn close(&self) {

@@ -1,21 +1,19 @@
 //! Deletes results with their samples and cached verdicts. The ledger is not touched.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{
-    Author, Database, Result, audit,
+    Author, Database, Index, Result, ResultQuery, audit,
+    loose_verdicts::{self, hashes},
     session::Session,
     sql::{Sql, runs},
 };
 
 const PAGE: usize = 512;
-const HASH_BYTES: usize = 32;
 
 #[derive(Clone)]
 pub struct Erasure(Database);
@@ -30,8 +28,6 @@ pub struct Forgotten {
 /// What erasing reads of a result. One that cannot be read must not hold up the others.
 #[derive(Default, Deserialize)]
 struct Outline {
-    #[serde(default)]
-    tags: BTreeMap<String, String>,
     finished_at: Option<Timestamp>,
 }
 
@@ -119,87 +115,43 @@ impl Erasure {
         transaction.commit().await
     }
 
-    /// `matches` gets a job's id and tags. `what` goes to the audit trail, with the number of results.
-    ///
-    /// Verdicts that belong to no result all go too. They come from suites, examples and jobs that
-    /// never ended, and nothing says whose text they quote.
+    /// Deletes the results that match any of `queries`, and every verdict that no result names.
+    /// `what` goes to the audit trail, with the number of results.
     pub async fn forget(
         &self,
-        matches: impl Fn(&str, &BTreeMap<String, String>) -> bool,
+        queries: Vec<ResultQuery>,
         what: &str,
         by: &Author,
     ) -> Result<Forgotten> {
-        let mut unclaimed = HashSet::new();
-        let mut verdicts = self.verdicts_after(&[]).await?;
-        while let Some(last) = verdicts.last() {
-            unclaimed.extend(verdicts.iter().map(|hash| start_of(hash)));
-            verdicts = self.verdicts_after(last).await?;
+        let (index, mut results, mut verdicts_without_results) = (Index(self.0.clone()), 0, 0);
+        index.catch_up().await?;
+        for query in queries {
+            let mut pages = index.find(query, PAGE);
+            while let Some(page) = pages.try_next().await? {
+                results +=
+                    self.erase(&page.iter().map(|it| it.0).collect::<Vec<_>>(), i64::MAX).await?;
+            }
         }
-        let results = self.forget_results(matches, &mut unclaimed).await?;
-        let verdicts_without_results = self.forget_verdicts(&unclaimed).await?;
+        let mut page = loose_verdicts::after(&self.0, &[]).await?;
+        while let Some(last) = page.last() {
+            // A result may have named some of them since.
+            index.apply_changes().await?;
+            let mut transaction = self.0.transaction().await?.patient();
+            let loose =
+                loose_verdicts::remove(&mut transaction, page.iter().map(Vec::as_slice).collect())
+                    .await?;
+            verdicts_without_results +=
+                delete_verdicts(&mut transaction, loose.iter().map(Vec::as_slice), i64::MAX)
+                    .await?;
+            transaction.commit().await?;
+            page = loose_verdicts::after(&self.0, last).await?;
+        }
         audit::commit(self.0.locked().await?, format!("forget {what} (results: {results})"), by)
             .await?;
         if let Database::Sqlite { .. } = self.0 {
             self.0.writer().await?.run(Sql::new("PRAGMA wal_checkpoint(TRUNCATE)")).await?;
         }
         Ok(Forgotten { results, verdicts_without_results })
-    }
-
-    /// Also takes each result's verdicts out of `unclaimed`.
-    async fn forget_results(
-        &self,
-        matches: impl Fn(&str, &BTreeMap<String, String>) -> bool,
-        unclaimed: &mut HashSet<u64>,
-    ) -> Result<u64> {
-        let (mut after, mut erased) = (0, 0);
-        loop {
-            let sql = Sql::new(
-                "SELECT seq, job_id, result, verdicts FROM results
-                 WHERE seq > $1 ORDER BY seq LIMIT $2",
-            );
-            let page: Vec<(i64, Vec<u8>, String, _)> =
-                self.0.reader().await?.rows(sql.bind(after).bind(PAGE as i64)).await?;
-            let Some(last) = page.last() else { return Ok(erased) };
-            after = last.0;
-            let mut matched = Vec::new();
-            for (seq, job_id, result, verdicts) in &page {
-                for hash in hashes(verdicts) {
-                    unclaimed.remove(&start_of(hash));
-                }
-                if matches(&String::from_utf8_lossy(job_id), &Outline::of(result).tags) {
-                    matched.push(*seq);
-                }
-            }
-            erased += self.erase(&matched, i64::MAX).await?;
-        }
-    }
-
-    async fn forget_verdicts(&self, unclaimed: &HashSet<u64>) -> Result<u64> {
-        let (mut after, mut erased) = (Vec::new(), 0);
-        while erased < unclaimed.len() {
-            let mut page = self.verdicts_after(&after).await?;
-            let Some(last) = page.last() else { break };
-            after = last.clone();
-            page.retain(|hash| unclaimed.contains(&start_of(hash)));
-            if !page.is_empty() {
-                let mut transaction = self.0.transaction().await?.patient();
-                delete_verdicts(&mut transaction, page.iter().map(Vec::as_slice), i64::MAX).await?;
-                transaction.commit().await?;
-                erased += page.len();
-            }
-        }
-        Ok(erased as u64)
-    }
-
-    /// A page of hashes, in order.
-    async fn verdicts_after(&self, hash: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let sql = Sql::new(
-            "SELECT content_hash FROM verdicts WHERE content_hash > $1
-             ORDER BY content_hash LIMIT $2",
-        );
-        let rows: Vec<(Vec<u8>,)> =
-            self.0.reader().await?.rows(sql.bind(hash).bind(8 * PAGE as i64)).await?;
-        Ok(rows.into_iter().map(|row| row.0).collect())
     }
 
     /// Spares a result that has been written again since, and so is not from `before` any more.
@@ -220,30 +172,24 @@ impl Erasure {
         }
         let verdicts: Vec<_> = erased.iter().flat_map(|row| hashes(&row.1)).collect();
         delete_verdicts(&mut transaction, verdicts, i64::MAX).await?;
-        transaction.commit().await.map(|()| erased.len() as u64)
+        transaction.commit().await?;
+        Index(self.0.clone()).apply_changes().await.map(|()| erased.len() as u64)
     }
 }
 
-/// Those of `hashes` that were made before `before`.
+/// Deletes those of `hashes` that were made before `before`, and says how many that was.
 async fn delete_verdicts(
     transaction: &mut Session,
     hashes: impl IntoIterator<Item = &[u8]>,
     before: i64,
-) -> Result<()> {
-    let mut hashes = Vec::from_iter(hashes);
+) -> Result<u64> {
+    let (mut hashes, mut deleted) = (Vec::from_iter(hashes), Vec::<(Vec<u8>,)>::new());
     hashes.sort_unstable();
     for run in runs(&hashes) {
         let sql = Sql::new("DELETE FROM verdicts WHERE made_at < $1 AND content_hash IN");
-        transaction.run(sql.bind(before).list(run.iter().copied())).await?;
+        let sql = sql.bind(before).list(run.iter().copied()).then(" RETURNING content_hash");
+        deleted.extend(transaction.rows(sql).await?);
     }
-    Ok(())
-}
-
-fn hashes(verdicts: &Option<Vec<u8>>) -> impl Iterator<Item = &[u8]> {
-    verdicts.as_deref().unwrap_or_default().chunks(HASH_BYTES)
-}
-
-/// Enough to tell verdicts apart, in a quarter of the memory.
-fn start_of(hash: &[u8]) -> u64 {
-    hash.first_chunk().map_or(0, |start| u64::from_be_bytes(*start))
+    loose_verdicts::remove(transaction, deleted.iter().map(|row| &row.0[..]).collect()).await?;
+    Ok(deleted.len() as u64)
 }

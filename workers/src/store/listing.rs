@@ -1,52 +1,76 @@
 //! Stored results, for people and reports.
 
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use juror_core::{JobResult, RubricRef, Status};
+use std::collections::HashMap;
+
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use juror_core::JobResult;
 
 use super::{
-    Records, Result, StoreError,
+    Cursor, Records, Result, ResultQuery,
     records::parse,
-    sql::{Sql, runs},
+    sql::{MOST_KEYS, Sql, runs},
 };
 
-/// Which results to list. A field that is `None` matches all.
-#[derive(Default)]
-pub struct Filter {
-    pub rubric: Option<String>,
-    pub version: Option<u32>,
-    pub status: Option<Status>,
-    pub job_id: Option<String>,
-    pub with_samples: bool,
+/// A result as JSON, with its job if that was asked for and is kept.
+pub struct StoredResult {
+    pub cursor: Cursor,
+    pub json: String,
+    pub job: Option<String>,
 }
 
-impl Filter {
-    pub fn of(rubric: Option<&RubricRef>) -> Self {
-        let version = rubric.and_then(|rubric| rubric.version);
-        Self { rubric: rubric.map(|rubric| rubric.name.clone()), version, ..Self::default() }
+impl StoredResult {
+    pub fn parse(self) -> Result<(JobResult, Option<serde_json::Value>)> {
+        Ok((serde_json::from_str(&self.json)?, parse(self.job)?))
     }
 }
 
 impl Records {
-    /// Results, oldest first, each with its job if the filter asks for that.
-    pub fn list(
+    /// The first `limit` results that match, oldest first.
+    pub fn rows(
         &self,
-        filter: Filter,
-    ) -> impl Stream<Item = Result<(JobResult, Option<serde_json::Value>)>> {
-        self.rows(filter).map(|row| {
-            let (result, job) = row?;
-            Ok((serde_json::from_str(&result)?, parse(job)?))
-        })
+        query: ResultQuery,
+        with_samples: bool,
+        limit: Option<usize>,
+    ) -> BoxStream<'_, Result<StoredResult>> {
+        let limit = limit.unwrap_or(usize::MAX);
+        let pages = self.index.find(query, limit.clamp(1, if with_samples { 64 } else { 1024 }));
+        let pages =
+            pages.and_then(move |page| async move { self.rows_at(&page, with_samples).await });
+        pages.map_ok(|rows| stream::iter(rows).map(Ok)).try_flatten().take(limit).boxed()
     }
 
-    /// The same, as JSON.
-    pub fn rows(&self, filter: Filter) -> impl Stream<Item = Result<(String, Option<String>)>> {
-        let pages = stream::try_unfold((filter, 0), async |(filter, after)| {
-            let rows = self.page(&filter, after).await?;
-            Ok::<_, StoreError>(rows.last().map(|row| row.0).map(|last| (rows, (filter, last))))
-        });
-        let rows =
-            pages.map_ok(|rows| stream::iter(rows).map(|(_, result, job)| Ok((result, job))));
-        rows.try_flatten().boxed()
+    /// All that match, parsed.
+    pub fn list(
+        &self,
+        query: ResultQuery,
+        with_samples: bool,
+    ) -> BoxStream<'_, Result<(JobResult, Option<serde_json::Value>)>> {
+        self.rows(query, with_samples, None).map(|row| row?.parse()).boxed()
+    }
+
+    /// In the order of `places`. One that has been deleted since is left out.
+    pub async fn rows_at(
+        &self,
+        places: &[Cursor],
+        with_samples: bool,
+    ) -> Result<Vec<StoredResult>> {
+        let (mut session, mut found) = (self.database.reader().await?.patient(), HashMap::new());
+        for run in places.chunks(MOST_KEYS) {
+            let sql = Sql::new("SELECT seq, result,").with(" CASE WHEN ", with_samples).then(
+                " THEN (SELECT job FROM samples WHERE result_seq = seq) END FROM results WHERE seq",
+            );
+            let rows = session
+                .rows::<(i64, String, Option<String>)>(sql.among(run, |place| place.0))
+                .await?;
+            found
+                .extend(rows.into_iter().map(|(seq, json, job)| {
+                    (seq, StoredResult { cursor: Cursor(seq), json, job })
+                }));
+        }
+        Ok(places.iter().filter_map(|place| found.remove(&place.0)).collect())
     }
 
     /// The job behind a result.
@@ -68,30 +92,6 @@ impl Records {
                 .await?;
         }
         transaction.commit().await
-    }
-
-    /// In pages, so that a slow reader keeps no statement open.
-    async fn page(
-        &self,
-        filter: &Filter,
-        after: i64,
-    ) -> Result<Vec<(i64, String, Option<String>)>> {
-        let sql = Sql::new(
-            "SELECT seq, result,
-                    CASE WHEN $5 THEN (SELECT job FROM samples WHERE result_seq = seq) END
-             FROM results
-             WHERE seq > $6 AND ($1 IS NULL OR rubric = $1) AND ($2 IS NULL OR version = $2)
-               AND ($3 IS NULL OR status = $3) AND ($4 IS NULL OR job_id = $4)
-             ORDER BY seq LIMIT $7",
-        )
-        .bind(filter.rubric.as_deref())
-        .bind(filter.version)
-        .bind(filter.status.map(Status::as_str))
-        .bind(filter.job_id.as_deref().map(str::as_bytes))
-        .bind(filter.with_samples)
-        .bind(after)
-        .bind(if filter.with_samples { 64_i64 } else { 1024 });
-        self.database.reader().await?.patient().rows(sql).await
     }
 
     /// About `count` results, as JSON, drawn evenly from the last `among` that were stored.

@@ -9,14 +9,18 @@ use super::StoreError;
 use crate::model::Error;
 
 /// In order. A released one is never edited: the store keeps each one's checksum.
-const MIGRATIONS: [(&str, &str); 5] = [
+const MIGRATIONS: [(&str, &str); 6] = [
     ("start", include_str!("migrations/0001_start.sql")),
     ("fleet", include_str!("migrations/0002_fleet.sql")),
     ("rollouts", include_str!("migrations/0003_rollouts.sql")),
     ("traffic", include_str!("migrations/0004_traffic.sql")),
     ("retention", include_str!("migrations/0005_retention.sql")),
+    ("result index", include_str!("migrations/0006_result_index.sql")),
 ];
 
+pub(super) const LATEST: usize = MIGRATIONS.len();
+
+const IN_SQLITE: [(&str, &str); 1] = [("-- SQLite: ", "")];
 /// Migrations are written for SQLite. These count towards the checksums too.
 pub(super) const IN_POSTGRES: [(&str, &str); 4] = [
     ("-- PostgreSQL: ", ""),
@@ -27,10 +31,13 @@ pub(super) const IN_POSTGRES: [(&str, &str); 4] = [
 
 /// The caller's transaction keeps other processes out.
 pub(super) async fn for_sqlite(connection: &mut SqliteConnection) -> anyhow::Result<()> {
-    migrator(&[], MIGRATIONS.len()).run_direct(None, connection, false).await.map_err(explain)
+    migrator(&IN_SQLITE, MIGRATIONS.len())
+        .run_direct(None, connection, false)
+        .await
+        .map_err(explain)
 }
 
-/// The migrator's own advisory lock keeps other processes out.
+/// The caller's transaction keeps other processes out.
 pub(super) async fn for_postgres(connection: &mut PgConnection) -> anyhow::Result<()> {
     let migrator = migrator(&IN_POSTGRES, MIGRATIONS.len());
     migrator.run_direct(None, connection, false).await.map_err(explain)

@@ -4,11 +4,14 @@ mod audit;
 mod database;
 mod erasure;
 mod group_commit;
+mod index;
 mod ledger;
 mod listing;
+mod loose_verdicts;
 mod members;
 mod migrations;
 mod postgres;
+mod query;
 mod records;
 mod rubrics;
 mod session;
@@ -25,12 +28,14 @@ use self::database::Database;
 pub use self::{
     audit::{Audit, AuditEntry, Author},
     erasure::{Erasure, Forgotten},
+    index::{Index, entry::StoredFacts},
     ledger::{
         Adjusted, Adjustment, BlockKind, BudgetStatus, Charge, Claim, Controls, CostKey, Hold,
         JudgeBlock, LOW_PRIORITY_PERCENT, Ledger, NewBlock, NoRoom,
     },
-    listing::Filter,
+    listing::StoredResult,
     members::{Members, Rate, Share},
+    query::{Cursor, ResultQuery},
     records::Records,
     rubrics::{Rubrics, StoredVersion},
 };
@@ -95,6 +100,7 @@ pub struct Store {
     pub controls: Controls,
     pub members: Members,
     pub records: Records,
+    pub index: Index,
     pub rubrics: Rubrics,
     pub audit: Audit,
     pub erasure: Erasure,
@@ -118,6 +124,7 @@ impl Store {
             controls: Controls::new(database.clone()),
             members: Members::new(database.clone()),
             records: Records::new(database.clone()),
+            index: Index(database.clone()),
             rubrics: Rubrics::new(database.clone()),
             audit: Audit::new(database.clone()),
             erasure: Erasure::new(database.clone()),

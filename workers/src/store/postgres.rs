@@ -55,7 +55,7 @@ pub(super) fn pool(options: &PgConnectOptions) -> PgPool {
                 Ok(true)
             })
         })
-        .after_connect(|connection, _| Box::pin(async { configure(connection).await.map(drop) }))
+        .after_connect(|connection, _| Box::pin(configure(connection)))
         .connect_lazy_with(options.clone())
 }
 
@@ -65,13 +65,11 @@ pub(super) fn is_pooled(connection: &PgConnection) -> bool {
     connection.cached_statements_size() == 0
 }
 
-/// Returns whether the connection is direct.
-async fn configure(connection: &mut PgConnection) -> sqlx::Result<bool> {
-    let is_direct = connection.fetch_one(IS_DIRECT).await?.try_get(0)?;
-    if is_direct {
+async fn configure(connection: &mut PgConnection) -> sqlx::Result<()> {
+    if connection.fetch_one(IS_DIRECT).await?.try_get(0)? {
         connection.execute(sqlx::query(FOR_THE_SESSION)).await?;
     }
-    Ok(is_direct)
+    Ok(())
 }
 
 /// On a connection of its own, since the pool hides why it could not connect.
@@ -80,29 +78,23 @@ pub(super) async fn prepare(options: &PgConnectOptions) -> anyhow::Result<()> {
     let options = options.clone().statement_cache_capacity(0);
     let connecting = timeout(ANSWER_TIMEOUT, async {
         let mut connection = PgConnection::connect_with(&options).await?;
-        let is_direct = configure(&mut connection).await?;
+        configure(&mut connection).await?;
         let encoding = connection.fetch_one("SHOW server_encoding").await?.try_get(0)?;
-        sqlx::Result::<(_, _, String)>::Ok((connection, is_direct, encoding))
+        sqlx::Result::<(_, String)>::Ok((connection, encoding))
     });
     let is_by_socket = options.get_socket().is_some() || options.get_host().starts_with('/');
-    let (mut connection, is_direct, encoding) =
-        match connecting.await.map_err(|_| StoreError::silent())? {
-            // The server makes its socket as it starts.
-            Err(error @ sqlx::Error::Io(_)) if is_by_socket => Err(StoreError::new(error))?,
-            connected => connected.map_err(explain)?,
-        };
+    let (mut connection, encoding) = match connecting.await.map_err(|_| StoreError::silent())? {
+        // The server makes its socket as it starts.
+        Err(error @ sqlx::Error::Io(_)) if is_by_socket => Err(StoreError::new(error))?,
+        connected => connected.map_err(explain)?,
+    };
     if !["UTF8", "SQL_ASCII"].contains(&&*encoding) {
         return Err(Error::invalid(format!(
             "its encoding is {encoding}; create the database as UTF8"
         ))
         .into());
     }
-    let migrating = async {
-        match is_direct {
-            true => migrations::for_postgres(&mut connection).await,
-            false => migrate_in_one_transaction(&mut connection).await,
-        }
-    };
+    let migrating = migrate_in_one_transaction(&mut connection);
     timeout(MIGRATION_TIMEOUT, migrating).await.map_err(|_| StoreError::silent())??;
     let _ = connection.close().await;
     Ok(())
@@ -110,9 +102,20 @@ pub(super) async fn prepare(options: &PgConnectOptions) -> anyhow::Result<()> {
 
 /// The migrator's own lock belongs to the server connection, and it gives that back before the commit.
 async fn migrate_in_one_transaction(connection: &mut PgConnection) -> anyhow::Result<()> {
-    // The key is "jurorm" in ASCII.
-    let begin =
-        format!("{BEGIN_POOLED}; SELECT pg_advisory_xact_lock(117052663624301); SAVEPOINT start");
+    // The key is "jurorm" in ASCII. An upgrade locks the tables in the order in which workers write
+    // to them, or it would deadlock. It does not keep them waiting behind a long reader, such as a dump.
+    let begin = format!(
+        "{BEGIN_POOLED}; SELECT pg_advisory_xact_lock(117052663624301);
+         DO $$ BEGIN
+             IF to_regclass('_sqlx_migrations') IS NULL OR to_regclass('samples') IS NULL THEN RETURN; END IF;
+             IF (SELECT MAX(version) FROM _sqlx_migrations) < {} THEN
+                 SET LOCAL lock_timeout = '3s';
+                 LOCK TABLE verdicts, results;
+             END IF;
+         END $$;
+         SAVEPOINT start",
+        migrations::LATEST
+    );
     let mut transaction = connection.begin_with(AssertSqlSafe(begin)).await.map_err(explain)?;
     if let Err(error) = migrations::for_postgres(&mut transaction).await {
         let _ = transaction.execute("ROLLBACK TO start; SELECT pg_advisory_unlock_all()").await;

@@ -6,8 +6,10 @@ use jiff::Timestamp;
 use juror_core::{Digest, Job, JobResult, Status, Usd, Verdict};
 
 use super::{
-    Database, Result,
+    Database, Index, Result,
     group_commit::GroupCommit,
+    index::entry::{self, Entry},
+    loose_verdicts,
     session::Session,
     sql::{MOST_KEYS, Sql, runs},
 };
@@ -15,6 +17,7 @@ use super::{
 #[derive(Clone)]
 pub struct Records {
     pub(super) database: Database,
+    pub(super) index: Index,
     verdicts: GroupCommit<Digest, Option<(String, i64)>>,
     results: GroupCommit<String, Option<String>>,
     /// Answers a result with the scored one that already has its id, if there is one.
@@ -39,12 +42,14 @@ struct ResultRow {
     job: Option<String>,
     verdicts: Vec<u8>,
     finished_at: Timestamp,
+    entry: Entry,
 }
 
 impl Records {
     pub(super) fn new(database: Database) -> Self {
         let [for_verdicts, for_results, for_writes] = [(); 3].map(|()| database.clone());
         Self {
+            index: Index(database.clone()),
             database,
             verdicts: GroupCommit::spawn(move |hashes| find_verdicts(for_verdicts.clone(), hashes)),
             results: GroupCommit::spawn(move |ids| find_results(for_results.clone(), ids)),
@@ -96,6 +101,7 @@ impl Records {
             job: job.map(Job::encode),
             verdicts: verdicts.iter().flat_map(Digest::as_bytes).copied().collect(),
             finished_at: result.finished_at,
+            entry: Entry::of(result),
         };
         parse(self.writes.ask(Write::Result(row)).await?)
     }
@@ -169,8 +175,9 @@ async fn write(database: Database, writes: Vec<Write>) -> Result<Vec<Option<Stri
     let mut transaction = database.transaction().await?;
     insert_verdicts(&mut transaction, &verdicts).await?;
     let written = insert_results(&mut transaction, &chosen).await?;
+    note_loose_verdicts(&mut transaction, &verdicts, &written).await?;
     let mut outranked = Vec::new();
-    if written < results.len() {
+    if written.len() < results.len() {
         outranked.extend(results.iter().map(|row| row.id.clone()));
     }
     let standing = by_id(&mut transaction, " AND status = 'scored'", &outranked).await?;
@@ -199,8 +206,24 @@ async fn insert_verdicts(
     Ok(())
 }
 
-/// Returns how many were written.
-async fn insert_results(session: &mut Session, results: &[&ResultRow]) -> Result<usize> {
+/// Most verdicts come in one batch with their result, and then there is nothing to note.
+async fn note_loose_verdicts(
+    session: &mut Session,
+    verdicts: &[(&Digest, &String, Usd, Option<&str>)],
+    results: &[&ResultRow],
+) -> Result<()> {
+    let made: HashSet<_> = verdicts.iter().map(|(hash, ..)| hash.as_bytes()).collect();
+    let named: HashSet<_> =
+        results.iter().flat_map(|row| row.verdicts.chunks(size_of::<Digest>())).collect();
+    loose_verdicts::add(session, made.difference(&named).copied().collect()).await?;
+    loose_verdicts::remove(session, named.difference(&made).copied().collect()).await.map(drop)
+}
+
+/// Returns those that were written.
+async fn insert_results<'a>(
+    session: &mut Session,
+    results: &[&'a ResultRow],
+) -> Result<Vec<&'a ResultRow>> {
     let mut written = HashMap::new();
     for run in runs(results) {
         let rows = run.iter().map(
@@ -225,22 +248,30 @@ async fn insert_results(session: &mut Session, results: &[&ResultRow]) -> Result
                     result.into(),
                     verdicts[..].into(),
                     (*finished_at).into(),
+                    true.into(),
                 ]
             },
         );
         let sql = Sql::new(
-            "INSERT INTO results (id, job_id, rubric, version, status, result, verdicts, finished_at)",
+            "INSERT INTO results (id, job_id, rubric, version, status, result, verdicts, finished_at, is_indexed)",
         );
         let sql = sql.values(rows).then(
             " ON CONFLICT (id) DO UPDATE SET status = excluded.status, result = excluded.result,
-              verdicts = excluded.verdicts, finished_at = excluded.finished_at
-              WHERE results.status <> 'scored' RETURNING id, seq",
+              verdicts = excluded.verdicts, finished_at = excluded.finished_at, is_indexed = FALSE
+              WHERE results.status <> 'scored' RETURNING id, seq, is_indexed",
         );
-        written.extend(session.rows::<(String, i64)>(sql).await?);
+        let rows = session.rows::<(String, i64, bool)>(sql).await?;
+        written.extend(rows.into_iter().map(|(id, seq, is_new)| (id, (seq, is_new))));
     }
+    // One that took the place of another is indexed from its trigger's note.
+    let entries: Vec<_> = results
+        .iter()
+        .filter_map(|row| Some((written.get(&row.id).filter(|(_, is_new)| *is_new)?.0, &row.entry)))
+        .collect();
+    entry::insert(session, &entries).await?;
     let samples: Vec<_> = results
         .iter()
-        .filter_map(|row| Some((*written.get(&row.id)?, row.job.as_ref()?)))
+        .filter_map(|row| Some((written.get(&row.id)?.0, row.job.as_ref()?)))
         .collect();
     for run in runs(&samples) {
         let rows = run.iter().map(|&(seq, job)| [seq.into(), job.into()]);
@@ -248,7 +279,7 @@ async fn insert_results(session: &mut Session, results: &[&ResultRow]) -> Result
         let sql = sql.then(" ON CONFLICT (result_seq) DO UPDATE SET job = excluded.job");
         session.run(sql).await?;
     }
-    Ok(written.len())
+    Ok(results.iter().copied().filter(|row| written.contains_key(&row.id)).collect())
 }
 
 #[cfg(test)]
@@ -258,7 +289,7 @@ mod tests {
 
     use super::*;
     use crate::store::{
-        Filter,
+        ResultQuery,
         tests::{Scratch, on_both_stores},
     };
 
@@ -305,10 +336,9 @@ mod tests {
         let (first, second) = tokio::join!(process(1), process(2));
         assert!(first == second);
 
-        let job_id = Some("j\0".to_owned());
-        let all = Filter { job_id, ..Filter::default() };
+        let all = ResultQuery::of_job("j\0");
         let store = scratch.open().await;
-        let listed: Vec<_> = store.records.list(all).try_collect().await.unwrap();
+        let listed: Vec<_> = store.records.list(all, false).try_collect().await.unwrap();
         assert_eq!(listed.len(), 1100);
         assert!(listed.iter().all(|(result, _)| *result == first[&result.id]));
     }

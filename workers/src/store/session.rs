@@ -19,6 +19,15 @@ pub(super) enum Connection {
     Postgres(PoolConnection<Postgres>),
 }
 
+/// What a transaction is kept apart from. On SQLite, no two that write ever run together.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Isolation {
+    BesideOthers,
+    /// It only reads, sees one moment, and waits for nobody.
+    Snapshot,
+    LedgerLock,
+}
+
 pub(super) struct Session {
     connection: Connection,
     timeout: Duration,
@@ -66,21 +75,26 @@ impl Session {
         self
     }
 
-    /// With `alone`, no other such transaction runs until this one ends. On SQLite none ever does.
-    pub(super) async fn begin(mut self, alone: bool) -> Result<Self> {
+    pub(super) async fn begin(mut self, isolation: Isolation) -> Result<Self> {
         self.in_transaction = true;
-        if let Connection::Sqlite(_) = self.connection {
-            self.control("BEGIN IMMEDIATE").await?;
-            return Ok(self);
-        }
         // Each statement must see what was committed while this one waited for a lock.
-        let direct = "BEGIN ISOLATION LEVEL READ COMMITTED";
-        self.control(if self.is_pooled { postgres::BEGIN_POOLED } else { direct }).await?;
-        if alone {
+        self.control(match (&self.connection, isolation) {
+            (Connection::Sqlite(_), Isolation::Snapshot) => "BEGIN",
+            (Connection::Sqlite(_), _) => "BEGIN IMMEDIATE",
+            (_, Isolation::Snapshot) => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+            _ if self.is_pooled => postgres::BEGIN_POOLED,
+            _ => "BEGIN ISOLATION LEVEL READ COMMITTED",
+        })
+        .await?;
+        if isolation == Isolation::LedgerLock && !self.is_sqlite() {
             // The key is "juror" in ASCII.
             self.control("SELECT pg_advisory_xact_lock(457236508530)").await?;
         }
         Ok(self)
+    }
+
+    pub(super) fn is_sqlite(&self) -> bool {
+        matches!(self.connection, Connection::Sqlite(_))
     }
 
     /// After an error, the transaction may have been committed or not.

@@ -43,25 +43,40 @@ params! {
 pub(super) struct Sql<'a> {
     text: String,
     params: Vec<Param<'a>>,
-    /// Whether every placeholder is one of a list.
-    only_lists: bool,
+    /// Whether the placeholders come in order, each once.
+    is_in_order: bool,
 }
 
 impl<'a> Sql<'a> {
     pub(super) fn new(text: &'static str) -> Self {
-        Self { text: text.to_owned(), params: Vec::new(), only_lists: true }
+        Self { text: text.to_owned(), params: Vec::new(), is_in_order: true }
     }
 
     /// Fills the next of `$1`, `$2` and so on.
     pub(super) fn bind(mut self, value: impl Into<Param<'a>>) -> Self {
         self.params.push(value.into());
-        self.only_lists = false;
+        self.is_in_order = false;
         self
     }
 
     pub(super) fn then(mut self, text: &'static str) -> Self {
         self.text += text;
         self
+    }
+
+    /// Appends `text` and a placeholder for `value`.
+    pub(super) fn with(mut self, text: &'static str, value: impl Into<Param<'a>>) -> Self {
+        self.params.push(value.into());
+        let _ = write!(self.text, "{text}${}", self.params.len());
+        self
+    }
+
+    /// The same if there is a value, and else nothing.
+    pub(super) fn with_some(self, text: &'static str, value: Option<impl Into<Param<'a>>>) -> Self {
+        match value {
+            Some(value) => self.with(text, value),
+            None => self,
+        }
     }
 
     /// Appends `($1, $2, ...)`.
@@ -97,7 +112,7 @@ impl<'a> Sql<'a> {
 
     /// SQLite finds a numbered placeholder by searching them all, and a bare one at once.
     pub(super) fn for_sqlite(mut self) -> Self {
-        if self.only_lists && !self.params.is_empty() {
+        if self.is_in_order && !self.params.is_empty() {
             let pieces =
                 self.text.split('$').map(|it| it.trim_start_matches(|c: char| c.is_ascii_digit()));
             self.text = pieces.collect::<Vec<_>>().join("?");

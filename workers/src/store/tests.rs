@@ -31,7 +31,7 @@ pub(super) use on_both_stores;
 
 /// A place for a store that nothing has opened yet.
 pub(super) struct Scratch {
-    location: Location,
+    pub(super) location: Location,
     _folder: Option<tempfile::TempDir>,
 }
 
@@ -46,13 +46,26 @@ impl Scratch {
         Self { location: Location::parse(&database.url, Path::new("")).unwrap(), _folder: None }
     }
 
+    /// As a release that had so many migrations would.
+    pub(super) async fn open_in_format(&self, steps: usize) -> Store {
+        let old = Store::unprepared(&self.location);
+        match &old.database {
+            Database::Sqlite { writer, .. } => migrations::migrator(&[], steps).run(writer).await,
+            Database::Postgres(pool) => {
+                migrations::migrator(&migrations::IN_POSTGRES, steps).run(pool).await
+            }
+        }
+        .unwrap();
+        old
+    }
+
     /// Each one stands for a process of its own.
     pub(super) async fn open(&self) -> Store {
         Store::open(&self.location).await.unwrap()
     }
 }
 
-async fn execute(store: &Store, statement: &'static str) {
+pub(super) async fn execute(store: &Store, statement: &'static str) {
     store.database.writer().await.unwrap().run(Sql::new(statement)).await.unwrap();
 }
 
@@ -85,14 +98,7 @@ async fn processes_that_start_together_migrate_once_and_mint_each_version_once(s
 }
 
 async fn the_first_format_opens_whole(scratch: Scratch) {
-    let old = Store::unprepared(&scratch.location);
-    match &old.database {
-        Database::Sqlite { writer, .. } => migrations::migrator(&[], 1).run(writer).await,
-        Database::Postgres(pool) => {
-            migrations::migrator(&migrations::IN_POSTGRES, 1).run(pool).await
-        }
-    }
-    .unwrap();
+    let old = scratch.open_in_format(1).await;
     for statement in [
         "INSERT INTO accounts VALUES ('all', 'total', 0, 70, 7, 2, 10, 20, 2, 1)",
         r#"INSERT INTO holds VALUES (1, '[["all","total",0]]', 20, 2, 0, FALSE)"#,

@@ -11,6 +11,7 @@ use crate::{
 
 const TURN: Duration = Duration::from_secs(1);
 const DEPTHS_TURN: Duration = Duration::from_secs(2);
+const BUSY_INDEX_TURN: Duration = Duration::from_secs(30);
 const SPEND_TURN: Duration = Duration::from_secs(15);
 const LONGEST_PRUNING_WAIT: Duration = Duration::from_secs(600);
 
@@ -24,6 +25,7 @@ pub async fn upkeep(
     tokio::join!(
         follow_the_fleet(&pipeline, &store),
         prune(&store, retention),
+        keep_the_index(&store),
         note_spend(&store, &budgets)
     );
 }
@@ -53,6 +55,16 @@ async fn prune(store: &Store, retention: Option<Duration>) {
             Err(error) => tracing::warn!("nothing was pruned: {error}"),
         }
         tokio::time::sleep((age / 10).clamp(TURN, LONGEST_PRUNING_WAIT)).await;
+    }
+}
+
+/// So that a reader seldom has to.
+async fn keep_the_index(store: &Store) {
+    loop {
+        let caught_up = store.index.try_catch_up().await;
+        let caught_up = caught_up
+            .inspect_err(|error| tracing::debug!("the index of results is behind: {error}"));
+        tokio::time::sleep(if caught_up.unwrap_or(true) { TURN } else { BUSY_INDEX_TURN }).await;
     }
 }
 

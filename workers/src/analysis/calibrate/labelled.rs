@@ -6,8 +6,8 @@ use juror_core::{RubricId, RubricRef, Scale, Status};
 use serde::Serialize;
 
 use crate::{
-    analysis::{Labels, ResultSource, ResultView},
-    model::{Error, Result},
+    analysis::{Labels, ResultSource},
+    model::{Error, Result, ResultView},
 };
 
 pub(super) struct Matched {

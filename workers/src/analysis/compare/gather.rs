@@ -1,7 +1,8 @@
 //! Sorts results into strata, each of one wording and one judge model, and counts a sample once.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
+use foldhash::HashMap;
 use juror_core::{
     Role, RubricId, RubricRef, Status,
     experiment::{Arm, Measure},
@@ -10,9 +11,12 @@ use juror_core::{
 };
 
 use crate::{
-    analysis::{Meaning, ResultSource, ResultView},
-    catalog::models,
-    model::{Error, Result},
+    analysis::{
+        Meaning, ResultSource,
+        counting::CountOnce,
+        groups::{Group, ResultRef},
+    },
+    model::{Error, Facts, Result, models},
 };
 
 const LOWEST: usize = 5;
@@ -24,12 +28,11 @@ pub(super) struct Stratum {
     pub(super) meaning: Meaning,
     /// Control, then candidate.
     pub(super) scores: [Tally; 2],
-    pub(super) lowest: [Vec<ResultView>; 2],
+    pub(super) lowest: [Vec<(f64, ResultRef)>; 2],
     pub(super) spent_usd: f64,
     is_partial: bool,
-    counted: HashSet<u64>,
-    /// The arm and status of samples that failed, and may have been scored as well.
-    failed: HashMap<u64, (usize, Status)>,
+    /// With the arm and status of each failure.
+    samples: CountOnce<(usize, Status)>,
 }
 
 /// The strata to compare, and notes on what is left out.
@@ -39,39 +42,33 @@ pub(super) async fn strata(
     variants: [&str; 2],
 ) -> Result<(Vec<Stratum>, Vec<String>)> {
     let (mut strata, mut others, mut found) = (Vec::<Stratum>::new(), BTreeSet::new(), [false; 2]);
-    let mut unplaced = 0;
-    let add = |result: ResultView| {
-        let Some(arm) =
-            variants.iter().position(|variant| result.variant.as_deref() == Some(variant))
-        else {
-            others.extend(
-                result
-                    .variant
-                    .filter(|_| others.len() < VARIANTS_NAMED)
-                    .map(|name| clip(&name, 60)),
-            );
-            return Ok(());
-        };
-        if !result.counts() {
-            return Ok(());
+    // For each group, its arm and its stratum.
+    let (mut unplaced, mut places) = (0, HashMap::default());
+    let add = |group: &Group, facts: &Facts, result: &ResultRef| {
+        let place = places.entry(group.number).or_insert_with(|| {
+            let variant = group.variant.as_deref()?;
+            let Some(arm) = variants.iter().position(|known| *known == variant) else {
+                others.extend((others.len() < VARIANTS_NAMED).then(|| clip(variant, 60)));
+                return None;
+            };
+            found[arm] = true;
+            let known =
+                strata.iter().position(|it| it.rubric == group.rubric && it.model == group.model);
+            let new = || {
+                strata.push(Stratum::new(group, *group.meaning.as_ref().ok()?));
+                Some(strata.len() - 1)
+            };
+            Some((arm, known.or_else(new)))
+        });
+        match (*place, facts.score) {
+            (Some((arm, Some(stratum))), _) => strata[stratum].add(arm, group, facts, result)?,
+            (Some(_), Some(score)) => group.check(score).map(drop)?,
+            (Some(_), None) => unplaced += 1,
+            (None, _) => {}
         }
-        found[arm] = true;
-        if let Some(stratum) =
-            strata.iter_mut().find(|it| it.rubric == result.rubric && it.model == result.model)
-        {
-            return stratum.add(arm, result);
-        }
-        match source.meaning(&result.rubric) {
-            Ok(meaning) => strata.push(Stratum::new(&result, meaning)),
-            Err(why) if result.status == Status::Scored => return Err(why),
-            Err(_) => {
-                unplaced += 1;
-                return Ok(());
-            }
-        }
-        strata.last_mut().expect("one was just added").add(arm, result)
+        Ok(())
     };
-    source.each_by_model(only, add).await?;
+    source.each_counted(only, &[], add).await?;
 
     let others =
         if others.is_empty() { "none".to_owned() } else { Vec::from_iter(others).join(", ") };
@@ -118,7 +115,7 @@ fn place_failures(strata: Vec<Stratum>) -> Vec<Stratum> {
             it.rubric.name == *name && (digest.is_none() || it.rubric.digest == *digest)
         });
         match homes.max_by_key(|it| (it.has_both_arms(), it.scored())) {
-            Some(home) => home.failed.extend(stratum.failed),
+            Some(home) => home.samples.take_failures_of(stratum.samples),
             None => placed.push(stratum),
         }
     }
@@ -171,48 +168,52 @@ fn weigh(alike: &mut [Stratum], notes: &mut Vec<String>) {
 }
 
 impl Stratum {
-    fn new(result: &ResultView, meaning: Meaning) -> Self {
+    fn new(group: &Group, meaning: Meaning) -> Self {
         Self {
-            rubric: result.rubric.clone(),
-            model: result.model.clone(),
+            rubric: group.rubric.clone(),
+            model: group.model.clone(),
             meaning,
             scores: [(); 2].map(|()| Tally::new(meaning.scale)),
             lowest: Default::default(),
             spent_usd: 0.0,
             is_partial: false,
-            counted: HashSet::new(),
-            failed: HashMap::new(),
+            samples: CountOnce::new(),
         }
     }
 
-    fn add(&mut self, arm: usize, result: ResultView) -> Result<(), String> {
-        let Some(score) = result.score_on(self.meaning.scale)? else {
-            self.spent_usd += result.cost_usd;
-            self.failed.insert(result.sample_key(), (arm, result.status));
+    fn add(
+        &mut self,
+        arm: usize,
+        group: &Group,
+        facts: &Facts,
+        result: &ResultRef,
+    ) -> Result<(), String> {
+        let Some(score) = facts.score else {
+            self.spent_usd += facts.cost_usd;
+            self.samples.add_failure(facts.sample, (arm, group.status));
             return Ok(());
         };
-        if !self.counted.insert(result.sample_key()) {
+        let scale = group.check(score)?;
+        if !self.samples.add_score(facts.sample) {
             return Ok(());
         }
-        self.spent_usd += result.cost_usd;
-        self.scores[arm].add(score, result.draw());
+        self.spent_usd += facts.cost_usd;
+        self.scores[arm].add(score, facts.draw);
         let lowest = &mut self.lowest[arm];
-        let place = lowest.partition_point(|low| low.score() <= Some(score));
-        if place < LOWEST && score < self.meaning.scale.max.0 {
-            lowest.insert(place, result);
+        let place = lowest.partition_point(|(low, _)| *low <= score);
+        if place < LOWEST && score < scale.max.0 {
+            lowest.insert(place, (score, result.clone()));
             lowest.truncate(LOWEST);
         }
         Ok(())
     }
 
     pub(super) fn scored(&self) -> u64 {
-        self.counted.len() as u64
+        self.samples.scored()
     }
 
     fn has_both_arms(&self) -> bool {
-        (0..2).all(|arm| {
-            self.scores[arm].n() > 0 || self.failed.values().any(|failed| failed.0 == arm)
-        })
+        (0..2).all(|arm| self.scores[arm].n() > 0 || self.samples.failures().any(|it| it.0 == arm))
     }
 
     /// With as much as it takes to tell it from the others.
@@ -230,10 +231,9 @@ impl Stratum {
     }
 
     pub(super) fn measure(&self, all: &[Self]) -> Measure {
-        let unscored = || self.failed.iter().filter(|(key, _)| !self.counted.contains(key));
         let arm = |arm: usize| {
             let [errors, skipped] = [Status::Error, Status::Skipped].map(|status| {
-                unscored().filter(|(_, failed)| **failed == (arm, status)).count() as u64
+                self.samples.failures().filter(|failed| **failed == (arm, status)).count() as u64
             });
             Arm { scores: self.scores[arm].clone(), errors, skipped }
         };

@@ -128,7 +128,10 @@ async fn metric(
         lowest,
         histogram: scores.histogram(),
     };
-    let ([control, candidate], [low_control, low_candidate]) = (measure.arms, stratum.lowest);
+    let ([control, candidate], [low_control, low_candidate]) = (
+        measure.arms,
+        stratum.lowest.map(|lowest| lowest.into_iter().map(|(_, result)| result).collect()),
+    );
     Ok(Metric {
         name: measure.name,
         rubric: stratum.rubric.name,

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use juror_core::{Lane, RubricRef, Status};
 
 use crate::{
-    analysis::{ResultSource, ResultView},
-    model::Result,
+    analysis::ResultSource,
+    model::{Result, ResultView},
     store::StoredVersion,
 };
 

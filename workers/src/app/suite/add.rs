@@ -15,7 +15,7 @@ use crate::{
     config::read_text,
     files::write_text,
     model::{Error, Result},
-    store::Filter,
+    store::ResultQuery,
 };
 
 /// The job's latest sample, as a case with this `id`.
@@ -27,9 +27,8 @@ pub async fn case_of(app: &App, job_id: &str, id: &str) -> Result<Case> {
         ))
     };
     let store = app.existing_store().await?.ok_or_else(none)?;
-    let filter =
-        Filter { job_id: Some(job_id.to_owned()), with_samples: true, ..Filter::default() };
-    let mut results: Vec<_> = store.records.list(filter).try_collect().await?;
+    let mut results: Vec<_> =
+        store.records.list(ResultQuery::of_job(job_id), true).try_collect().await?;
     results.retain(|(result, job)| job.is_some() && result.rubric.version.is_some());
     let (latest, job) = results.last().ok_or_else(none)?;
     let of_sample =

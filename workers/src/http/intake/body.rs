@@ -1,87 +1,101 @@
-//! A request's body: unpacked, within its limit and in time.
+//! A request's body: within its limit, in time, and unpacked.
 
-use std::time::Duration;
+use std::{error::Error, io::Read, time::Duration};
 
 use axum::{
     Router,
-    body::{Bytes, HttpBody},
+    body::{Bytes, HttpBody, to_bytes},
     extract::Request,
-    http::{HeaderValue, StatusCode, header},
+    http::{StatusCode, header},
     middleware::map_request,
 };
-use futures_util::TryStreamExt;
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, timeout_at},
+use flate2::read::MultiGzDecoder;
+use tokio::sync::OwnedSemaphorePermit;
+use tower_http::{
+    limit::RequestBodyLimitLayer,
+    timeout::{RequestBodyDeadlineLayer, TimeoutError},
 };
-use tower_http::{decompression::RequestDecompressionLayer, limit::RequestBodyLimitLayer};
 
 use super::{
-    Refusal, bad_request,
+    Refusal, bad_request, finished,
     limits::{Lane, Limits},
     text,
 };
 
 /// Before and after decompression.
 pub(super) const BODY_BYTES: usize = 16 << 20;
-/// For all of it. tower-http's own time-out starts again with each piece, so a drip would keep its turn.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Gives `routes` their bodies without gzip, and cut off at the limit.
-pub(super) fn unpacked(routes: Router) -> Router {
+#[derive(Clone, Copy)]
+struct StatedLength(Option<u64>);
+
+/// Cuts the bodies of `routes` off at the limits.
+pub(super) fn limited(routes: Router) -> Router {
     routes
-        .route_layer(RequestDecompressionLayer::new().pass_through_unaccepted(true))
+        .route_layer(RequestBodyDeadlineLayer::new(BODY_TIMEOUT))
         .route_layer(RequestBodyLimitLayer::new(BODY_BYTES))
-        .route_layer(map_request(prepare_headers))
+        .route_layer(map_request(set_the_length_aside))
 }
 
-async fn prepare_headers(mut request: Request) -> Request {
-    // The layer would refuse before reading, and a client that is still writing then misses the 413.
+/// The layer would refuse by it before reading, and a client that is still writing then misses the 413.
+async fn set_the_length_aside(mut request: Request) -> Request {
+    let stated = StatedLength(request.body().size_hint().upper());
+    request.extensions_mut().insert(stated);
     request.headers_mut().remove(header::CONTENT_LENGTH);
-    // HTTP allows any case, and the layer knows only one.
-    if let Some(encoding) = request.headers_mut().get_mut(header::CONTENT_ENCODING)
-        && let Ok(lower) = HeaderValue::from_bytes(&encoding.as_bytes().to_ascii_lowercase())
-    {
-        *encoding = lower;
-    }
     request
 }
 
-/// The body, and its turn in the lane for its size. One of unknown size starts as a small one.
+/// The body, and its turn in the lane for its size.
 pub(super) async fn receive(
     request: Request,
     limits: &Limits,
 ) -> Result<(Bytes, &Lane, OwnedSemaphorePermit), Refusal> {
-    if !["", "identity"].contains(&&*text(request.headers(), header::CONTENT_ENCODING)) {
-        let why = "compress with gzip, or not at all".to_owned();
-        return Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
-    }
+    let gzipped = match &*text(request.headers(), header::CONTENT_ENCODING) {
+        "" | "identity" => false,
+        "gzip" => true,
+        _ => {
+            let why = "compress with gzip, or not at all".to_owned();
+            return Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
+        }
+    };
     let Limits { small_bodies, large_bodies, .. } = limits;
-    let stated = request.body().size_hint().lower().min(BODY_BYTES as u64) as usize;
-    let mut lane = if stated > small_bodies.body_bytes { large_bodies } else { small_bodies };
-    let mut turn = lane.enter().await?;
-    let (mut body, deadline) = (Vec::with_capacity(stated), Instant::now() + BODY_TIMEOUT);
-    let mut pieces = request.into_body().into_data_stream();
-    let too_slow = |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body came too slowly".to_owned());
-    while let Some(piece) =
-        timeout_at(deadline, pieces.try_next()).await.map_err(too_slow)?.map_err(unreadable)?
-    {
-        if body.len() + piece.len() > BODY_BYTES {
-            return Err(too_large());
-        }
-        body.extend_from_slice(&piece);
-        if body.len() > lane.body_bytes {
-            drop(turn);
-            (lane, turn) = (large_bodies, large_bodies.enter().await?);
-        }
-        // Unpacking makes many pieces without a wait for the network.
-        tokio::task::consume_budget().await;
+    let stated = request.extensions().get().and_then(|stated: &StatedLength| stated.0);
+    let is_small = stated.is_some_and(|bytes| bytes <= small_bodies.body_bytes as u64);
+    let lane = if is_small { small_bodies } else { large_bodies };
+    let turn = lane.enter().await?;
+    let body = to_bytes(request.into_body(), usize::MAX).await.map_err(cut_off)?;
+    if !gzipped {
+        return Ok((body, lane, turn));
     }
-    Ok((body.into(), lane, turn))
+    match unpacked(body.clone(), lane).await? {
+        Some(body) => Ok((body, lane, turn)),
+        None if is_small => {
+            drop(turn);
+            let turn = large_bodies.enter().await?;
+            Ok((unpacked(body, large_bodies).await?.ok_or_else(too_large)?, large_bodies, turn))
+        }
+        None => Err(too_large()),
+    }
 }
 
-fn unreadable(error: axum::Error) -> Refusal {
-    if error.to_string().contains("length limit") { too_large() } else { bad_request(error) }
+/// `None` if it is too large for the lane. tower-http's decoder would drop every gzip member but
+/// the first, and the jobs in them, without an error.
+async fn unpacked(gzipped: Bytes, lane: &Lane) -> Result<Option<Bytes>, Refusal> {
+    let (limit, _turn) = (lane.body_bytes, lane.parsing.acquire().await);
+    let unpacking = tokio::task::spawn_blocking(move || {
+        let (mut body, decoder) = (Vec::new(), MultiGzDecoder::new(&*gzipped));
+        decoder.take(limit as u64 + 1).read_to_end(&mut body).map_err(bad_request)?;
+        Ok((body.len() <= limit).then(|| body.into()))
+    });
+    finished(unpacking).await
+}
+
+fn cut_off(error: axum::Error) -> Refusal {
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    match causes.any(<dyn Error>::is::<TimeoutError>) {
+        true => Refusal(StatusCode::REQUEST_TIMEOUT, "the body came too slowly".to_owned()),
+        false => too_large(),
+    }
 }
 
 fn too_large() -> Refusal {

@@ -51,7 +51,7 @@ type Reader = fn(Bytes, &mut Routed<'_>) -> Result<(), Refusal>;
 pub fn routes(rules: Vec<Rule>, publisher: IntakePublisher, metrics: IntakeMetrics) -> Router {
     let intake = Intake { rules, publisher, metrics, limits: Limits::new() };
     let routes = Router::new().route("/v1/jobs", post(jobs)).route("/v1/traces", post(traces));
-    body::unpacked(routes.with_state(Arc::new(intake)))
+    body::limited(routes.with_state(Arc::new(intake)))
 }
 
 /// All of a request's jobs are taken, or none.

@@ -80,7 +80,28 @@ pub(super) async fn statuses(
 ) -> Result<Vec<BudgetStatus>> {
     let caps = Caps::load(session, seen_since).await?;
     let mut books = Books::open(session, now).await?;
-    let mut statuses = Vec::new();
+    let statuses = read_statuses(&mut books, &caps, own).await?;
+    books.close().await.map(|()| statuses)
+}
+
+/// The same, and it writes nothing: overdue holds are presumed spent only in what it returns.
+pub(super) async fn peek(
+    session: &mut Session,
+    now: Timestamp,
+    seen_since: Timestamp,
+    own: &[Budget],
+) -> Result<Vec<BudgetStatus>> {
+    let caps = Caps::load(session, seen_since).await?;
+    let overdue = rows::overdue_holds(session, now).await?;
+    read_statuses(&mut Books::presuming(session, now, overdue).await?, &caps, own).await
+}
+
+async fn read_statuses(
+    books: &mut Books<'_>,
+    caps: &Caps,
+    own: &[Budget],
+) -> Result<Vec<BudgetStatus>> {
+    let (now, mut statuses) = (books.now, Vec::new());
     for budget in caps.binding(own, |_| true) {
         let mut status = BudgetStatus::unused(budget, now);
         status.overridden = caps.override_of(&status.budget).is_some();
@@ -91,7 +112,6 @@ pub(super) async fn statuses(
         status.adjusted = adjustment::so_far(books.session, &status.budget, now).await?;
         statuses.push(status);
     }
-    books.close().await?;
     Ok(statuses)
 }
 
@@ -112,6 +132,14 @@ impl<'a> Books<'a> {
     /// Starts by turning expired holds into presumed spend, whichever process opened them.
     async fn open(session: &'a mut Session, now: Timestamp) -> Result<Self> {
         let expired = rows::expire_holds(session, now).await?;
+        Self::presuming(session, now, expired).await
+    }
+
+    async fn presuming(
+        session: &'a mut Session,
+        now: Timestamp,
+        expired: Vec<HoldRow>,
+    ) -> Result<Self> {
         let (accounts, holds, blocks) = Default::default();
         let mut books = Self { session, now, accounts, holds, blocks };
         for hold in expired {

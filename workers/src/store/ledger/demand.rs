@@ -3,19 +3,19 @@
 use juror_core::sampling::{Demand, Pacer};
 
 use super::{BudgetStatus, Ledger};
-use crate::store::{Result, sql::Sql};
+use crate::store::{Result, session::Session, sql::Sql};
 
 impl Ledger {
+    /// As the workers last left it.
+    pub async fn pacer(&self, budget: &str) -> Result<Pacer> {
+        Ok(load(&mut self.database.reader().await?, budget).await?.1)
+    }
+
     pub async fn pace(&self, status: &BudgetStatus, news: Demand) -> Result<Pacer> {
         let BudgetStatus { budget, window, account, .. } = status;
         let mut transaction = self.database.locked().await?;
         let now = transaction.now().await?;
-        let sql =
-            Sql::new("SELECT updated_at, pacer FROM pacers WHERE budget = $1").bind(&budget.name);
-        let (since, mut pacer) = match transaction.row::<(i64, String)>(sql).await? {
-            Some((since, json)) => (since, serde_json::from_str(&json)?),
-            None => (0, Pacer::default()),
-        };
+        let (since, mut pacer) = load(&mut transaction, &budget.name).await?;
         let [now, start, end] =
             [now, window.start, window.end.unwrap_or(now)].map(|time| time.as_millisecond());
         let share = |milliseconds: i64| milliseconds as f64 / (end - start) as f64;
@@ -29,4 +29,13 @@ impl Ledger {
             .await?;
         transaction.commit().await.map(|()| pacer)
     }
+}
+
+/// With the time of its last update.
+async fn load(session: &mut Session, budget: &str) -> Result<(i64, Pacer)> {
+    let sql = Sql::new("SELECT updated_at, pacer FROM pacers WHERE budget = $1").bind(budget);
+    Ok(match session.row::<(i64, String)>(sql).await? {
+        Some((since, json)) => (since, serde_json::from_str(&json)?),
+        None => (0, Pacer::default()),
+    })
 }

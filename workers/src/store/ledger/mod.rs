@@ -218,6 +218,15 @@ impl Ledger {
         Ok(statuses)
     }
 
+    /// The same from a snapshot, for readers that must not hold up a call.
+    pub async fn peek(&self, budgets: &[Budget]) -> Result<Vec<BudgetStatus>> {
+        let mut snapshot = self.database.snapshot().await?;
+        let now = snapshot.now().await?;
+        let statuses =
+            books::peek(&mut snapshot, now, now - gone_after(&self.database), budgets).await?;
+        snapshot.commit().await.map(|()| statuses)
+    }
+
     pub(super) async fn flush(&self) {
         let _ = self.entries.ask(Entry::Nothing).await;
     }

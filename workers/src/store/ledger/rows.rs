@@ -141,6 +141,19 @@ pub(super) async fn take_holds(
     taken.into_iter().map(read_hold).collect()
 }
 
+pub(super) async fn overdue_holds(session: &mut Session, now: Timestamp) -> Result<Vec<HoldRow>> {
+    let sql = Sql::new(
+        "SELECT id, accounts, line, nanos, tokens, expires_at, expired FROM holds
+         WHERE expired = FALSE AND expires_at <= $1",
+    );
+    session
+        .rows(sql.bind(now))
+        .await?
+        .into_iter()
+        .map(|columns| Ok(read_hold(columns)?.1))
+        .collect()
+}
+
 /// Marks overdue holds as expired, and returns them.
 pub(super) async fn expire_holds(session: &mut Session, now: Timestamp) -> Result<Vec<HoldRow>> {
     let sql =

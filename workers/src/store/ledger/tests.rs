@@ -16,6 +16,8 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 on_both_stores!(
     a_hold_settles_once,
+    a_peek_presumes_overdue_holds_and_waits_for_no_lock,
+    an_enquiry_holds_nothing_and_a_settlement_can_block_its_judge,
     a_claim_is_held_in_every_budget_or_in_none,
     an_expired_hold_is_presumed_spent_until_a_late_settlement_corrects_it,
     a_hold_is_charged_to_the_window_in_which_it_opened,
@@ -291,4 +293,43 @@ async fn whatever_happens_the_bill_stays_within_the_ledger_and_that_within_the_c
         }
         ledger.now = end;
     }
+}
+
+async fn a_peek_presumes_overdue_holds_and_waits_for_no_lock(scratch: Scratch) {
+    let (ledger, total) =
+        (Clocked::at(&scratch, "2020-01-01T00:00:00Z").await, [budget("t", 100, Period::Total)]);
+    assert_eq!(ledger.hold(1, &total, 60).await, Fit::Now);
+    let reader = scratch.open().await;
+    let locked = ledger.store.database.locked().await.unwrap();
+    let account = reader.ledger.peek(&total).await.unwrap()[0].account;
+    assert_eq!(
+        [account.spent.usd, account.presumed, account.held.usd].map(Usd::nanos),
+        [60, 60, 0]
+    );
+    locked.commit().await.unwrap();
+    assert_eq!(ledger.status(&total[0]).await, [0, 0, 60], "it wrote nothing");
+}
+
+async fn an_enquiry_holds_nothing_and_a_settlement_can_block_its_judge(scratch: Scratch) {
+    let (store, mut total) = (scratch.open().await, budget("t", 100, Period::Total));
+    total.cap.tokens = Some(100);
+    let (ledger, total) = (&store.ledger, [total]);
+    assert!(ledger.would_hold(&claim(&total, 101)).await.unwrap().is_err());
+    assert!(ledger.would_hold(&claim(&total, 100)).await.unwrap().is_ok());
+    let mut holds = Vec::new();
+    for judge in ["j", "j", "other"] {
+        let claim = Claim { judge: judge.into(), ..claim(&total, 30) };
+        holds.push(ledger.hold(&claim).await.unwrap().unwrap());
+    }
+    let halt = || NewBlock::Halt("too dear".to_owned());
+    for (hold, block) in holds.into_iter().zip([NewBlock::Throttle(TIMEOUT), halt(), halt()]) {
+        assert!(hold.caps_tokens());
+        hold.settle(Charge::Known(nanos(5)), Some(block)).await.unwrap();
+    }
+    let mut blocks: Vec<_> =
+        store.controls.blocks().await.unwrap().into_iter().map(|it| (it.judge, it.kind)).collect();
+    blocks.sort();
+    let wanted = [("j", BlockKind::Halt), ("j", BlockKind::Throttle), ("other", BlockKind::Halt)];
+    assert_eq!(blocks, wanted.map(|(judge, kind)| (judge.to_owned(), kind)));
+    assert_eq!(ledger.peek(&total).await.unwrap()[0].account.spent.usd.nanos(), 15);
 }

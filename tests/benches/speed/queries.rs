@@ -1,0 +1,93 @@
+//! Commands that read the store, on 100,000 results and on a million. Each time is a whole command's.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::{
+    at_most, repeated,
+    rig::{Rig, Servers, Store, jobs},
+    table::{median, target},
+};
+
+/// `N` is a job near the end of the store. The rubric `rare` and the last day have its last hundredth.
+const QUICK: [&str; 7] = [
+    "explain job-N",
+    "explain trace-N",
+    "results --limit 50 --rubric rare",
+    "results --limit 50 --tag trace_id=trace-N",
+    "results --limit 50 --session session-N",
+    "results --limit 50 --since 2026-12-02",
+    "forget job-N",
+];
+const WHOLE: [&str; 4] = [
+    "summary",
+    "summary --by day,tag:tenant",
+    "compare --rubric safety --control v0 --candidate v1",
+    "results --worst --limit 50",
+];
+
+pub async fn run(servers: &Servers, (store, name): (Store, &str)) {
+    let (mut times, commands) = (Vec::new(), [&QUICK[..], &WHOLE].concat());
+    println!();
+    for results in [100_000, 1_000_000] {
+        let rig = servers.rig(store, 64, Duration::ZERO).await;
+        let indexing = rig.add_rows(&rows(&rig, store, results).await).await;
+        println!(
+            "       {name}, seconds to index {results} results: {:.1}",
+            indexing.as_secs_f64()
+        );
+        for command in &commands {
+            let mut job = results - 1000;
+            let runs = repeated(async || {
+                job += 10;
+                let started = Instant::now();
+                let run = rig.project.run(&command.replace('N', &job.to_string())).await.exits(0);
+                assert!(!run.stdout.is_empty());
+                started.elapsed().as_secs_f64() * 1e3
+            });
+            times.push(median(runs.await));
+        }
+        rig.clear_away().await;
+    }
+    for (at, command) in commands.iter().enumerate() {
+        let (small, large) = (times[at], times[at + commands.len()]);
+        let measure = format!("{name}, `{command}`, ms on a million ({small:.0} on 100,000)");
+        target(
+            &measure,
+            large,
+            at_most(if at < QUICK.len() { (2.0 * small).min(100.0).round() } else { 1000.0 }),
+        );
+    }
+}
+
+/// Statements that copy one real result, with its own ids, variant, session, tags, time and score.
+async fn rows(rig: &Rig<'_>, store: Store, count: usize) -> String {
+    let mut result = rig.project.score(&jobs("", 0..1)).await.exits(0).json();
+    let n = |number: &str| format!("' || ({number}) || '");
+    let late = |then: &str, otherwise: &str| {
+        n(&format!("CASE WHEN n > {} THEN '{then}' ELSE '{otherwise}' END", count / 100 * 99))
+    };
+    let fields = json!({
+        "id": n("n"), "job_id": format!("job-{}", n("n")), "variant": format!("v{}", n("n % 2")),
+        "session": format!("session-{}", n("n / 10 * 10")), "timestamp": format!("2026-12-0{}T10:00:00Z", late("2", "1")),
+        "tags": {"tenant": n("n % 100"), "trace_id": format!("trace-{}", n("n"))},
+    });
+    result.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    result["rubric"]["name"] = late("rare", "safety").into();
+    let result = result.to_string().replace(
+        r#""score":1"#,
+        &format!(r#""score":{}"#, n("CASE WHEN n % 7 = 0 THEN 0 ELSE 1 END")),
+    );
+    rig.project.write("rubrics/rare.yaml", juror_tests::RUBRIC.replace("polite", "rare"));
+    let job_id = match store {
+        Store::Sqlite => "CAST('job-' || n AS BLOB)",
+        Store::Postgres => "CAST('job-' || n AS BYTEA)",
+    };
+    format!(
+        "INSERT INTO results (id, job_id, rubric, version, status, result)
+         WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
+         SELECT 'r' || n, {job_id}, '{}', 1, 'scored', '{result}' FROM numbers;",
+        late("rare", "safety")
+    )
+}

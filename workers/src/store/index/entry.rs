@@ -1,0 +1,179 @@
+//! A result's row in the index, and the form in which its facts are stored.
+
+use juror_core::{JobResult, stats::Draw};
+
+use crate::{
+    model::{Facts, ResultView, tag_keys},
+    store::{
+        Result,
+        session::Session,
+        sql::{Param, Sql, runs},
+    },
+};
+
+/// The facts are this many little-endian words, and then two for each tag.
+const WORDS: usize = 10;
+/// PostgreSQL indexes no more. Only the id of something that is no job can be so long.
+const LONGEST_TEXT: usize = 2048;
+const NO_TIME: i64 = i64::MIN;
+
+#[derive(Clone)]
+pub(in crate::store) struct Entry {
+    job_id: Vec<u8>,
+    /// `None` if the result cannot be read.
+    view: Option<Box<ResultView>>,
+}
+
+/// One result's facts, as they are stored.
+#[derive(Clone, Copy)]
+pub struct StoredFacts<'a>(&'a [[u8; 8]]);
+
+impl Entry {
+    pub(in crate::store) fn of(result: &JobResult) -> Self {
+        let mut view = ResultView::from(result);
+        view.reason = None;
+        Self { job_id: result.job_id.clone().into(), view: Some(view.into()) }
+    }
+
+    pub(super) fn parse(job_id: Vec<u8>, result: &str) -> Self {
+        Self { job_id, view: ResultView::parse(result.as_bytes()).ok().map(Box::new) }
+    }
+
+    fn encode(&self, seq: i64) -> Vec<u8> {
+        let Some(view) = &self.view else {
+            return [seq.to_le_bytes().into(), vec![0; 8 * (WORDS - 1)]].concat();
+        };
+        let Facts { group, sample, score, draw, cost_usd, time, received_at } = view.facts();
+        let words: [u64; WORDS] = [
+            seq as u64,
+            view.tags.len() as u64,
+            group,
+            sample,
+            score.unwrap_or(f64::NAN).to_bits(),
+            draw.rate.to_bits(),
+            draw.cluster.unwrap_or(0),
+            cost_usd.to_bits(),
+            time.unwrap_or(NO_TIME) as u64,
+            received_at.unwrap_or(NO_TIME) as u64,
+        ];
+        let tags = view.tags.iter().flat_map(|(name, value)| tag_keys(name, value));
+        words.into_iter().chain(tags).flat_map(u64::to_le_bytes).collect()
+    }
+
+    fn columns<'a>(&'a self, seq: i64, facts: &'a [u8]) -> [Param<'a>; 12] {
+        let view = self.view.as_deref();
+        let text = |field: fn(&ResultView) -> Option<&str>| view.and_then(field);
+        [
+            seq.into(),
+            self.job_id[..self.job_id.len().min(LONGEST_TEXT)].into(),
+            text(|it| it.rubric.name.as_deref()).into(),
+            view.and_then(|it| it.rubric.version).into(),
+            text(|it| Some(it.lane?.as_str())).into(),
+            text(|it| Some(it.status.as_str())).into(),
+            text(|it| Some(&it.cause.as_ref()?.kind)).into(),
+            text(|it| it.variant.as_deref()).map(indexed).into(),
+            text(|it| it.session.as_deref()).map(indexed).into(),
+            view.and_then(ResultView::score).map(sortable).into(),
+            view.and_then(|it| Some(it.time()?.as_microsecond())).into(),
+            facts.into(),
+        ]
+    }
+}
+
+impl<'a> StoredFacts<'a> {
+    /// Those that `bytes` has, one after another.
+    pub(in crate::store) fn all(bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        let mut words = bytes.as_chunks().0;
+        std::iter::from_fn(move || {
+            let tags = u64::from_le_bytes(*words.get(1)?) as usize;
+            words.split_off(..WORDS + 2 * tags).map(Self)
+        })
+    }
+
+    pub fn seq(self) -> i64 {
+        self.word(0) as i64
+    }
+
+    pub fn facts(self) -> Facts {
+        let number = |at| f64::from_bits(self.word(at));
+        let time = |at| Some(self.word(at) as i64).filter(|time| *time != NO_TIME);
+        Facts {
+            group: self.word(2),
+            sample: self.word(3),
+            score: Some(number(4)).filter(|score| !score.is_nan()),
+            draw: Draw { rate: number(5), cluster: Some(self.word(6)).filter(|key| *key != 0) },
+            cost_usd: number(7),
+            time: time(8),
+            received_at: time(9),
+        }
+    }
+
+    /// As [`tag_keys`] gives them.
+    pub fn tags(self) -> impl Iterator<Item = [u64; 2]> + use<'a> {
+        self.0[WORDS..].as_chunks().0.iter().map(|keys| keys.map(u64::from_le_bytes))
+    }
+
+    fn word(self, at: usize) -> u64 {
+        u64::from_le_bytes(self.0[at])
+    }
+}
+
+pub(in crate::store) fn indexed(text: &str) -> &[u8] {
+    &text.as_bytes()[..text.len().min(LONGEST_TEXT)]
+}
+
+/// A whole number that sorts as the score does, since no column holds a float.
+pub(in crate::store) fn sortable(score: f64) -> i64 {
+    let bits = (score + 0.0).to_bits() as i64;
+    if bits < 0 { bits ^ i64::MAX } else { bits }
+}
+
+/// A result that is in the index already is left as it is there.
+pub(in crate::store) async fn insert(
+    session: &mut Session,
+    entries: &[(i64, &Entry)],
+) -> Result<()> {
+    let rows: Vec<_> =
+        entries.iter().map(|&(seq, entry)| (seq, entry, entry.encode(seq))).collect();
+    for run in runs(&rows) {
+        let sql = Sql::new(
+            "INSERT INTO result_index (seq, job_id, rubric, version, lane, status, cause, variant,
+                 session, score, sampled_at, facts)",
+        );
+        let sql = sql.values(run.iter().map(|(seq, entry, facts)| entry.columns(*seq, facts)));
+        session.run(sql.then(" ON CONFLICT DO NOTHING")).await?;
+    }
+    for run in runs(&tag_rows(rows.iter().map(|row| &row.2))) {
+        let sql = Sql::new("INSERT INTO result_tags (tag, seq)");
+        let sql = sql.values(run.iter().map(|row| row.map(Into::into)));
+        session.run(sql.then(" ON CONFLICT DO NOTHING")).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn remove(session: &mut Session, seqs: &[i64]) -> Result<()> {
+    let mut removed = Vec::<(Vec<u8>,)>::new();
+    for run in runs(seqs) {
+        let sql = Sql::new("DELETE FROM result_index WHERE seq IN").list(run.iter().copied());
+        removed.extend(session.rows(sql.then(" RETURNING facts")).await?);
+    }
+    for run in runs(&tag_rows(removed.iter().map(|row| &row.0))) {
+        let or = std::iter::once("(tag = ").chain(std::iter::repeat(" OR (tag = "));
+        let one = |sql: Sql<'static>, (&[tag, seq], or): (&[i64; 2], _)| {
+            sql.with(or, tag).with(" AND seq = ", seq).then(")")
+        };
+        session
+            .run(run.iter().zip(or).fold(Sql::new("DELETE FROM result_tags WHERE "), one))
+            .await?;
+    }
+    Ok(())
+}
+
+/// In the table's order.
+fn tag_rows<'a>(encoded: impl Iterator<Item = &'a Vec<u8>>) -> Vec<[i64; 2]> {
+    let all = encoded.flat_map(|bytes| StoredFacts::all(bytes));
+    let mut rows: Vec<_> =
+        all.flat_map(|it| it.tags().map(move |[_, tag]| [tag as i64, it.seq()])).collect();
+    rows.sort_unstable();
+    rows
+}
