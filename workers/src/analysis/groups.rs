@@ -112,7 +112,7 @@ impl<V: FnMut(&Group, &Facts, &ResultRef) -> Result<(), String>> Grouping<'_, V>
         query: ResultQuery,
         is_selected: bool,
     ) -> Result<()> {
-        let mut pages = store.index.facts(query).await?;
+        let mut pages = store.index.facts(query, !self.tags.is_empty()).await?;
         while let Some(page) = pages.try_next().await? {
             let results = page.results();
             let keyed = |it: &(Cursor, StoredFacts<'_>)| self.key(it.1.facts().group, it.1.tags());

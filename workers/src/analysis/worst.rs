@@ -14,7 +14,7 @@ use crate::{
 pub async fn worst_first(store: &Store, query: ResultQuery) -> Result<Vec<Cursor>> {
     let (source, mut scales, mut ranked) =
         (ResultSource::of(store).await?, HashMap::default(), Vec::new());
-    let mut pages = store.index.facts(query).await?;
+    let mut pages = store.index.facts(query, false).await?;
     while let Some(page) = pages.try_next().await? {
         for (cursor, stored) in page.results() {
             let facts = stored.facts();

@@ -31,6 +31,11 @@ pub(super) async fn add(session: &mut Session, mut hashes: Vec<&[u8]>) -> Result
 
 /// Returns those that were loose.
 pub(super) async fn remove(session: &mut Session, mut hashes: Vec<&[u8]>) -> Result<Vec<Vec<u8>>> {
+    // There are mostly none, and asking that is cheaper than looking for each of a batch's cache hits.
+    let any = Sql::new("SELECT TRUE FROM loose_verdicts LIMIT 1");
+    if hashes.len() > 16 && session.row::<(bool,)>(any).await?.is_none() {
+        return Ok(Vec::new());
+    }
     let mut removed = Vec::<(Vec<u8>,)>::new();
     hashes.sort_unstable();
     for run in runs(&hashes) {

@@ -56,7 +56,8 @@ pub(super) fn pool(options: &PgConnectOptions) -> PgPool {
             })
         })
         .after_connect(|connection, _| Box::pin(configure(connection)))
-        .connect_lazy_with(options.clone())
+        // Each statement for many rows comes in several sizes.
+        .connect_lazy_with(options.clone().statement_cache_capacity(200))
 }
 
 /// Only a direct connection has a prepared statement: [`configure`] makes its first. What is done

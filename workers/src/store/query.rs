@@ -64,16 +64,17 @@ impl FromStr for Cursor {
 /// The facts of the results in one stretch of the store.
 pub struct FactsPage {
     bytes: Vec<u8>,
+    has_tags: bool,
     tags: Vec<u64>,
 }
 
 impl FactsPage {
     pub fn results(&self) -> Vec<(Cursor, StoredFacts<'_>)> {
-        let has_tags = |it: &StoredFacts<'_>| {
+        let is_tagged = |it: &StoredFacts<'_>| {
             self.tags.iter().all(|tag| it.tags().any(|[_, own]| own == *tag))
         };
-        let mut results: Vec<_> = StoredFacts::all(&self.bytes)
-            .filter(has_tags)
+        let mut results: Vec<_> = StoredFacts::all(&self.bytes, self.has_tags)
+            .filter(is_tagged)
             .map(|it| (Cursor(it.seq()), it))
             .collect();
         results.sort_unstable_by_key(|(cursor, _)| *cursor);
@@ -117,23 +118,32 @@ impl Index {
 
     /// The facts of the results that match. A page is one value, since a row for each would take
     /// several times as long to read. The next is fetched while the caller works on this one.
-    pub async fn facts(&self, query: ResultQuery) -> Result<BoxStream<'static, Result<FactsPage>>> {
+    pub async fn facts(
+        &self,
+        query: ResultQuery,
+        with_tags: bool,
+    ) -> Result<BoxStream<'static, Result<FactsPage>>> {
         let pages = |Range { start, end }: Range<i64>| {
             (start..end)
                 .step_by(FACTS_AT_ONCE as usize)
                 .map(move |from| from..end.min(from + FACTS_AT_ONCE))
         };
         let pages: Vec<_> = self.stretches(&query).await?.into_iter().flat_map(pages).collect();
-        let database = self.0.clone();
+        let (database, has_tags) = (self.0.clone(), with_tags || !query.tags.is_empty());
+        let select = match has_tags {
+            true => "SELECT string_agg(facts, '') FROM result_index",
+            false => "SELECT string_agg(substr(facts, 1, 80), '') FROM result_index",
+        };
         let fetch = move |page: Range<i64>| {
             let (database, query) = (database.clone(), query.clone());
             tokio::spawn(async move {
-                let sql = Sql::new("SELECT string_agg(facts, '') FROM result_index")
+                let sql = Sql::new(select)
                     .with(" WHERE seq >= ", page.start)
                     .with(" AND seq < ", page.end);
                 let row: Option<(Option<Vec<u8>>,)> =
                     database.reader().await?.patient().row(query.conditions(sql)).await?;
                 Ok(FactsPage {
+                    has_tags,
                     bytes: row.and_then(|row| row.0).unwrap_or_default(),
                     tags: query.tag_keys().collect(),
                 })

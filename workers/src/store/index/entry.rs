@@ -81,11 +81,11 @@ impl Entry {
 }
 
 impl<'a> StoredFacts<'a> {
-    /// Those that `bytes` has, one after another.
-    pub(in crate::store) fn all(bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+    /// Those that `bytes` has, one after another. Without `has_tags`, each was cut off before its tags.
+    pub(in crate::store) fn all(bytes: &'a [u8], has_tags: bool) -> impl Iterator<Item = Self> {
         let mut words = bytes.as_chunks().0;
         std::iter::from_fn(move || {
-            let tags = u64::from_le_bytes(*words.get(1)?) as usize;
+            let tags = if has_tags { u64::from_le_bytes(*words.get(1)?) as usize } else { 0 };
             words.split_off(..WORDS + 2 * tags).map(Self)
         })
     }
@@ -171,7 +171,7 @@ pub(super) async fn remove(session: &mut Session, seqs: &[i64]) -> Result<()> {
 
 /// In the table's order.
 fn tag_rows<'a>(encoded: impl Iterator<Item = &'a Vec<u8>>) -> Vec<[i64; 2]> {
-    let all = encoded.flat_map(|bytes| StoredFacts::all(bytes));
+    let all = encoded.flat_map(|bytes| StoredFacts::all(bytes, true));
     let mut rows: Vec<_> =
         all.flat_map(|it| it.tags().map(move |[_, tag]| [tag as i64, it.seq()])).collect();
     rows.sort_unstable();

@@ -149,7 +149,8 @@ async fn any_query_finds_what_reading_every_result_would(scratch: Scratch) {
             .unwrap();
         assert_eq!(next, places[1..places.len().min(4)], "{number}");
 
-        let pages: Vec<_> = store.index.facts(query).await.unwrap().try_collect().await.unwrap();
+        let pages: Vec<_> =
+            store.index.facts(query, number % 2 == 0).await.unwrap().try_collect().await.unwrap();
         let stored: Vec<_> = pages.iter().flat_map(|page| page.results()).collect();
         assert!(stored.iter().map(|(cursor, _)| cursor).eq(&places), "{number}");
         let parsed = ResultView::parse(&serde_json::to_vec(&wanted[0].1).unwrap()).unwrap();
