@@ -89,7 +89,7 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
         let rubrics: Vec<&Rubric> = plan.rubrics.values().flatten().map(Found::rubric).collect();
         let offline = Offline::start(app, Catalog::empty(), &rubrics, options).await?;
         let publisher = if has_live { publisher(app, &offline.stop).await } else { None };
-        let retrying = Retrying { offline: &offline, store: store, catalogs, publisher };
+        let retrying = Retrying { offline: &offline, store, catalogs, publisher };
         let scoring = failures(store, &request, started)
             .try_filter_map(|(failed, job)| retrying.start(failed, job).boxed())
             .boxed();

@@ -223,7 +223,7 @@ impl Judge {
         if !(may_cut && self.config.detect_cut_prompts) || request.wants == Wants::AnyReply {
             return None;
         }
-        Some(Fault::prompt_cut(usage.input_tokens, request.size.cut_to(usage.input_tokens)?))
+        Some(Fault::prompt_cut(usage.input_tokens, request.cut_to(usage.input_tokens)?))
     }
 }
 

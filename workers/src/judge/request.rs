@@ -32,12 +32,25 @@ pub struct Request {
     pub(super) most: Usage,
     /// About what a provider's rate limiter will count.
     pub likely_tokens: u32,
-    pub(super) size: Size,
+    /// Of the texts alone.
+    text_bytes: u64,
     verdict: Option<Arc<VerdictSchema>>,
     max_output: u32,
 }
 
 impl Request {
+    /// The fewest tokens that it has, if `reported` is too few to be all of it.
+    pub(super) fn cut_to(&self, reported: u64) -> Option<u64> {
+        if !Size::could_be_cut_to(self.text_bytes, reported) {
+            return None;
+        }
+        let body: Value = serde_json::from_slice(&self.body).ok()?;
+        let all = |field: &str| body[field].as_array().into_iter().flatten();
+        let texts = all("messages").map(|message| &message["content"]).chain(all("input"));
+        let texts = texts.chain([&body["system"], &body["system"][0]["text"]]);
+        Size::of(texts.filter_map(Value::as_str)).cut_to(reported)
+    }
+
     /// Tells one sample's request from another's.
     pub fn fingerprint(&self) -> juror_core::Digest {
         juror_core::Hasher::new("request").part(&self.body).finish()
@@ -84,7 +97,13 @@ impl Judge {
     fn embeddings(&self, texts: [&str; 2]) -> Request {
         let body = json!({"model": self.config.model, "input": texts, "encoding_format": "float"});
         let bytes = texts.into_iter().map(tokens::most).sum();
-        self.bounded(Wants::Embeddings, body, Size::of(texts.into_iter()), bytes, 0)
+        self.bounded(
+            Wants::Embeddings,
+            body,
+            texts.iter().map(|text| text.len() as u64).sum(),
+            bytes,
+            0,
+        )
     }
 
     fn chat(
@@ -122,7 +141,13 @@ impl Judge {
             + format.map_or(0, |format| format.to_string().len() as u64)
             + messages.len().saturating_sub(2) as u64 * MESSAGE_OVERHEAD_TOKENS;
         let wants = if verdict.is_some() { Wants::Verdict } else { Wants::AnyReply };
-        let request = self.bounded(wants, body, Size::of(texts()), bytes, max_output);
+        let request = self.bounded(
+            wants,
+            body,
+            texts().map(|text| text.len() as u64).sum(),
+            bytes,
+            max_output,
+        );
         Request { verdict: verdict.cloned(), ..request }
     }
 
@@ -130,7 +155,7 @@ impl Judge {
         &self,
         wants: Wants,
         mut body: Value,
-        size: Size,
+        text_bytes: u64,
         bytes: u64,
         max_output: u32,
     ) -> Request {
@@ -146,7 +171,7 @@ impl Judge {
         let likely_tokens = u32::try_from(bytes / 3).unwrap_or(u32::MAX).saturating_add(max_output);
         // A copy has no spare capacity, and it is kept for as long as the call waits.
         let body = Bytes::copy_from_slice(body.to_string().as_bytes());
-        Request { wants, body, most, likely_tokens, size, verdict: None, max_output }
+        Request { wants, body, most, likely_tokens, text_bytes, verdict: None, max_output }
     }
 
     /// The rates that the hold assumes, in dollars per million tokens. OpenRouter has several

@@ -44,6 +44,11 @@ impl Size {
         })
     }
 
+    /// False for nearly every reply, whose prompt then need not be read. A piece takes a byte at least.
+    pub(super) fn could_be_cut_to(bytes: u64, reported: u64) -> bool {
+        Self { bytes, pieces: bytes }.cut_to(reported).is_some()
+    }
+
     /// The fewest tokens that the prompt has, if `reported` is too few to be all of it.
     pub(super) fn cut_to(self, reported: u64) -> Option<u64> {
         // Ollama keeps its whole context, or half of it and two tokens. That is evidence too.
