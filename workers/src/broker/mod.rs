@@ -33,6 +33,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// What no retry can mend. A broker that is shutting down also answers with an error.
 const REFUSALS: [&str; 4] =
     ["ACCESS_REFUSED", "NOT_ALLOWED", "invalid peer certificate", "received corrupt message"];
+const ACKS_LAND_WITHIN: Duration = Duration::from_millis(400);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Connects to the first node that answers.
@@ -69,9 +70,15 @@ pub async fn close(connection: &Connection) {
     let _ = tokio::time::timeout(CLOSE_TIMEOUT, connection.close(200, "done".into())).await;
 }
 
-/// Closing straight after the last ack can put finished jobs back in the queue. A round trip
-/// through that queue gives the acks time to land, and a repeat is harmless.
+/// Closing straight after the last ack can put finished jobs back in the queue: after a burst, the
+/// broker keeps acks in the channel until the queue has synced those before them. Nothing confirms
+/// an ack, so they get a round trip and a moment to land. A repeat is harmless.
 async fn close_after_acks(connection: &Connection, channel: &Channel, queue: &str) {
-    let _ = tokio::time::timeout(CLOSE_TIMEOUT, topology::inspect(channel, queue)).await;
+    let landing = async {
+        topology::inspect(channel, queue).await?;
+        tokio::time::sleep(ACKS_LAND_WITHIN).await;
+        topology::inspect(channel, queue).await
+    };
+    let _ = tokio::time::timeout(CLOSE_TIMEOUT, landing).await;
     close(connection).await;
 }

@@ -185,3 +185,25 @@ async fn a_retried_job_keeps_the_lane_of_the_result_that_it_replaces() {
     let Outcome::Ended { result, .. } = rig.score_as(0, &mut state).await else { panic!() };
     assert_eq!((result.lane, rig.ledger().await[0]), (Lane::Live, rig.judge.bill_nanos()));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stated_cost_without_usage_is_charged_if_it_is_more_than_the_hold() {
+    let stating = |call: &Call| {
+        let cost = if call.job() == 0 { 1e-9 } else { 0.5 };
+        call.verdict(1).edit(|body| body["usage"] = json!({"cost": cost}))
+    };
+    let rig = Rig::new(FILE, "", stating).await;
+    rig.score(0).await;
+    let [hold, presumed, _] = rig.ledger().await;
+    assert!(hold > 1 && presumed == hold);
+    rig.score(1).await;
+    assert_eq!(rig.ledger().await, [hold + 500_000_000, hold, 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dearer_tier_halts_the_judge_and_names_the_setting() {
+    let dear = |call: &Call| call.verdict(1).edit(|body| body["service_tier"] = "priority".into());
+    let rig = Rig::new(FILE, "", dear).await;
+    rig.score(0).await;
+    assert!(rig.store.controls.blocks().await.unwrap()[0].reason.contains("`service_tier`"));
+}
