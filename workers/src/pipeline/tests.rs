@@ -207,3 +207,14 @@ async fn a_dearer_tier_halts_the_judge_and_names_the_setting() {
     rig.score(0).await;
     assert!(rig.store.controls.blocks().await.unwrap()[0].reason.contains("`service_tier`"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reply_that_blames_its_sample_needs_no_probe_once_the_judge_has_taken_another() {
+    let script = |call: &Call| match call.number {
+        1 => Reply::error(400, json!({"code": "context_length_exceeded"})),
+        _ => call.verdict(1),
+    };
+    let rig = Rig::new(Origin::Queue, "", script).await;
+    rig.score(0).await;
+    assert_eq!((&*short(&rig.score(1).await), rig.judge.calls()), ("judge_rejected after 1", 2));
+}
