@@ -7,7 +7,7 @@ RABBITMQ_IMAGE ?= juror-stand-in-rabbitmq:bookworm
 POSTGRES_IMAGE ?= juror-stand-in-postgres:bookworm
 REFERENCE_DATA ?= ../shared/data
 
-.PHONY: help run fleet test test-slow test-chaos test-container test-deploy test-model test-browser test-api test-clients test-otel test-reference lint schemas bench
+.PHONY: help run fleet test test-slow test-chaos test-container test-deploy test-model test-browser test-api test-clients test-sinks test-otel test-reference lint schemas bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s%s\n", $$1, $$2 }' Makefile
@@ -49,6 +49,9 @@ test-api: ## Try the API with schemathesis
 
 test-clients: ## Check the scripted batch server with the official OpenAI and Anthropic clients
 	tests/with-python.sh tests/clients/requirements.txt $(CARGO_TEST) --test e2e -- --ignored official_clients
+
+test-sinks: ## Send scores to a real Phoenix, and check a webhook with the Standard Webhooks library
+	tests/with-python.sh tests/sinks/requirements.txt $(CARGO_TEST) --test e2e -- --ignored sinks::
 
 test-model: ## Run jobs through RabbitMQ against real llama.cpp
 	tests/with-model.sh $(CARGO_TEST) --test e2e -- --ignored model::

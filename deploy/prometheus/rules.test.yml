@@ -130,13 +130,73 @@ tests:
       - {series: 'juror_score_sum{rubric="safety", version="1", lane="live"}', values: 0+9x239 2160+6x60}
       - {series: 'juror_score_count{rubric="info", version="1", lane="live"}', values: 0+10x300}
       - {series: 'juror_score_sum{rubric="info", version="1", lane="live"}', values: 0+9x239 2160+6x60}
-    alert_rule_test:
-      - {alertname: JurorGuardrailDropping, eval_time: 240m}
-      - alertname: JurorGuardrailDropping
+    promql_expr_test:
+      - expr: juror:guardrail_drop > bool 0.1
         eval_time: 290m
+        exp_samples:
+          - {labels: '{rubric="safety", version="1", lane="live"}', value: 1}
+  # Two processes show each alarm.
+  - interval: 1m
+    input_series:
+      - {series: 'juror_alarm{kind="score_drop"}', values: 0x30}
+      - {series: 'juror_alarm{kind="score_drop", subject="safety@1 by mini", instance="a"}', values: _x10 1x5 stale}
+      - {series: 'juror_alarm{kind="score_drop", subject="safety@1 by mini", instance="b"}', values: _x10 1x5 stale}
+      - {series: 'juror_alarm{kind="judge_drift"}', values: 0x30}
+      - {series: 'juror_alarm{kind="judge_drift", subject="safety@1", instance="a"}', values: _x10 1x5 stale}
+      - {series: 'juror_alarm{kind="judge_drift", subject="safety@1", instance="b"}', values: _x10 1x5 stale}
+      - {series: 'juror_alarm{kind="budget"}', values: 0x30}
+      - {series: 'juror_alarm{kind="budget", subject="budget daily", instance="a"}', values: _x10 1x5 stale}
+      - {series: 'juror_alarm{kind="budget", subject="budget daily", instance="b"}', values: _x10 1x5 stale}
+      - {series: 'juror_alarm{kind="failing"}', values: 0x30}
+      - {series: 'juror_alarm{kind="failing", subject="judge default", instance="a"}', values: _x10 1x5 stale}
+      - {series: 'juror_alarm{kind="failing", subject="judge default", instance="b"}', values: _x10 1x5 stale}
+    alert_rule_test:
+      - {alertname: JurorScoreDrop, eval_time: 5m}
+      - alertname: JurorScoreDrop
+        eval_time: 12m
         exp_alerts:
-          - exp_labels: {rubric: safety, version: "1", lane: live, severity: critical}
-            exp_annotations: {summary: "The guardrail safety is well below its mean of the last day."}
+          - exp_labels: {subject: safety@1 by mini, severity: critical}
+            exp_annotations: {summary: "The scores of safety@1 by mini have fallen."}
+      - {alertname: JurorScoreDrop, eval_time: 20m}
+      - {alertname: JurorJudgeDrift, eval_time: 5m}
+      - alertname: JurorJudgeDrift
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {subject: safety@1, severity: warning}
+            exp_annotations: {summary: "The judge of safety@1 has changed."}
+      - {alertname: JurorJudgeDrift, eval_time: 20m}
+      - {alertname: JurorBudgetAlarm, eval_time: 5m}
+      - alertname: JurorBudgetAlarm
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {subject: budget daily, severity: warning}
+            exp_annotations: {summary: "Money is running out: budget daily."}
+      - {alertname: JurorBudgetAlarm, eval_time: 20m}
+      - {alertname: JurorFailing, eval_time: 5m}
+      - alertname: JurorFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {subject: judge default, severity: critical}
+            exp_annotations: {summary: "Scoring is failing: judge default."}
+      - {alertname: JurorFailing, eval_time: 20m}
+  - interval: 1m
+    input_series:
+      - {series: 'juror_sink_messages_total{sink="oncall", outcome="sent"}', values: 0+10x20 200x40}
+      - {series: 'juror_sink_messages_total{sink="oncall", outcome="retried"}', values: 0+1x60}
+      - {series: juror_config_refused, values: 0x20 1x40}
+    alert_rule_test:
+      - {alertname: JurorSinkFailing, eval_time: 25m}
+      - alertname: JurorSinkFailing
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {sink: oncall, severity: warning}
+            exp_annotations: {summary: "The sink oncall takes next to nothing."}
+      - {alertname: JurorConfigRefused, eval_time: 20m}
+      - alertname: JurorConfigRefused
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A changed config was refused, and a restart would fail."}
   - interval: 1m
     input_series:
       - {series: 'juror_worker_ready', values: 1x5 stale}

@@ -1,4 +1,4 @@
-# Every process reports the whole fleet's budgets, queues, rollouts and open traces, so those take `max`.
+# Every process reports the whole fleet's budgets, alarms, queues, rollouts and open traces, so those take `max`.
 # Each alert has an entry of its name in docs/runbook.md.
 groups:
   - name: juror-records
@@ -123,11 +123,32 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "Jobs are in the dead queue."}
-      - alert: JurorGuardrailDropping
-        expr: juror:guardrail_drop > 0.1
-        for: 15m
+      - alert: JurorScoreDrop
+        expr: max by (subject) (juror_alarm{kind="score_drop"}) > 0
         labels: {severity: critical}
-        annotations: {summary: "The guardrail {{ $labels.rubric }} is well below its mean of the last day."}
+        annotations: {summary: "The scores of {{ $labels.subject }} have fallen."}
+      - alert: JurorJudgeDrift
+        expr: max by (subject) (juror_alarm{kind="judge_drift"}) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The judge of {{ $labels.subject }} has changed."}
+      - alert: JurorBudgetAlarm
+        expr: max by (subject) (juror_alarm{kind="budget"}) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Money is running out: {{ $labels.subject }}."}
+      - alert: JurorFailing
+        expr: max by (subject) (juror_alarm{kind="failing"}) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Scoring is failing: {{ $labels.subject }}."}
+      - alert: JurorSinkFailing
+        expr: (sum by (sink) (increase(juror_sink_messages_total{outcome=~"retried|refused"}[10m])) / (sum by (sink) (increase(juror_sink_messages_total[10m])) > 0) or vector(0)) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The sink {{ $labels.sink }} takes next to nothing."}
+      - alert: JurorConfigRefused
+        expr: max(juror_config_refused) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A changed config was refused, and a restart would fail."}
       - alert: JurorNoWorkerUp
         expr: juror:workers_up == 0
         for: 2m

@@ -10,7 +10,7 @@ use strum::IntoStaticStr;
 use crate::{Lane, Usd};
 
 /// What a call takes from a budget, in each unit that a budget can cap.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Amount {
     pub usd: Usd,
     pub tokens: u64,

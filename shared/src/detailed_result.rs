@@ -40,6 +40,9 @@ pub struct DetailedResult {
     /// followed by ` (fallback)` if that is the same.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub fallback: bool,
+    /// The models that the judges' replies name, which may be more exact than `model`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reply_models: Vec<String>,
 }
 
 /// One evaluator's share of a score.
@@ -86,6 +89,7 @@ impl DetailedResult {
             escalated,
             audit_agreed,
             fallback: self.fallback,
+            reply_models: self.reply_models,
         }
     }
 }
@@ -110,6 +114,7 @@ impl From<JobResult> for DetailedResult {
             escalated: None,
             audit_agreed: None,
             fallback: false,
+            reply_models: Vec::new(),
         }
     }
 }

@@ -101,3 +101,18 @@ async fn fifty_customers_keep_to_their_caps_through_kills_and_the_quiet_ones_are
     );
     assert_eq!(Vec::from_iter(unscored), ["0", "1"]);
 }
+
+#[tokio::test]
+async fn a_quiet_customers_job_goes_ahead_of_a_flood_that_came_before_it() {
+    let judge = ScriptedJudge::approving().await;
+    let project =
+        Project::with_config(&format!("concurrency = 2\n{}{EACH}usd = 1", judge.config()));
+    let (worker, queues) = (project.worker().await, project.queues().await);
+    judge.withhold();
+    queues.publish([of("flooding", 0..600), of("quiet", 600..601)].concat()).await;
+    worker.reaches("juror_jobs_received_total", 601.0).await;
+    judge.release();
+    assert_eq!(count(&queues.results(601).await, "/status", "scored"), 601);
+    let place = judge.log().iter().position(|call| call.job() == 600).unwrap();
+    assert!(place < 30, "{place}");
+}

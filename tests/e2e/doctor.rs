@@ -56,6 +56,72 @@ async fn a_judge_that_passes_its_hold_or_has_no_budget_is_a_fault() {
 }
 
 #[tokio::test]
+async fn each_fault_has_the_fix_for_its_own_cause() {
+    let judge = ScriptedJudge::start(|call| match call.model() {
+        "scripted" => call.verdict(1),
+        "poor" => Reply::error(
+            429,
+            json!({"code": "insufficient_quota", "message": "You exceeded your quota"}),
+        ),
+        "chatty" => call.says("Hello!"),
+        status => Reply::error(status[1..].parse().unwrap(), json!({})),
+    })
+    .await;
+    let (closed, mut config) = (juror_tests::closed_port(), judge.config());
+    let closed = closed.local_addr().unwrap();
+    config.extend(
+        ["s401", "s404", "poor", "chatty", "paused"].map(|name| judge.config_as(name, 1.0)),
+    );
+    config += &(judge.config_as("s503", 1.0) + "fallback = 'default'\n");
+    config += &(judge.config_as("keyless", 1.0) + "api_key_env = 'UNSET'\n");
+    config += &judge.config_as("away", 1.0).replace(judge.url(), &format!("http://{closed}"));
+    config += &(judge.config_as("capped", 1.0) + &juror_tests::budget(1.0));
+    config += "[[budgets]]\nname = 'none'\nper = 'day'\nusd = 0\njudge = 'capped'\n";
+    config += "[[sinks]]\nname = 'chat'\nkind = 'slack'\nurl_env = 'NO_URL'";
+    let mut project = Project::with_config(&config);
+    project.run("judge pause paused").await.exits(0);
+    let fixes = async |project: &Project, expected: &[(&str, &str)]| {
+        let checks = project.run("doctor").await.exits(1).json();
+        for (name, words) in expected {
+            let check = checks.as_array().unwrap().iter().find(|it| it["check"] == *name).unwrap();
+            assert!(check["fix"].as_str().is_some_and(|fix| fix.contains(words)), "{check}");
+        }
+    };
+    let of_judges = [
+        ("judge s401", "refuses the key"),
+        ("judge s404", "no such model"),
+        ("judge s503", "provider is failing"),
+        ("judge poor", "wants payment"),
+        ("judge chatty", "not with a verdict"),
+        ("judge paused", "A person has paused"),
+        ("judge keyless", "Set that variable"),
+        ("judge away", "Nothing answers"),
+        ("judge capped", "raises a cap"),
+        ("sink chat", "Set that variable"),
+    ];
+    fixes(&project, &of_judges).await;
+
+    let (broker, store) = (project.broker_url().to_owned(), &juror_tests::Service::postgres().url);
+    for (broker, store, expected) in [
+        (
+            broker.replace('@', "x@"),
+            store.replacen("://", "://nobody", 1),
+            ["refuses the login"; 2],
+        ),
+        (
+            broker.replace("%2f", "other"),
+            format!("{store}-not"),
+            ["no such virtual host", "no such database"],
+        ),
+        (format!("amqp://{closed}"), format!("postgres://{closed}/juror"), ["Nothing answers"; 2]),
+    ] {
+        project.set_env("JUROR_BROKER", &broker);
+        project.set_env("JUROR_STORE", &store);
+        fixes(&project, &[("broker", expected[0]), ("store", expected[1])]).await;
+    }
+}
+
+#[tokio::test]
 async fn completions_know_the_commands() {
     assert!(
         Project::empty().run("completions bash").await.exits(0).stdout.contains("--accept-shift")

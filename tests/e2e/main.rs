@@ -1,6 +1,7 @@
 //! The real binary from outside. One test binary, so that it is linked once and shares one broker.
 
 mod adjust;
+mod alarms;
 mod api;
 mod batches;
 mod billing;
@@ -9,6 +10,7 @@ mod cache;
 mod calibrate;
 mod categories;
 mod compare;
+mod copy;
 mod customers;
 mod dashboard;
 mod doctor;
@@ -43,6 +45,7 @@ mod reference;
 mod refusals;
 mod rejections;
 mod released;
+mod reload;
 mod retry;
 mod rollouts;
 mod rubrics;
@@ -50,8 +53,11 @@ mod sampling;
 mod scores;
 mod sdk;
 mod shapes;
+mod sinks;
+mod status;
 mod strata;
 mod suites;
+mod targets;
 mod traces;
 mod tuning;
 mod verdicts;

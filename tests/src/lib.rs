@@ -10,6 +10,7 @@ mod project;
 mod prometheus;
 mod proxy;
 mod queues;
+mod receiver;
 mod service;
 mod spans;
 mod worker;
@@ -27,6 +28,7 @@ pub use self::{
     prometheus::Prometheus,
     proxy::{Proxy, Then},
     queues::{Message, Queues},
+    receiver::{Received, Receiver},
     service::Service,
     spans::{Span, export_as_json, export_as_protobuf, recording},
     worker::Worker,

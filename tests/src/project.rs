@@ -138,11 +138,18 @@ impl Project {
         let mut command = Command::new(&*BINARY);
         command.args(words.split_whitespace()).current_dir(self.path()).kill_on_drop(true);
         command.env_clear().env("JUROR_LISTEN", "127.0.0.1:0").env("JUROR_GRPC_LISTEN", "off");
-        if ["work", "serve", "submit", "dead", "doctor"]
+        if ["work", "serve", "submit", "dead", "doctor", "status", "backfill"]
             .iter()
             .any(|command| words.starts_with(command))
         {
             command.env("JUROR_BROKER", self.broker_url());
+        }
+        // A server reloads its file, so one that is given none gets a copy that no later change reaches.
+        if ["work", "serve"].contains(&words) {
+            let copy = format!("{:016x}.juror.toml", fastrand::u64(..));
+            if fs::copy(self.path().join("juror.toml"), self.path().join(&copy)).is_ok() {
+                command.args(["--config", &copy]);
+            }
         }
         command.envs(self.environment.clone());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -186,6 +193,12 @@ impl Project {
     /// Starts `juror work`, and waits until it listens.
     pub async fn start_worker(&self) -> Worker {
         Worker::watch(self.command("work").spawn().unwrap()).await
+    }
+
+    /// Starts `work` or `serve` so that it follows changes to the config, and waits until it is ready.
+    pub async fn reloading(&self, server: &str) -> Worker {
+        let child = self.command(&format!("{server} --config juror.toml")).spawn().unwrap();
+        Worker::watch(child).await.ready().await
     }
 
     /// Starts `juror serve`, and waits until it takes traffic.

@@ -151,8 +151,12 @@ impl Worker {
         eventually("readiness to end", async || !self.is_ready().await).await;
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
     fn terminate(&self) {
-        kill(Pid::from_raw(self.pid() as i32), Signal::SIGTERM).unwrap();
+        self.signal(Signal::SIGTERM);
     }
 
     pub async fn exits_cleanly(mut self) {

@@ -160,7 +160,7 @@ impl Rubric {
         let confidence =
             answers.iter().flatten().filter_map(|answer| answer.confidence).reduce(f64::min);
         Ballot::Cast(Box::new(Conclusion::new(
-            Answer { score, reason, label, confidence },
+            Answer { score, reason, label, confidence, model: None },
             parts,
             flipped,
         )))

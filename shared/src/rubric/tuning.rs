@@ -168,7 +168,13 @@ mod tests {
     use super::*;
 
     fn opinion(score: f64, confidence: Option<f64>, nanos: u64) -> Opinion {
-        let answer = Answer { score: Score(score), reason: String::new(), label: None, confidence };
+        let answer = Answer {
+            score: Score(score),
+            reason: String::new(),
+            label: None,
+            confidence,
+            model: None,
+        };
         Opinion { verdict: Some(answer.into()), cost: Usd::from_nanos(nanos) }
     }
 

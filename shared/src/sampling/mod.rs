@@ -204,6 +204,11 @@ impl Rule {
 
     /// By the first rule that lists the job's rubric and matches it. With none, the job is scored.
     pub fn chance_of(rules: &[Self], job: &Job) -> Chance {
+        Self::first_for(rules, job).map_or(Chance::CERTAIN, Self::chance)
+    }
+
+    /// The first rule that lists the job's rubric and matches it.
+    pub fn first_for<'a>(rules: &'a [Self], job: &Job) -> Option<&'a Self> {
         fn name(rubric: &str) -> Option<&str> {
             rubric.split('@').next()
         }
@@ -213,11 +218,7 @@ impl Rule {
         let label = |name: &str| {
             job.tags.get(name).cloned().or_else(|| Some(job.field(name)?.as_str()?.to_owned()))
         };
-        rules
-            .iter()
-            .filter(lists)
-            .find(|rule| rule.matches(label))
-            .map_or(Chance::CERTAIN, Self::chance)
+        rules.iter().filter(lists).find(|rule| rule.matches(label))
     }
 }
 

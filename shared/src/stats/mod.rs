@@ -2,6 +2,7 @@
 
 mod agreement;
 mod arms;
+mod change;
 mod corrected;
 mod paired;
 mod sequential;
@@ -19,6 +20,7 @@ pub(crate) use self::arms::samples_needed;
 pub use self::{
     agreement::{Agreement, Class, Confusion},
     arms::proportions,
+    change::{Change, Fall, FallDetector},
     corrected::{Corrected, Labelled},
     paired::{mcnemar, shift},
     tally::Tally,

@@ -22,6 +22,8 @@ pub struct SuiteFile {
     pub(super) evaluators: Vec<EvaluatorEntry>,
     /// 0.1 by default.
     pub(super) default_threshold: Option<f64>,
+    /// The application under test. Without one, a model from the config is.
+    pub(super) target: Option<super::Target>,
     pub(super) cases: Vec<Case>,
 }
 

@@ -3,6 +3,7 @@
 mod baseline;
 mod edit;
 mod file;
+mod target;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -18,9 +19,10 @@ pub use self::{
     baseline::{Baseline, Baselines, CaseStatus},
     edit::add_case,
     file::{Case, Message, Speaker, SuiteFile},
+    target::{Reply, Target},
 };
 use crate::{
-    EvaluatorKind, Hasher, Job, JobIds, Rubric, RubricRef, evaluator,
+    EvaluatorKind, Hasher, Job, Rubric, RubricRef, evaluator,
     limits::{NAME_RULE, clip, is_name},
     yaml,
 };
@@ -191,21 +193,12 @@ impl Case {
 
     /// The job that scores one reply.
     pub fn job(&self, output: &str) -> Job {
-        self.job_with(output, self.yardsticks())
+        self.job_for(&Reply::plain(output.to_owned()), None)
     }
 
     /// The job that holds one reply against another, for a pairwise rubric.
     pub fn pair(&self, output: &str, baseline: &str) -> Job {
-        let mut fields = self.yardsticks();
-        fields.insert("baseline".to_owned(), baseline.into());
-        self.job_with(output, fields)
-    }
-
-    fn job_with(&self, output: &str, mut fields: Map<String, Value>) -> Job {
-        let input = self.input.as_ref().map_or_else(|| json!(self.messages), |input| json!(input));
-        fields.extend([("input".to_owned(), input), ("output".to_owned(), output.into())]);
-        Job::from_fields(fields, &mut JobIds::default())
-            .expect("it has an output, and no label to get wrong")
+        self.job_for(&Reply::plain(output.to_owned()), Some(baseline))
     }
 
     /// Covers how a reply is measured, and nothing that brings the reply about. `judging` stands

@@ -163,7 +163,7 @@ impl Form {
                 let Choice { reason, label } = serde_json::from_str(text).map_err(unreadable)?;
                 let (label, score) = self.choice(&label).ok_or("its choice is not listed")?;
                 let label = matches!(self, Self::Label(_)).then(|| label.to_owned());
-                Ok(Answer { score, reason, label, confidence: None })
+                Ok(Answer { score, reason, label, confidence: None, model: None })
             }
             Self::Items(checklist) => {
                 let Items { items } = serde_json::from_str(text).map_err(unreadable)?;

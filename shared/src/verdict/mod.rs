@@ -44,11 +44,14 @@ pub struct Answer {
     /// The probability that the model gave its verdict, if it was asked for that and said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confidence: Option<f64>,
+    /// The model that the reply names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
 }
 
 impl From<Verdict> for Answer {
     fn from(Verdict { score, reason }: Verdict) -> Self {
-        Self { score, reason, label: None, confidence: None }
+        Self { score, reason, label: None, confidence: None, model: None }
     }
 }
 

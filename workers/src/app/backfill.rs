@@ -13,7 +13,9 @@ use super::{
 };
 use crate::{
     analysis::ResultSource,
+    broker::FeedWriter,
     catalog::Catalog,
+    config::{Config, Feed, Topic},
     judge::{self, Judge},
     model::{Error, JobState, Priority, Result, ResultView, counted, models},
     store::{ResultQuery, Store, StoredResult},
@@ -29,6 +31,8 @@ pub struct Request {
     /// Whether to try the samples again that the judge gave no valid verdict on.
     pub retry_errors: bool,
     pub dry_run: bool,
+    /// The sinks that get the version's scores in that time.
+    pub sinks: Vec<String>,
 }
 
 pub async fn run(app: &App, request: Request) -> Result<Rescored> {
@@ -42,7 +46,7 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
     let store = app.existing_store().await?.ok_or_else(none)?;
     let stored = store.rubrics.find(reference).await?.filter(|_| reference.version.is_some());
     let rubric = stored.ok_or_else(none)?.rubric;
-    let judges = judge::all(config)?;
+    let (judges, feeds) = (judge::all(config)?, feeds(config, &request.sinks)?);
     let mut seen = HashSet::new();
     let asked: Vec<&Judge> = rubric
         .judges()
@@ -87,7 +91,42 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
             .boxed();
         rescored.score_all(app, &offline, scoring).await;
     }
+    if !request.dry_run && !feeds.is_empty() {
+        let sent = send(store, config, &feeds, &request).await;
+        rescored.sent =
+            Some(sent.map_err(|it| it.context("the scores are stored, and not all are sent"))?);
+    }
     Ok(rescored)
+}
+
+fn feeds<'a>(config: &'a Config, sinks: &[String]) -> Result<Vec<&'a Feed>> {
+    let find = |name: &String| {
+        let mut feeds = config.broker.feeds.iter();
+        feeds.find(|feed| feed.sink.name == *name && feed.topic == Topic::Results).ok_or_else(
+            || Error::not_found(format!("the config has no sink `{name}` that takes results")),
+        )
+    };
+    sinks.iter().map(find).collect()
+}
+
+/// Those of earlier runs go too, so a run that was cut short loses none. Says how many there were.
+async fn send(store: &Store, config: &Config, feeds: &[&Feed], request: &Request) -> Result<u64> {
+    let query = ResultQuery {
+        since: Some(request.since),
+        until: request.until,
+        status: Some(Status::Scored),
+        ..ResultQuery::of_rubric(Some(&request.rubric))
+    };
+    let (writer, mut sent) = (FeedWriter::open(&config.broker, feeds).await?, 0);
+    let mut pages = store.records.rows(query, false, None).chunks(256);
+    while let Some(page) = pages.next().await {
+        let mut page = page.into_iter().collect::<Result<Vec<_>, _>>()?;
+        page.retain(|row| ResultView::parse(row.json.as_bytes()).is_ok_and(|it| it.counts()));
+        sent += page.len() as u64;
+        writer.send(&Vec::from_iter(page.into_iter().map(|row| row.json.into_bytes()))).await?;
+    }
+    writer.close().await;
+    Ok(sent)
 }
 
 /// Shadow results do not count, since comparisons of the application never read them. Their

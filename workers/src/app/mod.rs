@@ -1,6 +1,7 @@
 //! Use cases. Each takes a request, and gives a report that serialises or a typed error. None prints,
 //! reads a flag or knows an exit status, so a command and a route can call the same one.
 
+pub mod alarms;
 pub mod analyses;
 pub mod backfill;
 pub mod budget;
@@ -21,6 +22,8 @@ pub mod rollout;
 pub mod rubric;
 pub mod rules;
 pub mod score;
+pub mod status;
+pub mod store;
 pub mod submit;
 pub mod suite;
 pub mod summaries;

@@ -20,6 +20,9 @@ pub struct Rescored {
     pub errors: u64,
     pub spent_usd: Usd,
     pub stopped_by: Option<String>,
+    /// How many scores the broker has for the sinks that were named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent: Option<u64>,
 }
 
 impl Rescored {

@@ -3,10 +3,10 @@
 mod dead;
 mod depths;
 mod envelope;
+mod feeds;
 mod intake_publisher;
 mod mover;
 mod publisher;
-mod sink_consumer;
 mod subscription;
 mod topology;
 
@@ -19,9 +19,9 @@ pub use self::{
     dead::{DeadLetter, DeadQueue},
     depths::Depths,
     envelope::Envelope,
+    feeds::{FeedReader, FeedWriter},
     intake_publisher::IntakePublisher,
     publisher::{JobSender, Publisher},
-    sink_consumer::langfuse_consumer,
     subscription::{Subscription, Taken},
 };
 use crate::{
@@ -66,7 +66,15 @@ async fn connect_to(uri: &AMQPUri, purpose: &str) -> anyhow::Result<Connection> 
         .with_context(place)
 }
 
-pub async fn close(connection: &Connection) {
+/// Declares the queues of a config that a worker is about to use.
+pub async fn declare(config: &BrokerConfig) -> anyhow::Result<()> {
+    let connection = connect(config, "set-up").await?;
+    let declared = topology::declare_all(&connection, config).await;
+    close(&connection).await;
+    Ok(declared?)
+}
+
+async fn close(connection: &Connection) {
     let _ = tokio::time::timeout(CLOSE_TIMEOUT, connection.close(200, "done".into())).await;
 }
 

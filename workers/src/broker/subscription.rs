@@ -60,6 +60,13 @@ impl Subscription {
         })
     }
 
+    /// Says whether any is new, and so needs a new start. Those that have gone may still have jobs.
+    pub fn add_judges(&mut self, judges: &[String]) -> bool {
+        let new = Vec::from_iter(judges.iter().filter(|it| !self.judges.contains(it)).cloned());
+        self.judges.extend_from_slice(&new);
+        !new.is_empty()
+    }
+
     pub fn is_started(&self) -> bool {
         !self.tags.is_empty()
     }

@@ -9,7 +9,10 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 
-use crate::{config::BrokerConfig, model::Queue as Home};
+use crate::{
+    config::{BrokerConfig, Feed, Topic},
+    model::Queue as Home,
+};
 
 /// A message expires only at the head of its queue, so each length of wait has its own queue.
 const WAIT_SECONDS: [u64; 5] = [1, 4, 15, 60, 300];
@@ -21,6 +24,8 @@ const DELIVERY_LIMIT: i32 = 20;
 const BOUNDED_QUEUE_BYTES: i32 = 1 << 30;
 /// Past this many, a sink that is behind loses the oldest.
 const SINK_RESULTS: u32 = 1_000_000;
+/// A sink's queue that nobody reads for this long is deleted, as after the sink is removed.
+const UNUSED_SINK_DAYS: i64 = 14;
 /// Past this many, the oldest shadow jobs are dropped.
 const SHADOW_JOBS: u32 = 100_000;
 
@@ -34,7 +39,6 @@ pub(super) struct Names {
     pub(super) dead: String,
     pub(super) shadow_jobs: String,
     pub(super) shadow_results: String,
-    pub(super) langfuse: String,
 }
 
 impl Names {
@@ -51,12 +55,15 @@ impl Names {
             dead: name("dead"),
             shadow_jobs: name("shadow.jobs"),
             shadow_results: name("shadow"),
-            langfuse: name("langfuse"),
         }
     }
 
     pub(super) fn judge(&self, judge: &str) -> String {
         format!("{}.judge.{judge}", self.namespace)
+    }
+
+    pub(super) fn feed(&self, feed: &Feed) -> String {
+        format!("{}.{}", self.namespace, feed.queue())
     }
 
     /// Where a job goes that is handed back without a wait.
@@ -136,32 +143,45 @@ pub(super) async fn declare_all(
     declare_queue(connection, &names.shadow_jobs, bounded(SHADOW_JOBS)).await?;
     declare_results(connection, &names.results, config.results_queue_limit).await?;
     declare_results(connection, &names.shadow_results, config.results_queue_limit).await?;
-    if config.feeds_langfuse {
-        declare_queue(connection, &names.langfuse, bounded(SINK_RESULTS)).await?;
-        let (queue, exchange) = (names.langfuse.as_str().into(), names.results.as_str().into());
-        let channel = connection.create_channel().await?;
-        channel
-            .queue_bind(
-                queue,
-                exchange,
-                "*.scored".into(),
-                Default::default(),
-                FieldTable::default(),
-            )
-            .await?;
-        channel.close(200, "done".into()).await?;
+    for feed in &config.feeds {
+        declare_feed(connection, &names, feed).await?;
     }
     Ok(())
+}
+
+/// One worker at a time reads alarms, so that a resolution never overtakes its alarm.
+pub(super) async fn declare_feed(
+    connection: &Connection,
+    names: &Names,
+    feed: &Feed,
+) -> lapin::Result<()> {
+    let (queue, mut arguments) = (names.feed(feed), Vec::from(bounded(SINK_RESULTS)));
+    let expiry = ("x-expires", AMQPValue::LongLongInt(UNUSED_SINK_DAYS * 86_400_000));
+    arguments.extend((!feed.has_the_first_queue()).then_some(expiry));
+    let in_order = ("x-single-active-consumer", AMQPValue::Boolean(true));
+    arguments.extend((feed.topic == Topic::Alarms).then_some(in_order));
+    declare_queue(connection, &queue, arguments).await?;
+    let channel = connection.create_channel().await?;
+    declare_exchange(&channel, &names.results).await?;
+    for key in feed.routing_keys() {
+        let (queue, exchange) = (queue.as_str().into(), names.results.as_str().into());
+        channel
+            .queue_bind(queue, exchange, key.into(), Default::default(), FieldTable::default())
+            .await?;
+    }
+    channel.close(200, "done".into()).await
+}
+
+async fn declare_exchange(channel: &Channel, name: &str) -> lapin::Result<()> {
+    let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
+    channel.exchange_declare(name.into(), ExchangeKind::Topic, durable, FieldTable::default()).await
 }
 
 /// An exchange, and a queue of the same name that keeps the last `limit` of all its messages.
 async fn declare_results(connection: &Connection, name: &str, limit: u32) -> lapin::Result<()> {
     let results = || name.into();
     let channel = connection.create_channel().await?;
-    let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
-    channel
-        .exchange_declare(results(), ExchangeKind::Topic, durable, FieldTable::default())
-        .await?;
+    declare_exchange(&channel, name).await?;
     if limit == 0 {
         channel.queue_unbind(results(), results(), "#".into(), FieldTable::default()).await?;
     } else {

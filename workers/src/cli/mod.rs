@@ -1,5 +1,6 @@
 //! The command line.
 
+mod alarms;
 mod audit;
 mod budget;
 mod calibrate;
@@ -16,6 +17,7 @@ mod init;
 mod judge;
 mod label;
 mod listing;
+mod reload;
 mod rescore;
 mod results;
 mod rollout;
@@ -24,6 +26,8 @@ mod rules;
 mod score;
 mod serve;
 mod spreadsheet;
+mod status;
+mod store;
 mod submit;
 mod suite;
 mod summary;
@@ -111,7 +115,7 @@ enum Command {
     Calibrate(calibrate::Args),
     /// Test whether one variant of the application scores better than another
     Compare(compare::Args),
-    /// Hold a model or a prompt against committed baselines
+    /// Hold an application, a model or a prompt against committed baselines
     #[command(subcommand)]
     Suite(suite::Command),
     /// Stop and start the fleet's judge calls
@@ -120,6 +124,13 @@ enum Command {
     /// List, replay and drop the jobs in the dead queue
     #[command(subcommand)]
     Dead(dead::Command),
+    /// Say whether scoring works, and if it does not, why and what to do
+    Status,
+    /// List the open alarms, or accept a change
+    Alarms(alarms::Args),
+    /// Move a store from SQLite to PostgreSQL
+    #[command(subcommand)]
+    Store(store::Command),
     /// List who changed what the fleet does
     Audit,
     /// Check the config, the store, the broker, prices and each judge
@@ -155,8 +166,8 @@ impl Cli {
         let app = || config().map(|config| opened.get_or_init(|| App::new(config, observer())));
         let exit = match self.command {
             Command::Init(args) => init::run(&args, self.config.as_deref(), format),
-            Command::Work => work::run(config()?).await,
-            Command::Serve(args) => serve::run(args, config()?).await,
+            Command::Work => Box::pin(work::run(config()?)).await,
+            Command::Serve(args) => Box::pin(serve::run(args, config()?)).await,
             Command::Rules(command) => rules::run(command, app()?, format),
             Command::Doctor => doctor::run(config(), format).await,
             Command::Score(args) => score::run(args, app()?, format).await,
@@ -176,6 +187,9 @@ impl Cli {
             Command::Suite(command) => suite::run(command, app()?, format).await,
             Command::Judge(command) => judge::run(command, app()?, format).await,
             Command::Dead(command) => dead::run(command, app()?, format).await,
+            Command::Status => status::run(app()?, format).await,
+            Command::Alarms(args) => alarms::run(args, app()?, format).await,
+            Command::Store(command) => store::run(command, app()?, format).await,
             Command::Audit => audit::run(app()?, format).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -30,6 +30,9 @@ pub(super) struct BackfillArgs {
     /// Also try the samples again that the judge gave no valid verdict on
     #[arg(long)]
     retry_errors: bool,
+    /// Also send all of the version's scores in that time to this sink of the config
+    #[arg(long = "sink", value_name = "NAME")]
+    sinks: Vec<String>,
     /// Show the cost, and stop there
     #[arg(long)]
     dry_run: bool,
@@ -51,8 +54,8 @@ pub(super) struct RetryArgs {
 }
 
 pub(super) async fn backfill(args: BackfillArgs, app: &App, format: Format) -> Result<Exit> {
-    let BackfillArgs { rubric, since, until, max_usd, retry_errors, dry_run } = args;
-    let request = backfill::Request { rubric, since, until, max_usd, retry_errors, dry_run };
+    let BackfillArgs { rubric, since, until, max_usd, retry_errors, sinks, dry_run } = args;
+    let request = backfill::Request { rubric, since, until, max_usd, retry_errors, sinks, dry_run };
     print(&backfill::run(app, request).await?, format)
 }
 
@@ -63,8 +66,9 @@ pub(super) async fn retry(args: RetryArgs, app: &App, format: Format) -> Result<
 }
 
 fn print(rescored: &Rescored, format: Format) -> Result<Exit> {
-    format.print(rescored, |Rescored { scored, errors, spent_usd, .. }| {
-        format!("{scored} scored, {}, {spent_usd} spent", counted(*errors, "error"))
+    format.print(rescored, |Rescored { scored, errors, spent_usd, sent, .. }| {
+        let sent = sent.map(|sent| format!(", {sent} queued for sinks")).unwrap_or_default();
+        format!("{scored} scored, {}, {spent_usd} spent{sent}", counted(*errors, "error"))
     })?;
     if let Some(why) = &rescored.stopped_by {
         terminal::note(format_args!(

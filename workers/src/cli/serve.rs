@@ -2,22 +2,24 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use juror_core::traffic::Routing;
 use tokio::sync::watch;
 
 use crate::{
     broker::IntakePublisher,
     catalog,
-    cli::exit::{self, Exit},
+    cli::{
+        exit::{self, Exit},
+        reload::Reloader,
+    },
     config::Config,
     http::{
         self, Status,
         intake::{Capture, Intake},
     },
-    metrics::{IntakeMetrics, Metrics},
+    metrics::Metrics,
     model::{Error, Readiness, Result},
     store::Store,
-    worker::{Assembler, expire_spans, watch_queues},
+    worker::{Assembler, expire_spans, note_rule_traffic, watch_queues},
 };
 
 const PORT: u16 = 4318;
@@ -54,21 +56,23 @@ pub(super) async fn run(args: Args, config: Config) -> Result<Exit> {
         args.capture.map(|folder| Capture::new(folder, args.capture_count)).transpose()?;
     let (store, publisher) = (Store::unprepared(&config.store), IntakePublisher::default());
     let (metrics, stop) = (Metrics::new(&config), exit::stop_on_signal()?);
-    let routing = Arc::new(Routing::new(config.rules.clone(), config.redactor.clone()));
-    let (store_is_up, watched, needs_store) =
-        (watch::Sender::new(false), publisher.clone(), routing.waits());
+    let config = Arc::new(config);
+    let mut reloader = Reloader::new(config.clone(), &metrics)?;
+    let (routing, settings) = (reloader.routing(), reloader.settings());
+    let (store_is_up, watched, rules) =
+        (watch::Sender::new(false), publisher.clone(), routing.clone());
     let has_store = store_is_up.subscribe();
     let status = Status {
         metrics: metrics.clone(),
         store: store.clone(),
         store_is_up: store_is_up.subscribe(),
         readiness: Box::new(move || match watched.is_open() {
-            true if needs_store && !*has_store.borrow() => Readiness::NoStore,
+            true if rules.borrow().waits() && !*has_store.borrow() => Readiness::NoStore,
             true => Readiness::Ready,
             false => Readiness::BrokerBlocked,
         }),
     };
-    let own_metrics = IntakeMetrics::new(metrics.series(), &config.rules);
+    let (own_metrics, needs_store) = (reloader.intake_metrics.clone(), routing.borrow().waits());
     let assembler = Assembler {
         routing: routing.clone(),
         store: store.clone(),
@@ -77,7 +81,7 @@ pub(super) async fn run(args: Args, config: Config) -> Result<Exit> {
     };
     let spans = (store.spans.clone(), store_is_up.subscribe());
     let intake = Intake::new(&config, routing, publisher.clone(), spans, own_metrics, capture);
-    let serving = http::serve(&config, PORT, status, Some(intake.routes()), stop).await?;
+    let serving = http::serve(settings.clone(), PORT, status, Some(intake.routes()), stop).await?;
     // Traffic that no rule keeps does not wait for the store.
     let opening = async {
         store.when_possible(|| store.prepare()).await?;
@@ -87,13 +91,28 @@ pub(super) async fn run(args: Args, config: Config) -> Result<Exit> {
         store_is_up.send_replace(true);
         let _ = catalog::warn_of_unknown_rubrics(&config, &store).await;
         tokio::spawn(assembler.run());
+        tokio::spawn(note_rule_traffic(store.clone(), metrics.clone()));
         tokio::spawn(expire_spans(store.clone(), config.keep_spans, config.retention));
         anyhow::Ok(())
     };
+    let reloading = async {
+        loop {
+            let config = reloader.next().await;
+            let mut checked = Ok(());
+            if *store_is_up.borrow() {
+                let _ = catalog::warn_of_unknown_rubrics(&config, &store).await;
+                if config.rules.iter().any(|rule| rule.idle().is_some()) {
+                    checked = store.check_rights(true, false).await.map_err(Error::from);
+                }
+            }
+            reloader.ended(checked.map(|()| config).inspect(|config| metrics.configure(config)));
+        }
+    };
     tokio::select! {
+        never = reloading => never,
         () = serving => Ok(Exit::Done),
         Err(error) = opening => Err(error.into()),
-        () = watch_queues(config.broker.clone(), metrics) => Ok(Exit::Done),
+        () = watch_queues(settings, metrics.clone()) => Ok(Exit::Done),
         error = publisher.keep_open(config.broker.clone()) => Err(error.into()),
     }
 }

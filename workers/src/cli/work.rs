@@ -2,140 +2,108 @@
 
 use std::{sync::Arc, time::Duration};
 
-use juror_core::{Lane, sampling::Rule, traffic::Routing};
+use futures_util::FutureExt;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
+use super::{
+    exit::{self, Exit},
+    reload::Reloader,
+};
 use crate::{
     broker::IntakePublisher,
-    catalog::{self, Catalog},
-    cli::exit::{self, Exit},
     config::Config,
-    gate::Gate,
-    http, judge,
-    metrics::{IntakeMetrics, Metrics},
-    model::{Error, Origin, Policy, Readiness, Result},
-    pipeline::Pipeline,
+    http,
+    metrics::Metrics,
+    model::{Readiness, Result},
     store::Store,
-    worker::{Assembler, Langfuse, ParkedJobs, Worker, expire_spans, upkeep, watch_queues},
+    worker::{self, Assembler, ParkedJobs, Parts, Setup, Worker},
 };
 
 const PORT: u16 = 9464;
-/// How long a worker that stops goes on with a step of a batch. Another worker can take it up.
+/// How long a worker that stops goes on with a step of a batch, or a request to a sink. Another can take it up.
 const LAST_STEP: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(config: Config) -> Result<Exit> {
     config.require_named_store()?;
-    let judges = judge::all(&config)?;
-    judges.values().try_for_each(judge::Judge::ready).map_err(Error::invalid)?;
-    let store = Store::unprepared(&config.store);
-    let (metrics, stop) = (Metrics::new(&config), exit::stop_on_signal()?);
-    let sink = config
-        .langfuse
-        .as_ref()
-        .map(|it| Langfuse::new(it, store.rubrics.clone(), &metrics))
-        .transpose()?;
-    let gate = Gate::new(&config, judges, &store, metrics.clone(), stop.clone());
+    let (store, metrics) = (Store::unprepared(&config.store), Metrics::new(&config));
+    let config = Arc::new(config);
+    let reloader = Reloader::new(config.clone(), &metrics)?;
+    let parts =
+        Parts { store: store.clone(), metrics: metrics.clone(), stop: exit::stop_on_signal()? };
+    let gate = parts.gate(&config, None)?;
 
     let (readiness, state) = watch::channel(Readiness::NoStore);
     let status = http::Status {
-        metrics: metrics.clone(),
+        metrics,
         store: store.clone(),
         store_is_up: store.members.in_contact(),
         readiness: Box::new(move || *state.borrow()),
     };
     // It answers while the worker drains, too.
-    tokio::spawn(http::serve(&config, PORT, status, None, CancellationToken::new()).await?);
+    let serving = http::serve(reloader.settings(), PORT, status, None, CancellationToken::new());
+    tokio::spawn(serving.await?);
 
-    let work = async {
-        let joining = store.when_possible(|| join(&config, &store, &gate, &metrics));
-        let joined = stop.run_until_cancelled(joining).await;
-        let Some(catalog) = joined.transpose()? else { return Ok(()) };
-        let pipeline = Arc::new(Pipeline::new(
-            &config,
-            Origin::Queue,
-            catalog,
-            gate,
-            store.records.clone(),
-            metrics.clone(),
-        ));
-        let mut beside = JoinSet::new();
-        beside.spawn(upkeep(
-            pipeline.clone(),
-            store.clone(),
-            config.budgets.clone(),
-            config.retention,
-        ));
-        beside.spawn(watch_queues(config.broker.clone(), metrics.clone()));
-        beside.spawn(expire_spans(store.clone(), config.keep_spans, config.retention));
-        let routing = Arc::new(Routing::new(config.rules.clone(), config.redactor.clone()));
-        if routing.waits() {
-            let (publisher, broker) = (IntakePublisher::default(), config.broker.clone());
-            let metrics = IntakeMetrics::new(metrics.series(), &config.rules);
-            beside.spawn(
-                Assembler { routing, store: store.clone(), publisher: publisher.clone(), metrics }
-                    .run(),
-            );
-            // The worker's own connection reports a login that is refused.
-            beside.spawn(async move { drop(publisher.keep_open(broker).await) });
-        }
-        if let Some(sink) = sink {
-            beside.spawn(sink.run(config.broker.clone()));
-        }
-        let (broker, has_batches) = (config.broker.clone(), pipeline.gate.has_batches());
-        beside.spawn(
-            ParkedJobs {
-                store: store.clone(),
-                metrics: metrics.clone(),
-                broker,
-                retention: config.retention,
-                has_batches,
-            }
-            .run(),
-        );
-        let batches = tokio::spawn({
-            let (pipeline, stop) = (pipeline.clone(), stop.clone());
-            async move { pipeline.gate.run_batches(false, &stop).await }
-        });
-        let worker = Worker::new(pipeline, metrics, readiness, store.members.in_contact());
-        worker.run(&config.broker, config.concurrency, &stop).await?;
-        let _ = tokio::time::timeout(LAST_STEP, batches).await;
-        anyhow::Ok(())
+    let working = async {
+        let started = parts.stop.run_until_cancelled(parts.start(config, gate)).await;
+        let Some(setup) = started.transpose()? else { return Ok(()) };
+        work(&parts, setup, reloader, readiness).await
     };
-    let worked = work.await;
+    let worked = Box::pin(working).await;
     store.close().await;
     Ok(worked.map(|()| Exit::Done)?)
 }
 
-async fn join(
-    config: &Config,
-    store: &Store,
-    gate: &Gate,
-    metrics: &Metrics,
-) -> anyhow::Result<Catalog> {
-    store.prepare().await?;
-    store
-        .check_rights(config.rules.iter().any(|rule| rule.idle().is_some()), gate.has_batches())
-        .await?;
-    let (catalog, live) = Catalog::of_store(&config.rubrics, store.rubrics.clone()).await?;
-    catalog::warn_of_unknown_rubrics(config, store).await?;
-    for version in live {
-        metrics.start_version(&version.rubric, version.number, Lane::Live);
-        gate.check(&version.rubric, Policy::LIVE).map_err(Error::invalid)?;
-    }
-    for reference in config.rules.iter().flat_map(Rule::references).collect::<Vec<_>>() {
-        if let Ok(version) = catalog.resolve(&reference).await? {
-            metrics.start_version(&version.rubric, version.number, Lane::Live);
+async fn work(
+    parts @ Parts { store, metrics, stop }: &Parts,
+    setup: Setup,
+    mut reloader: Reloader,
+    readiness: watch::Sender<Readiness>,
+) -> anyhow::Result<()> {
+    let (config, settings) = (setup.config.clone(), reloader.settings());
+    let (renew, setups) = watch::channel(Arc::new(setup));
+    let state = readiness.subscribe();
+    let worker =
+        Worker::new(setups.clone(), metrics.clone(), readiness, store.members.in_contact());
+
+    let mut beside = JoinSet::new();
+    beside.spawn(worker::upkeep(setups.clone(), store.clone()));
+    beside.spawn(worker::report_vitals(setups.clone(), store.clone(), metrics.clone(), state));
+    beside.spawn(worker::watch_for_alarms(setups.clone(), store.clone()));
+    beside.spawn(worker::note_rule_traffic(store.clone(), metrics.clone()));
+    beside.spawn(worker::watch_queues(settings.clone(), metrics.clone()));
+    beside.spawn(worker::expire_spans(store.clone(), config.keep_spans, config.retention));
+    let parked =
+        ParkedJobs { store: store.clone(), metrics: metrics.clone(), settings: settings.clone() };
+    beside.spawn(parked.run());
+    let (publisher, mut routing) = (IntakePublisher::default(), reloader.routing());
+    let assembler = Assembler {
+        routing: routing.clone(),
+        store: store.clone(),
+        publisher: publisher.clone(),
+        metrics: reloader.intake_metrics.clone(),
+    };
+    beside.spawn(async move {
+        routing.wait_for(|routing| routing.waits()).map(drop).await;
+        // The worker's own connection reports a login that is refused.
+        tokio::join!(assembler.run(), publisher.keep_open(config.broker.clone()).map(drop));
+    });
+    let batches = tokio::spawn(worker::run_batches(setups.clone(), stop.clone()));
+    let sinks =
+        tokio::spawn(worker::run_sinks(settings, store.clone(), metrics.clone(), stop.clone()));
+
+    let reloading = async {
+        loop {
+            let (config, before) = (reloader.next().await, setups.borrow().clone());
+            let renewed = parts.renew(&before, config.clone()).await.map(|setup| {
+                renew.send_replace(setup.into());
+                before.pipeline.gate.close();
+                config
+            });
+            reloader.ended(renewed);
         }
-    }
-    for (own, status) in config.budgets.iter().zip(store.ledger.statuses(&config.budgets).await?) {
-        if status.budget.cap != own.cap {
-            let by = if status.overridden { "`juror budget set`" } else { "another worker" };
-            let (name, cap) = (&own.name, status.budget.cap);
-            tracing::warn!("{by} holds the budget `{name}` to {cap}, and not to {}", own.cap);
-        }
-    }
-    gate.update_pacing().await?;
-    gate.join_fleet(Policy::LIVE).await?;
-    Ok(catalog)
+    };
+    tokio::select! { worked = worker.run(stop) => worked?, never = reloading => never }
+    let _ = tokio::time::timeout(LAST_STEP, async { tokio::join!(batches, sinks) }).await;
+    Ok(())
 }

@@ -30,7 +30,7 @@ const PARAMETERS: [&str; 13] = [
 ];
 
 /// A model, and how to reach and pay it.
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JudgeConfig {
     #[serde(default)]
@@ -126,7 +126,7 @@ pub enum Api {
     Anthropic,
 }
 
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a command line, or a list of a program and its arguments")]
 pub enum KeyCommand {
     /// Run by `sh`.
@@ -144,7 +144,7 @@ impl KeyCommand {
     }
 }
 
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields, expecting = "text, or { env = \"VARIABLE\" } for a secret")]
 pub enum HeaderText {
     Text(String),

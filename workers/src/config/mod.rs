@@ -1,12 +1,15 @@
-//! `juror.toml`, checked once at start-up.
+//! `juror.toml`, checked whole before any of it is used.
 
+mod alarms;
 mod budget;
+mod destination;
 mod judge;
-mod langfuse;
 mod location;
+mod reload;
 mod review;
 #[cfg(test)]
 mod schemas;
+mod sink;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -27,16 +30,19 @@ use lapin::uri::AMQPUri;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::budget::BudgetConfig;
 pub use self::{
+    alarms::AlarmsConfig,
+    destination::Destination,
     judge::{
         Api, HeaderText, JudgeConfig, KeyCommand, OutputCapField, ServiceTier, StructuredOutput,
     },
-    langfuse::LangfuseConfig,
     location::Location,
+    reload::Settings,
     review::{ReviewConfig, Tokens},
+    sink::{Feed, SinkConfig, SinkKind, Topic},
     text::{decoded, read_text, read_text_within},
 };
+use self::{budget::BudgetConfig, sink::LangfuseConfig};
 use crate::model::{Error, Result, SplitBudget};
 
 /// A quorum queue lets one consumer hold this many deliveries.
@@ -88,6 +94,8 @@ pub struct ConfigFile {
     rules: Vec<Rule>,
     redact: RedactSettings,
     review: ReviewConfig,
+    alarms: AlarmsConfig,
+    sinks: Vec<SinkConfig>,
     langfuse: Option<LangfuseConfig>,
 }
 
@@ -112,6 +120,8 @@ impl Default for ConfigFile {
             retention_days: None,
             variants: Vec::new(),
             rules: Vec::new(),
+            alarms: AlarmsConfig::default(),
+            sinks: Vec::new(),
             langfuse: None,
         }
     }
@@ -141,7 +151,11 @@ pub struct Config {
     pub store_samples: bool,
     pub retention: Option<Duration>,
     pub variants: Vec<String>,
-    pub langfuse: Option<LangfuseConfig>,
+    pub alarms: AlarmsConfig,
+    /// The file, which need not exist.
+    pub path: PathBuf,
+    /// As the process first read it.
+    written: toml::Table,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -167,7 +181,7 @@ pub struct BrokerConfig {
     pub nodes: Vec<AMQPUri>,
     pub namespace: String,
     pub results_queue_limit: u32,
-    pub feeds_langfuse: bool,
+    pub feeds: Vec<Feed>,
     /// Each has a queue of its own.
     pub judges: Vec<String>,
 }
@@ -302,7 +316,7 @@ impl Config {
                 nodes,
                 namespace: file.namespace,
                 results_queue_limit: file.results_queue_limit,
-                feeds_langfuse: file.langfuse.is_some(),
+                feeds: sink::check(file.sinks, file.langfuse).map_err(|why| at("sinks", &why))?,
                 judges: file.judges.keys().cloned().collect(),
             },
             rubrics: folder.join(file.rubrics.unwrap_or_else(|| "rubrics".into())),
@@ -311,7 +325,9 @@ impl Config {
             judges: file.judges,
             budgets,
             split_budgets,
-            langfuse: file.langfuse,
+            alarms: file.alarms.checked().map_err(|why| at("alarms", why))?,
+            path: path.to_owned(),
+            written: toml::from_str(text).unwrap_or_default(),
         })
     }
 }

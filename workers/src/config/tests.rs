@@ -2,6 +2,7 @@ use super::*;
 
 const JUDGE: &str = "[judges.default]\nmodel = 'm'\n";
 const BUDGET: &str = "[[budgets]]\nname = 'daily'\nper = 'day'\n";
+const SINK: &str = "[[sinks]]\nname = 'hook'\nurl = 'https://host/s3cret'\n";
 
 fn parse(text: &str) -> Result<Config, String> {
     Config::parse(text, Path::new("etc/juror.toml"), |_| None)
@@ -30,6 +31,11 @@ fn mistakes_name_their_place_and_never_a_secret() {
         (format!("{JUDGE}base_url = 'localhost:8080'"), "must start with http://"),
         (format!("{JUDGE}parameters = {{ n = 5 }}"), "`judges.default`: `parameters.n`"),
         (format!("{JUDGE}usd_per_million = {{ input = 1 }}"), "missing field `output`"),
+        (format!("{SINK}kind = 'phoenix'\non = ['alarms']"), "`hook`: only `webhook` and `slack`"),
+        (format!("{SINK}kind = 'webhook'\nmax_score = 0"), "add \"results\" to `on`"),
+        (format!("{SINK}kind = 'webhook'\nsecret_env = 'whsec_s3cret'"), "hold no secret"),
+        (format!("{SINK}kind = 'slack'\n{SINK}kind = 'otlp'"), "two are named `hook`"),
+        ("[alarms]\ndrift_samples = 3".to_owned(), "`alarms`: `drift_samples`"),
         (BUDGET.to_owned(), "`daily` caps nothing"),
         (format!("{BUDGET}usd = -1"), "line 4: -1 is not an amount"),
         (format!("{BUDGET}usd = nan"), "not an amount"),

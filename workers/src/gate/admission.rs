@@ -11,8 +11,8 @@ use juror_core::{Amount, Digest, Fit, Lane};
 use tokio::time::timeout;
 
 use super::{
-    Claimant, Denied, Gate, JudgeState, Paused, Redirect, Route, breaker::Pass, rate_limiter,
-    slots::Slot,
+    Claimant, Denied, Gate, Paused, Redirect, Route, breaker::Pass, judge_state::Limits,
+    rate_limiter, slots::Slot,
 };
 use crate::{
     judge::Request,
@@ -62,9 +62,10 @@ impl Gate {
             let denied = match self.try_admit(route, request, wait).await {
                 Err(denied @ Denied::NoBudget { fit: Fit::AfterSettling, .. }) => denied,
                 Err(Denied::NoBudget { budget, fit, worst_case, resets_in })
-                    if route.policy.lane == Lane::Live =>
+                    if route.policy.lane == Lane::Live && route.policy.is_queued() =>
                 {
                     self.metrics.judges.refused(&budget.name);
+                    self.metrics.activity.refused(&budget.name, worst_case);
                     return Err(Denied::NoBudget { budget, fit, worst_case, resets_in });
                 }
                 Err(Denied::AskedElsewhere) => {
@@ -115,8 +116,8 @@ impl Gate {
         request: &Request,
         wait: Wait,
     ) -> Result<Admitted<'a>, Denied> {
-        let (JudgeState { judge, backlog, limiter, slots, .. }, breaker) =
-            (route.state, route.breaker);
+        let Limits { backlog, limiter, slots, payers } = &*route.state.limits;
+        let (judge, breaker) = (route.judge, route.breaker);
         let is_probe = wait == Wait::Probe;
         let busy = |_| Denied::Busy(Duration::ZERO);
         let patience = if route.policy.is_queued() { TURN_PATIENCE } else { Duration::MAX };
@@ -135,10 +136,15 @@ impl Gate {
             place = Some(backlog.join(cost, Instant::now()).map_err(Denied::Busy)?);
         }
         let crowded = || Denied::Crowded(judge.name.clone());
-        let slot = match (slot, wait) {
-            (None, Wait::Briefly) => Some(slots.take_soon().await.ok_or_else(crowded)?),
-            (None, Wait::Patiently) => timeout(patience, slots.take()).await.map_err(busy)?,
-            (slot, _) => slot,
+        let payer = route.payer.filter(|_| route.policy.is_queued() && !is_probe);
+        let slot = match (slot, wait, payer) {
+            (None, _, Some(payer)) => {
+                let taking = slots.take_in_turn(payers.join(payer), wait == Wait::Briefly);
+                Some(timeout(patience, taking).await.map_err(busy)?.ok_or_else(crowded)?)
+            }
+            (None, Wait::Briefly, _) => Some(slots.take_soon().await.ok_or_else(crowded)?),
+            (None, Wait::Patiently, _) => timeout(patience, slots.take()).await.map_err(busy)?,
+            (slot, ..) => slot,
         };
 
         // Patience ends with the turn: giving up later would waste the pace that was taken.

@@ -9,6 +9,8 @@ use jiff::Timestamp;
 
 /// This many failures in a row pause the judge.
 const RUN: u32 = 10;
+/// This many in a row are reported to the fleet.
+const NOTABLE_RUN: u32 = 3;
 /// Failures that cost nothing must also have lasted this long: backing off handles a blip.
 const FREE_RUN: Duration = Duration::from_secs(5);
 pub(super) const FIRST_COOLDOWN: Duration = Duration::from_secs(1);
@@ -54,6 +56,8 @@ struct State {
     pause: Option<Pause>,
     probing: bool,
     last_answer: Option<Timestamp>,
+    /// Since that answer.
+    last_failure: Option<String>,
 }
 
 struct Pause {
@@ -91,6 +95,15 @@ impl Breaker {
 
     pub(super) fn is_paused(&self) -> bool {
         self.state().pause.is_some()
+    }
+
+    /// Why its latest calls have failed.
+    pub(super) fn failure(&self) -> Option<String> {
+        let state = self.state();
+        state
+            .last_failure
+            .clone()
+            .filter(|_| state.failures >= NOTABLE_RUN || state.pause.is_some())
     }
 
     pub(super) fn last_answer(&self) -> Option<Timestamp> {
@@ -131,7 +144,7 @@ impl Drop for Pass<'_> {
 impl State {
     fn record(&mut self, health: Health, probe: bool, now: Instant) {
         if matches!(health, Health::Good | Health::Unmetered) {
-            self.last_answer = Some(Timestamp::now());
+            (self.last_answer, self.last_failure) = (Some(Timestamp::now()), None);
         }
         self.failures = match health {
             Health::Unknown => self.failures,
@@ -158,6 +171,7 @@ impl State {
             Health::Blocked { reason, certain } => (reason, certain || probe, true),
         };
         self.silent_since.get_or_insert(now);
+        self.last_failure = Some(reason.clone());
         let cooldown = match &self.pause {
             Some(pause) if probe => (pause.cooldown * 2).clamp(FIRST_COOLDOWN, LONGEST_COOLDOWN),
             // Calls that began before the pause say nothing new.

@@ -5,6 +5,8 @@ mod backlog;
 mod batches;
 mod breaker;
 mod denied;
+mod fairness;
+mod judge_state;
 mod pacing;
 mod probing;
 mod rate_limiter;
@@ -13,15 +15,14 @@ mod settling;
 mod slots;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
-use juror_core::{Budget, Digest, Hasher, Lane, Rubric, Usage, Usd};
-use prometheus::Gauge;
-use tokio::sync::{Mutex, Semaphore};
+use juror_core::{Budget, Digest, Hasher, Rubric, Usage, Usd};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
@@ -33,8 +34,11 @@ pub use self::{
     settling::Unsettled,
 };
 use self::{
-    backlog::Backlog, batches::Batching, breaker::Breaker, pacing::BudgetPacer, probing::Probing,
-    rate_limiter::RateLimiter, slots::Slots,
+    breaker::Breaker,
+    judge_state::{Claimant, JudgeState},
+    pacing::BudgetPacer,
+    probing::Probing,
+    slots::Slots,
 };
 use crate::{
     config::{Config, prefetch},
@@ -51,37 +55,14 @@ pub struct Gate {
     judges: BTreeMap<String, JudgeState>,
     budgets: Vec<Budget>,
     split_budgets: Vec<SplitBudget>,
-    paced: Vec<BudgetPacer>,
+    paced: Vec<Arc<BudgetPacer>>,
     store: Store,
     /// Shadow calls have their own, so that a slow candidate takes none from live jobs.
-    shadow_slots: Slots,
+    shadow_slots: Arc<Slots>,
     /// One for each delivery that waits here for holds to settle, or for another worker's call.
-    waiter_permits: Semaphore,
+    waiter_permits: Arc<Semaphore>,
     metrics: Metrics,
     stop: CancellationToken,
-}
-
-/// A rubric, a lane and a [`Route::payer`].
-type Claimant = (String, Lane, Option<Digest>);
-
-/// A judge, and what decides when it may be called.
-struct JudgeState {
-    judge: Judge,
-    breaker: Breaker,
-    /// A candidate that fails must not pause the judge for live jobs.
-    shadow_breaker: Breaker,
-    /// By rubric, version and lane.
-    probings: std::sync::Mutex<HashMap<(String, u32, Lane), Arc<Probing>>>,
-    paused: Gauge,
-    slots: Slots,
-    backlog: Backlog,
-    batching: Batching,
-    /// Warns of the first verdict that should say how sure it is, and does not.
-    lacks_confidence: std::sync::Once,
-    /// Calls go through the breaker and the pace one at a time, in order of arrival.
-    limiter: Mutex<RateLimiter>,
-    /// Those whose last claim the ledger granted.
-    granted: std::sync::Mutex<HashSet<Claimant>>,
 }
 
 /// A rubric's judge, with the budgets that its calls count against.
@@ -107,21 +88,10 @@ pub struct Called<T> {
     pub cost: Usd,
     pub usage: Usage,
     pub confidence: Option<f64>,
+    /// The one that the reply names.
+    pub model: Option<String>,
     /// Only for a verdict on a route with a content hash.
     pub unsettled: Option<Unsettled>,
-}
-
-impl JudgeState {
-    fn probings(&self) -> std::sync::MutexGuard<'_, HashMap<(String, u32, Lane), Arc<Probing>>> {
-        self.probings.lock().expect("no holder panics")
-    }
-
-    fn show_pause(&self) {
-        let (probings, now) = (self.probings(), Instant::now());
-        let mut live = probings.iter().filter(|((.., lane), _)| *lane != Lane::Shadow);
-        let is_rejected = live.any(|(_, probing)| probing.rejections().is_paused(now));
-        self.paused.set((is_rejected || self.breaker.is_paused()).into());
-    }
 }
 
 impl Route<'_> {
@@ -141,7 +111,7 @@ impl Route<'_> {
 
     /// Says so once for each judge.
     pub fn warn_of_no_confidence(&self) {
-        self.state.lacks_confidence.call_once(|| {
+        self.state.record.lacks_confidence.call_once(|| {
             tracing::warn!(
                 "the judge `{}` gives no log-probabilities, so `min_confidence` in `{}` cannot tell how sure it is; \
                  a verdict for which no juror gives them counts as unsure",
@@ -165,41 +135,63 @@ impl Gate {
         metrics: Metrics,
         stop: CancellationToken,
     ) -> Self {
+        let empty = Self {
+            judges: BTreeMap::new(),
+            budgets: Vec::new(),
+            split_budgets: Vec::new(),
+            paced: Vec::new(),
+            store: store.clone(),
+            shadow_slots: Slots::new(config.concurrency.div_ceil(4).into(), 0).into(),
+            waiter_permits: Semaphore::new(MOST_WAITERS).into(),
+            metrics,
+            stop: stop.clone(),
+        };
+        empty.renewed(config, judges, stop)
+    }
+
+    /// The gate for new settings. It shares its limits with this one, whose calls may be in flight.
+    pub fn renewed(
+        &self,
+        config: &Config,
+        judges: BTreeMap<String, Judge>,
+        stop: CancellationToken,
+    ) -> Self {
         // A quarter is left for jobs that need no call.
         let shared =
             (usize::from(prefetch(config.concurrency)) * 3 / 4 / judges.len().max(1)).max(1);
         let judges = judges.into_iter().map(|(name, judge)| {
-            let state = JudgeState {
-                breaker: Breaker::new(&name),
-                shadow_breaker: Breaker::new(&format!("{name}, in shadow")),
-                probings: Default::default(),
-                paused: metrics.judges.start(&name),
-                slots: Slots::new(config.concurrency.into(), shared),
-                backlog: Backlog::default(),
-                batching: Batching::new(&judge),
-                lacks_confidence: std::sync::Once::new(),
-                limiter: Mutex::default(),
-                granted: Default::default(),
-                judge,
-            };
-            (name, state)
+            let (before, paused) = (self.judges.get(&name), self.metrics.judges.start(&name));
+            (name, JudgeState::new(judge, before, [config.concurrency.into(), shared], paused))
         });
+        let pacer = |budget: &Budget| {
+            let before = self.paced.iter().find(|pacer| pacer.budget == *budget);
+            before.cloned().unwrap_or_else(|| BudgetPacer::new(budget).into())
+        };
         Self {
             judges: judges.collect(),
             budgets: config.budgets.clone(),
             split_budgets: config.split_budgets.clone(),
-            paced: config
-                .budgets
-                .iter()
-                .filter(|budget| budget.pace)
-                .map(BudgetPacer::new)
-                .collect(),
-            store: store.clone(),
-            shadow_slots: Slots::new(config.concurrency.div_ceil(4).into(), 0),
-            waiter_permits: Semaphore::new(MOST_WAITERS),
-            metrics,
+            paced: config.budgets.iter().filter(|budget| budget.pace).map(pacer).collect(),
+            store: self.store.clone(),
+            shadow_slots: self.shadow_slots.clone(),
+            waiter_permits: self.waiter_permits.clone(),
+            metrics: self.metrics.clone(),
             stop,
         }
+    }
+
+    /// Calls in flight finish, and no other starts. Jobs from the queue go back to it.
+    pub fn close(&self) {
+        self.stop.cancel();
+    }
+
+    pub fn closing(&self) -> &CancellationToken {
+        &self.stop
+    }
+
+    /// Why each of these gives live jobs no verdicts.
+    pub fn failing_judges(&self) -> BTreeMap<String, String> {
+        self.judges.iter().filter_map(|(name, it)| Some((name.clone(), it.failure()?))).collect()
     }
 
     /// Takes a share of the fleet's rates, which must come before any call. A worker's budgets
@@ -253,7 +245,11 @@ impl Gate {
             policy,
             content_hash: None,
             state,
-            breaker: if policy.is_best_effort { &state.shadow_breaker } else { &state.breaker },
+            breaker: if policy.is_best_effort {
+                &state.record.shadow_breaker
+            } else {
+                &state.record.breaker
+            },
             probing: state
                 .probings()
                 .entry((rubric.to_owned(), version, lane))

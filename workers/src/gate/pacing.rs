@@ -23,7 +23,7 @@ const BURST: f64 = 0.1;
 const FASTEST: f64 = 4.0;
 
 pub(super) struct BudgetPacer {
-    budget: Budget,
+    pub(super) budget: Budget,
     state: Mutex<State>,
 }
 
@@ -93,7 +93,7 @@ impl Gate {
             let counted = calls
                 .iter()
                 .filter(|(route, _)| route.budgets.iter().any(|it| it.name == paced.budget.name));
-            Some((paced, counted.map(|call| call.1).reduce(|sum, more| sum + more)?))
+            Some((&**paced, counted.map(|call| call.1).reduce(|sum, more| sum + more)?))
         });
         SpendEstimate(estimates.collect())
     }

@@ -103,8 +103,9 @@ impl Rejections {
         Ok(())
     }
 
-    pub(super) fn is_paused(&self, now: Instant) -> bool {
-        self.pause.as_ref().is_some_and(|pause| now - pause.next_try < IDLE_AFTER)
+    pub(super) fn why_paused(&self, now: Instant) -> Option<String> {
+        let pause = self.pause.as_ref().filter(|pause| now - pause.next_try < IDLE_AFTER);
+        pause.map(|pause| pause.reason.clone())
     }
 }
 
@@ -166,8 +167,8 @@ mod tests {
             assert!(record.admit(now).is_ok() && record.admit(now).is_err(), "one job tries");
         }
         let idle = now + LONGEST_COOLDOWN + IDLE_AFTER;
-        assert!(record.is_paused(idle - SECOND) && !record.is_paused(idle));
-        assert!(!record.accept(start, false) && record.is_paused(now));
-        assert!(record.accept(now, false) && !record.is_paused(now));
+        assert!(record.why_paused(idle - SECOND).is_some() && record.why_paused(idle).is_none());
+        assert!(!record.accept(start, false) && record.why_paused(now).is_some());
+        assert!(record.accept(now, false) && record.why_paused(now).is_none());
     }
 }

@@ -105,9 +105,9 @@ impl Gate {
         } else {
             settle(hold, charge, new_block).await;
         }
-        let (raw_reply, confidence) = (reply.raw, reply.confidence);
+        let (raw_reply, confidence, model) = (reply.raw, reply.confidence, reply.model);
         (
-            Called { answer, raw_reply, cost: charged.usd, usage, confidence, unsettled },
+            Called { answer, raw_reply, cost: charged.usd, usage, confidence, model, unsettled },
             was_accepted,
             slot,
         )

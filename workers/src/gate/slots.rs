@@ -10,6 +10,8 @@ use tokio::{
     time::{Instant, timeout},
 };
 
+use super::fairness::Place;
+
 /// How long a job from a queue that all judges share waits for a slot.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -26,6 +28,7 @@ pub(super) struct Slots {
 pub(super) struct Slot<'a> {
     _call: SemaphorePermit<'a>,
     _shared: Option<SemaphorePermit<'a>>,
+    _place: Option<Place<'a>>,
 }
 
 impl Slots {
@@ -46,14 +49,34 @@ impl Slots {
         if since.elapsed() < self.patience * 3 / 4 && self.shared.available_permits() > 0 {
             self.is_slow.store(false, Ordering::Relaxed);
         }
-        Some(Slot { _call: call, _shared: None })
+        Some(Slot { _call: call, _shared: None, _place: None })
+    }
+
+    /// For a job whose payer has a line. From a shared queue, `None` if it should wait in the
+    /// judge's own: a flood goes there at once, and the others keep their places before it.
+    pub(super) async fn take_in_turn<'a>(
+        &'a self,
+        mut place: Place<'a>,
+        is_shared: bool,
+    ) -> Option<Slot<'a>> {
+        let shared = match is_shared {
+            true if place.is_flooding => return None,
+            true => Some(timeout(self.patience, self.shared.acquire()).await.ok()?.ok()?),
+            false => None,
+        };
+        place.wait().await;
+        Some(Slot { _call: self.calls.acquire().await.ok()?, _shared: shared, _place: Some(place) })
     }
 
     /// For a job from a shared queue. `None` if it should wait in the judge's own.
     pub(super) async fn take_soon(&self) -> Option<Slot<'_>> {
         let taking = async {
             let shared = self.shared.acquire().await.ok()?;
-            Some(Slot { _call: self.calls.acquire().await.ok()?, _shared: Some(shared) })
+            Some(Slot {
+                _call: self.calls.acquire().await.ok()?,
+                _shared: Some(shared),
+                _place: None,
+            })
         };
         let is_full = || self.calls.available_permits().min(self.shared.available_permits()) == 0;
         if self.is_slow.load(Ordering::Relaxed) && is_full() {

@@ -4,9 +4,11 @@
 use std::collections::HashSet;
 
 use juror_core::{Budget, Lane, Stage};
+use strum::VariantArray;
 
 use crate::{
     metrics::{Metrics, Series},
+    model::{Alarm, AlarmKind},
     store::{BlockKind, BudgetStatus, Store},
 };
 
@@ -24,7 +26,21 @@ pub(super) async fn render(
     spending(&series, &statuses);
     blocks(&series, store, metrics).await?;
     rollouts(&series, store, metrics).await?;
+    // A user who lacks the right to read alarms still has the budgets' series.
+    if let Ok(open) = store.alarms.open().await {
+        alarms(&series, &open);
+    }
     Ok(series.render()?)
+}
+
+fn alarms(series: &Series, open: &[Alarm]) {
+    let gauge = series.gauge("juror_alarm", "1 for each alarm that is open.", &["kind", "subject"]);
+    for kind in AlarmKind::VARIANTS {
+        gauge.with_label_values(&[kind.into(), ""]).set(0.0);
+    }
+    for alarm in open {
+        gauge.with_label_values(&[alarm.kind.into(), &*alarm.subject]).set(1.0);
+    }
 }
 
 fn amounts(series: &Series, statuses: &[BudgetStatus]) {
@@ -91,7 +107,7 @@ async fn blocks(series: &Series, store: &Store, metrics: &Metrics) -> anyhow::Re
         ),
     ] {
         let gauge = series.gauge(name, help, &["judge"]);
-        for judge in metrics.judge_names() {
+        for judge in &metrics.judge_names() {
             let stopped = blocks.iter().any(|block| block.kind == kind && block.covers(judge));
             gauge.with_label_values(&[judge]).set(stopped.into());
         }

@@ -29,7 +29,7 @@ use self::{
 };
 use crate::{
     app::{App, labels, summaries::Summaries},
-    config::{Config, GrpcListen},
+    config::{Config, GrpcListen, Settings},
     metrics::Metrics,
     model::{Error, Readiness},
     store::Store,
@@ -50,26 +50,38 @@ pub struct Status {
 struct Server {
     status: Status,
     access: Access,
-    app: Arc<App>,
+    /// With the settings in force.
+    apps: watch::Sender<Arc<App>>,
     summaries: Summaries,
 }
 
 /// Listens, and returns what serves until `stop`. With `intake`, all but health is guarded. A worker
 /// shows anyone its metrics, and its overview without samples.
 pub async fn serve(
-    config: &Config,
+    mut settings: Settings,
     default_port: u16,
     status: Status,
     intake: Option<Router>,
     stop: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+    let config = settings.borrow_and_update().clone();
     let address = config.listen.unwrap_or(([127, 0, 0, 1], default_port).into());
     let listener = TcpListener::bind(address).await.map_err(|error| {
         Error::invalid(format!("cannot listen on {address}: {error}; set `listen` or JUROR_LISTEN"))
     })?;
     let access = Access::new(&config.tokens, address.ip().is_loopback());
-    let app = Arc::new(App::new(config.clone(), Arc::new(Log)).with_store(status.store.clone()));
-    let server = Arc::new(Server { status, access, summaries: Summaries::new(app.clone()), app });
+    let store = status.store.clone();
+    let app_for = move |config: &Config| {
+        Arc::new(App::new(config.clone(), Arc::new(Log)).with_store(store.clone()))
+    };
+    let apps = watch::Sender::new(app_for(&config));
+    let summaries = Summaries::new(apps.borrow().clone());
+    let server = Arc::new(Server { status, access, summaries, apps: apps.clone() });
+    tokio::spawn(async move {
+        while settings.changed().await.is_ok() {
+            apps.send_replace(app_for(&settings.borrow_and_update()));
+        }
+    });
     let guard = |to_write| middleware::from_fn_with_state((access, to_write), access::guard);
     let errors_as =
         |form: fn(&str) -> Response| middleware::map_response_with_state(form, reading::errors_as);
@@ -147,29 +159,31 @@ async fn listen_for_grpc(
     Ok(None)
 }
 
-async fn ready(State(server): State<Arc<Server>>) -> (StatusCode, &'static str) {
-    let why_not = match (server.status.readiness)() {
-        Readiness::Ready => return (StatusCode::OK, "ready\n"),
-        Readiness::NoStore => "the store is out of reach\n",
-        Readiness::NotConsuming => "not consuming jobs\n",
-        Readiness::BrokerBlocked => "the broker takes no messages\n",
-    };
-    (StatusCode::SERVICE_UNAVAILABLE, why_not)
+async fn ready(State(server): State<Arc<Server>>) -> (StatusCode, String) {
+    match (server.status.readiness)().why_not() {
+        Some(why_not) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why_not}\n")),
+        None => (StatusCode::OK, "ready\n".to_owned()),
+    }
 }
 
 impl Server {
+    fn app(&self) -> Arc<App> {
+        self.apps.borrow().clone()
+    }
+
     /// Only an intake adds up a large store before anyone asks, since workers may be many.
     async fn keep_up(self: Arc<Self>, is_intake: bool) {
         if self.status.store_is_up.clone().wait_for(|is_up| *is_up).await.is_ok() {
             let views = [pages::usual_view(), api::plain_view()];
             let views = if is_intake { &views[..] } else { &[] };
-            tokio::join!(labels::expire(&self.app), self.summaries.keep_ready(views));
+            let app = self.app();
+            tokio::join!(labels::expire(&app), self.summaries.keep_ready(views));
         }
     }
 
     /// The name that a trusted proxy gives the reviewer.
     fn proxied_user(&self, headers: &HeaderMap) -> Option<String> {
-        let name = headers.get(self.app.config.review.user_header.as_ref()?)?;
+        let name = headers.get(self.app().config.review.user_header.as_ref()?)?;
         Some(String::from_utf8_lossy(name.as_bytes()).into_owned())
     }
 
@@ -187,7 +201,7 @@ async fn scrape(State(server): State<Arc<Server>>) -> Response {
     let ledger = server
         .read_store(fleet_metrics::render(
             &server.status.store,
-            &server.app.config.budgets,
+            &server.app().config.budgets,
             &server.status.metrics,
         ))
         .await;

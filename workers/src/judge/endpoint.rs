@@ -206,7 +206,7 @@ impl Endpoint {
 }
 
 /// The innermost cause, which says the most and holds no URL.
-fn describe(error: reqwest::Error) -> String {
+pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
     causes.last().map(ToString::to_string).unwrap_or_default()
@@ -227,7 +227,7 @@ fn url(config: &JudgeConfig) -> Url {
     url
 }
 
-fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
+pub fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
     let text = |name: &str| headers.get(name)?.to_str().ok();
     let number =
         |name: &str| text(name)?.trim().parse::<f64>().ok().filter(|number| !number.is_nan());

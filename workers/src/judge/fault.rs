@@ -198,15 +198,18 @@ pub fn set_up_mistake(message: &str) -> String {
 
 /// A message for the log, which ends before a provider's words where those may quote the sample.
 pub fn unquoted(message: &str) -> &str {
+    if tracing::enabled!(tracing::Level::DEBUG) { message } else { without_quotes(message) }
+}
+
+/// The same at any level of logging.
+pub fn without_quotes(message: &str) -> &str {
     let quoting = ["HTTP 5", "HTTP 403", "HTTP 408", "HTTP 409"];
     let end = quoting
         .iter()
         .filter_map(|status| message.find(status))
         .min()
         .map(|at| at + "HTTP 500".len());
-    end.and_then(|end| message.get(..end))
-        .filter(|_| !tracing::enabled!(tracing::Level::DEBUG))
-        .unwrap_or(message)
+    end.and_then(|end| message.get(..end)).unwrap_or(message)
 }
 
 /// An error inside a 200, as OpenRouter sends when generation fails.

@@ -26,7 +26,8 @@ use serde_json::{Map, Value, json};
 
 pub use self::{
     bill::{Bill, Billed},
-    fault::{Fault, set_up_mistake, unquoted},
+    endpoint::{describe, retry_after},
+    fault::{Fault, set_up_mistake, unquoted, without_quotes},
     openai::similarity,
     price::discounted,
     request::{Manner, Request},
@@ -67,11 +68,13 @@ pub struct Reply {
     pub raw: Option<String>,
     /// How likely the model found its verdict, if the request asked and the reply says.
     pub confidence: Option<f64>,
+    /// The one that it names.
+    pub model: Option<String>,
 }
 
 impl Reply {
     fn none(fault: Fault, billed: Billed) -> Self {
-        Self { text: Err(fault), billed, raw: None, confidence: None }
+        Self { text: Err(fault), billed, raw: None, confidence: None, model: None }
     }
 }
 
@@ -205,7 +208,8 @@ impl Judge {
         let (text, billed) = self.read(request, response, &body);
         let verdict = request.verdict.as_ref().filter(|_| request.manner.with_confidence);
         let confidence = verdict.and_then(|verdict| verdict.confidence(&openai::logprobs(&body)?));
-        Reply { text, billed, raw: Some(clip(&response.body, KEPT_REPLY_BYTES)), confidence }
+        let model = body["model"].as_str().filter(|it| !it.is_empty()).map(|it| clip(it, 128));
+        Reply { text, billed, raw: Some(clip(&response.body, KEPT_REPLY_BYTES)), confidence, model }
     }
 
     fn usage(&self, body: &Value) -> Option<Usage> {

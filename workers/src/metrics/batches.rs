@@ -15,15 +15,12 @@ pub struct Batches {
 }
 
 impl Batches {
-    pub(super) fn new<'a>(series: &Series, judges: impl Iterator<Item = &'a str>) -> Self {
+    pub(super) fn new(series: &Series) -> Self {
         let ended = series.counter(
             "juror_batches_total",
             "Batches that this process saw end.",
             &["judge", "end"],
         );
-        for judge in judges {
-            ENDS.iter().for_each(|end| drop(ended.with_label_values(&[judge, end])));
-        }
         Self {
             ended,
             calls: series.gauge(
@@ -42,6 +39,10 @@ impl Batches {
                 &[],
             ),
         }
+    }
+
+    pub(super) fn start(&self, judge: &str) {
+        ENDS.iter().for_each(|end| drop(self.ended.with_label_values(&[judge, end])));
     }
 
     pub fn ended(&self, judge: &str, end: &str) {

@@ -9,7 +9,7 @@ use juror_core::{
 };
 use prometheus::{Counter, CounterVec, GaugeVec};
 
-use super::Series;
+use super::{Activity, Metrics};
 
 #[derive(Clone)]
 pub struct IntakeMetrics {
@@ -21,6 +21,7 @@ pub struct IntakeMetrics {
     matches: CounterVec,
     open: GaugeVec,
     overdue: GaugeVec,
+    activity: Activity,
 }
 
 /// It counts only once its jobs are confirmed, since traffic that fails comes again.
@@ -49,10 +50,10 @@ impl TrafficTally {
 }
 
 impl IntakeMetrics {
-    pub fn new(series: &Series, rules: &[Rule]) -> Self {
-        let (causes, rules) =
-            (NoJobCause::all().iter().map(|it| it.as_str()), rules.iter().map(|rule| &*rule.name));
+    pub fn new(metrics: &Metrics) -> Self {
+        let (series, causes) = (metrics.series(), NoJobCause::all().iter().map(|it| it.as_str()));
         Self {
+            activity: metrics.activity.clone(),
             requests: series.counter_by(
                 "juror_intake_requests_total",
                 "Requests with traffic.",
@@ -74,11 +75,10 @@ impl IntakeMetrics {
                 "cause",
                 causes,
             ),
-            matches: series.counter_by(
+            matches: series.counter(
                 "juror_intake_rule_matches_total",
                 "Traffic that each rule matched.",
-                "rule",
-                rules,
+                &["rule"],
             ),
             open: series.gauge(
                 "juror_open_traces",
@@ -93,6 +93,11 @@ impl IntakeMetrics {
         }
     }
 
+    /// Starts their series at zero.
+    pub fn start(&self, rules: &[Rule]) {
+        rules.iter().for_each(|rule| drop(self.matches.with_label_values(&[&rule.name])));
+    }
+
     pub fn request(&self, outcome: &str) {
         self.requests.with_label_values(&[outcome]).inc();
     }
@@ -105,6 +110,7 @@ impl IntakeMetrics {
             self.passed_over.with_label_values(&[cause]).inc_by(*count as f64);
         }
         for (rule, count) in &tally.matches {
+            self.activity.rule_matched(rule);
             self.matches.with_label_values(&[rule]).inc_by(*count as f64);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use juror_core::{Budget, Lane, Usage};
+use juror_core::{Lane, Usage};
 use prometheus::{CounterVec, Gauge, GaugeVec, HistogramVec, core::Collector};
 use strum::{IntoStaticStr, VariantNames};
 
@@ -34,13 +34,12 @@ pub struct Judges {
 }
 
 impl Judges {
-    pub(super) fn new(series: &Series, budgets: &[Budget]) -> Self {
+    pub(super) fn new(series: &Series) -> Self {
         Self {
-            refusals: series.counter_by(
+            refusals: series.counter(
                 "juror_budget_refusals_total",
                 "Live calls for which a budget had too little left.",
-                "budget",
-                budgets.iter().map(|budget| &*budget.name),
+                &["budget"],
             ),
             calls: series.counter("juror_judge_calls_total", "Judge calls.", &["judge", "outcome"]),
             seconds: series.histogram(
@@ -80,6 +79,14 @@ impl Judges {
                 &["budget"],
             ),
         }
+    }
+
+    pub(super) fn start_budget(&self, budget: &str) {
+        self.refusals.with_label_values(&[budget]);
+    }
+
+    pub(super) fn end(&self, judge: &str) {
+        let _ = self.paused.remove_label_values(&[judge]);
     }
 
     /// Starts a judge's series at zero, and returns its paused gauge.

@@ -1,13 +1,18 @@
 //! Prometheus metrics. Labels come from the config and the store, never from a job's free text.
 
+mod activity;
 mod batches;
 mod intake;
 mod jobs;
 mod judges;
+mod sinks;
 mod store;
 mod verdicts;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, RwLock},
+};
 
 use juror_core::{Lane, Rubric};
 use prometheus::{
@@ -15,9 +20,11 @@ use prometheus::{
 };
 
 pub use self::{
+    activity::{Activity, QueueDepths},
     intake::{IntakeMetrics, TrafficTally},
     jobs::Unanswered,
     judges::CallOutcome,
+    sinks::SinkOutcome,
     store::{STORE_COMMITS, STORE_STATEMENTS},
 };
 use crate::config::Config;
@@ -29,8 +36,10 @@ pub struct Metrics {
     pub judges: Arc<judges::Judges>,
     pub batches: Arc<batches::Batches>,
     pub verdicts: Arc<verdicts::Verdicts>,
+    pub sinks: Arc<sinks::Sinks>,
+    pub activity: Activity,
     /// By judge.
-    models: Arc<BTreeMap<String, String>>,
+    models: Arc<RwLock<BTreeMap<String, String>>>,
 }
 
 /// Registers series. Their names are literals, each used once, so that cannot fail.
@@ -45,24 +54,29 @@ impl Metrics {
         for counter in [STORE_STATEMENTS.clone(), STORE_COMMITS.clone()] {
             series.register(Ok(counter));
         }
-        let models = config.judges.iter().map(|(name, judge)| (name.clone(), judge.model.clone()));
-        Self {
+        let metrics = Self {
             jobs: jobs::Jobs::new(&series, config.variants.clone()).into(),
-            judges: judges::Judges::new(&series, &Vec::from_iter(config.all_budgets().cloned()))
-                .into(),
-            batches: batches::Batches::new(
-                &series,
-                config
-                    .judges
-                    .iter()
-                    .filter(|(_, judge)| judge.batch)
-                    .map(|(name, _)| name.as_str()),
-            )
-            .into(),
+            judges: judges::Judges::new(&series).into(),
+            batches: batches::Batches::new(&series).into(),
             verdicts: verdicts::Verdicts::new(&series).into(),
-            models: Arc::new(models.collect()),
+            sinks: sinks::Sinks::new(&series).into(),
+            activity: Activity::default(),
+            models: Arc::default(),
             series,
-        }
+        };
+        metrics.configure(config);
+        metrics
+    }
+
+    /// Starts the series of this config's judges and budgets, and ends the gauges of judges that it lacks.
+    pub fn configure(&self, config: &Config) {
+        config.all_budgets().for_each(|budget| self.judges.start_budget(&budget.name));
+        let batching = config.judges.iter().filter(|(_, judge)| judge.batch);
+        batching.for_each(|(name, _)| self.batches.start(name));
+        let mut models = self.models.write().expect("no holder panics");
+        let gone = models.keys().filter(|name| !config.judges.contains_key(*name));
+        gone.for_each(|name| self.judges.end(name));
+        *models = config.judges.iter().map(|(name, it)| (name.clone(), it.model.clone())).collect();
     }
 
     /// For a part that only some processes have.
@@ -75,14 +89,15 @@ impl Metrics {
         let version = version.to_string();
         self.jobs.start_version(rubric.name(), &version, lane);
         self.verdicts.start_version(rubric, &version, lane);
-        for model in rubric.judges().filter_map(|judge| self.models.get(judge)) {
+        let models = self.models.read().expect("no holder panics");
+        for model in rubric.judges().filter_map(|judge| models.get(judge)) {
             self.judges.spent([rubric.name(), &version, model], lane, 0.0, Default::default());
         }
     }
 
     /// Those of the config.
-    pub fn judge_names(&self) -> impl Iterator<Item = &String> {
-        self.models.keys()
+    pub fn judge_names(&self) -> Vec<String> {
+        self.models.read().expect("no holder panics").keys().cloned().collect()
     }
 }
 

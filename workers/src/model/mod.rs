@@ -1,5 +1,6 @@
 //! What every other folder shares: errors, what a job has been through, and how it is treated.
 
+mod alarm;
 mod backoff;
 mod error;
 mod facts;
@@ -13,8 +14,10 @@ mod result_view;
 mod split_budget;
 mod text;
 mod time;
+mod vitals;
 
 pub use self::{
+    alarm::{Alarm, AlarmKind, Evidence, Notice, SampleLink},
     backoff::doubling,
     error::{Error, ErrorKind, Result, is_invalid},
     facts::{Facts, tag_keys},
@@ -27,6 +30,7 @@ pub use self::{
     split_budget::SplitBudget,
     text::{counted, harmless, pair},
     time::moment,
+    vitals::Vitals,
 };
 
 /// Compiling and applying a JSON Schema recurses as deep as the schema nests.

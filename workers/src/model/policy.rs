@@ -87,6 +87,10 @@ impl Policy {
     pub const TEST: Self =
         Self { waits: Waits::Briefly, stores: false, batches: false, ..Self::FILE };
 
+    /// A stored sample that is put to its judge again. The budgets of live traffic pay.
+    pub const RECHECK: Self =
+        Self { lane: Lane::Live, priority: Priority::Low, afresh: Some(0), ..Self::TEST };
+
     pub fn of(origin: Origin, state: &JobState) -> Self {
         let policy = match origin {
             Origin::Queue if state.in_shadow => Self::SHADOW,

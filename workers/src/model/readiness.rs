@@ -7,3 +7,14 @@ pub enum Readiness {
     NotConsuming,
     BrokerBlocked,
 }
+
+impl Readiness {
+    pub fn why_not(self) -> Option<&'static str> {
+        match self {
+            Self::Ready => None,
+            Self::NoStore => Some("the store is out of reach"),
+            Self::NotConsuming => Some("not consuming jobs"),
+            Self::BrokerBlocked => Some("the broker takes no messages"),
+        }
+    }
+}

@@ -28,6 +28,7 @@ pub(super) struct Call<'a> {
 pub(super) struct Accepted<T> {
     pub(super) answer: T,
     pub(super) confidence: Option<f64>,
+    pub(super) model: Option<String>,
     pub(super) unsettled: Option<Unsettled>,
 }
 
@@ -64,7 +65,7 @@ impl Pipeline {
                     }
                     CallFailure::Denied(denied)
                 }
-                Ok(Called { answer, raw_reply, cost, usage, confidence, unsettled }) => {
+                Ok(Called { answer, raw_reply, cost, usage, confidence, model, unsettled }) => {
                     state.cost_usd += cost;
                     state.usage += usage;
                     last_reply = raw_reply.or(last_reply);
@@ -77,7 +78,7 @@ impl Pipeline {
                     let fault = match answer {
                         Ok(answer) => {
                             state.answered += 1;
-                            return Ok(Accepted { answer, confidence, unsettled });
+                            return Ok(Accepted { answer, confidence, model, unsettled });
                         }
                         Err(fault) => fault,
                     };

@@ -29,6 +29,7 @@ pub struct Fresh {
     pub unsettled: Option<Unsettled>,
 }
 
+#[derive(Clone)]
 pub struct VerdictCache {
     memory: Cache<Digest, Arc<Paid>>,
     records: Records,

@@ -48,7 +48,7 @@ pub struct Pipeline {
     records: Records,
     metrics: Metrics,
     origin: Origin,
-    locks: KeyedLock,
+    locks: Arc<KeyedLock>,
     saving: Saving,
     rules: Vec<Rule>,
     pub redactor: Redactor,
@@ -91,11 +91,28 @@ impl Pipeline {
             records,
             metrics,
             origin,
-            locks: KeyedLock::default(),
+            locks: Arc::default(),
             saving: Saving::new(),
             rules: config.rules.clone(),
             redactor: config.redactor.clone(),
             keeps_samples: config.store_samples,
+        }
+    }
+
+    /// The pipeline for new settings. Its jobs share calls and verdicts with those still in this one.
+    pub fn renewed(&self, config: &Config, catalog: Catalog, gate: Gate) -> Self {
+        Self {
+            cache: self.cache.clone(),
+            locks: self.locks.clone(),
+            saving: self.saving.clone(),
+            ..Self::new(
+                config,
+                self.origin,
+                catalog,
+                gate,
+                self.records.clone(),
+                self.metrics.clone(),
+            )
         }
     }
 

@@ -179,7 +179,7 @@ impl Pipeline {
         };
         // A job that was parked looks for its call even if the judge has no batches any more.
         let mut in_batch = prepared.goes_in_a_batch() || state.batched_at.is_some();
-        let Accepted { answer: (mut answer, reply), confidence, unsettled } = loop {
+        let Accepted { answer: (mut answer, reply), confidence, model, unsettled } = loop {
             let since = state.batched_at.unwrap_or_else(Timestamp::now);
             let batched = in_batch.then_some(BatchedCall {
                 key: prepared.content_hash,
@@ -202,7 +202,7 @@ impl Pipeline {
                 ended => break ended?,
             }
         };
-        answer.confidence = confidence;
+        (answer.confidence, answer.model) = (confidence, model);
         if prepared.wants_confidence && confidence.is_none() {
             route.warn_of_no_confidence();
         }

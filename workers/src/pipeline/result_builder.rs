@@ -126,6 +126,7 @@ impl<'a> ResultBuilder<'a> {
             result.model =
                 models::join(Vec::from_iter(judges().map(model_for)).iter().map(String::as_str));
         }
+        result.reply_models = rounds.reply_models();
         result.cached = !rounds.calls.is_empty() && state.answered == 0;
         result.concluded(conclusion)
     }

@@ -1,7 +1,11 @@
 //! Asks a job's questions a round at a time, until its rubric has a verdict. Judges are asked side
 //! by side, and each one's questions in turn, so that a failure spares the rest.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use juror_core::{CauseKind, Conclusion, Digest, Evaluation, Heard, Job, Next};
@@ -67,6 +71,12 @@ impl<'a> Rounds<'a> {
             .iter()
             .zip(&self.outcomes)
             .filter_map(|(call, outcome)| Some((call, outcome.as_ref()?.as_ref().ok()?)))
+    }
+
+    /// Each once.
+    pub(super) fn reply_models(&self) -> Vec<String> {
+        let named = self.answers().filter_map(|(_, answered)| answered.paid.0.model.clone());
+        BTreeSet::from_iter(named).into_iter().collect()
     }
 
     /// The keys in the cache of the verdicts that it has used.

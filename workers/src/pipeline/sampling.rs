@@ -23,8 +23,9 @@ impl Pipeline {
         if !policy.samples || state.chance.is_some() {
             return Ok(());
         }
-        let chance = Rule::chance_of(&self.rules, job);
-        draw(chance, job, state, "its rule")
+        let rule = Rule::first_for(&self.rules, job);
+        rule.iter().for_each(|rule| self.metrics.activity.rule_matched(&rule.name));
+        draw(rule.map_or(Chance::CERTAIN, Rule::chance), job, state, "its rule")
     }
 
     /// The bid, to be told what the job came to cost. A job that is sent again keeps its first chance,

@@ -13,6 +13,7 @@ use crate::{
 
 const RETRY: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub(super) struct Saving(watch::Sender<bool>);
 
 impl Saving {

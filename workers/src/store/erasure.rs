@@ -11,7 +11,7 @@ use juror_core::traffic::SCOPE_TAG;
 use serde::Deserialize;
 
 use super::{
-    Author, Batches, Database, Index, Result, ResultQuery, StoredLabels, audit, batches,
+    Alarms, Author, Batches, Database, Index, Result, ResultQuery, StoredLabels, audit, batches,
     loose_verdicts::{self, hashes},
     session::Session,
     spans::{Spans, Whose},
@@ -163,8 +163,13 @@ impl Erasure {
         queries.extend(named.into_iter().map(of_trace));
         let asked = queries.clone();
         self.2.sweep(None).await?;
+        let alarms = Alarms(self.0.clone());
+        let evidence = alarms.all().await?.into_iter().filter_map(|alarm| alarm.evidence);
+        let linked = BTreeSet::from_iter(evidence.flat_map(|it| it.samples).map(|it| it.job_id));
+        let mut unlinked = BTreeSet::new();
         let mut results = self
             .erase_matches(queries, &mut |Outline { job_id, session, mut tags, .. }| {
+                unlinked.extend(linked.get(&job_id));
                 match tags.get(SCOPE_TAG).map(String::as_str) {
                     Some("session") => drop(whose.sessions.insert(job_id)),
                     Some(_) => sessions.extend(session),
@@ -190,6 +195,7 @@ impl Erasure {
             asked.iter().any(matches)
                 || (is_a_session && (sessions.contains(job_id) || of_traces.contains(job_id)))
         };
+        alarms.forget(|id, tags| unlinked.contains(id) || is_meant(id, tags)).await?;
         let parked_jobs =
             self.2.forget(&|job: &batches::Whose| is_meant(&job.job_id, &job.tags)).await?;
         // A labelled sample may have outlived the spans that tie a session to its traces.

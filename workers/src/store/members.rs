@@ -1,14 +1,17 @@
 //! The processes that share a store, each known by its heartbeat.
 
-use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc, time::Duration};
 
 use juror_core::Budget;
 use serde::{Deserialize, Serialize};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{Mutex, watch},
+    time::Instant,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Database, Result, StoreError, session::Session, sql::Sql};
-use crate::model::SplitBudget;
+use crate::model::{SplitBudget, Vitals};
 
 const BEAT: Duration = Duration::from_secs(1);
 const BEAT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,6 +41,9 @@ pub struct Members {
     id: i64,
     shares: watch::Sender<BTreeMap<String, Share>>,
     in_contact: watch::Sender<bool>,
+    /// Locked while they are written, so that no heartbeat brings older ones back.
+    terms: Arc<Mutex<Option<Terms>>>,
+    vitals: watch::Sender<Option<String>>,
     leaving: CancellationToken,
     heartbeat: TaskTracker,
 }
@@ -56,12 +62,14 @@ impl Members {
             id,
             shares: watch::Sender::default(),
             in_contact: watch::Sender::default(),
+            terms: Arc::default(),
+            vitals: watch::Sender::default(),
             leaving: CancellationToken::new(),
             heartbeat: TaskTracker::new(),
         }
     }
 
-    /// Until this process leaves, `budgets` bind every member, and it has a share of each rate.
+    /// Until this process leaves or joins again, `budgets` bind every member, and it has a share of each rate.
     pub async fn join(
         &self,
         budgets: &[Budget],
@@ -73,10 +81,36 @@ impl Members {
             split_budgets: serde_json::to_string(split)?,
             rates: serde_json::to_string(rates)?,
         };
-        self.beat(&terms, Some(gone_after(&self.database))).await?;
-        self.in_contact.send_replace(true);
-        self.heartbeat.spawn(self.clone().keep_beating(terms));
+        let mut told = self.terms.lock().await;
+        self.beat(&terms, told.is_none().then(|| gone_after(&self.database))).await?;
+        if told.replace(terms).is_none() {
+            self.in_contact.send_replace(true);
+            self.heartbeat.spawn(self.clone().keep_beating());
+        }
         Ok(())
+    }
+
+    /// The next heartbeat tells them.
+    pub fn report(&self, vitals: &Vitals) {
+        self.vitals.send_replace(serde_json::to_string(vitals).ok());
+    }
+
+    /// Of the workers that are alive.
+    pub async fn workers(&self) -> Result<Vec<Vitals>> {
+        let mut session = self.database.reader().await?;
+        let sql =
+            Sql::new("SELECT vitals FROM members WHERE (vitals IS NOT NULL OR budgets <> '[]')")
+                .with(" AND seen_at > ", session.now().await? - LEASE);
+        let rows = session.rows::<(Option<String>,)>(sql.then(" ORDER BY id")).await?;
+        rows.into_iter().map(|row| Ok(super::records::parse(row.0)?.unwrap_or_default())).collect()
+    }
+
+    /// Whether any process that may call a judge is alive.
+    pub async fn any_is_alive(&self) -> Result<bool> {
+        let mut session = self.database.reader().await?;
+        let sql = Sql::new("SELECT id FROM members")
+            .with(" WHERE seen_at > ", session.now().await? - LEASE);
+        Ok(session.row::<(i64,)>(sql).await?.is_some())
     }
 
     /// For a process that is no member.
@@ -100,11 +134,14 @@ impl Members {
         self.heartbeat.wait().await;
     }
 
-    async fn keep_beating(self, terms: Terms) {
+    async fn keep_beating(self) {
         let mut since = Instant::now();
         while self.leaving.run_until_cancelled(tokio::time::sleep(BEAT)).await.is_some() {
             // After an outage everyone looks gone. The others get a whole lease to come back in.
-            let beat = self.beat(&terms, (since.elapsed() >= LEASE).then_some(LEASE));
+            let beat = async {
+                let Some(terms) = &*self.terms.lock().await else { return Ok(()) };
+                self.beat(terms, (since.elapsed() >= LEASE).then_some(LEASE)).await
+            };
             let beat = tokio::time::timeout(BEAT_TIMEOUT, beat).await;
             let beat = beat.unwrap_or_else(|_| Err(StoreError::silent()));
             if beat.is_err() {
@@ -127,11 +164,13 @@ impl Members {
         let mut session = self.database.writer().await?;
         let now = session.now().await?;
         let sql = Sql::new(
-            "INSERT INTO members (id, seen_at, budgets, rates, split_budgets) VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at",
+            "INSERT INTO members (id, seen_at, budgets, rates, split_budgets, vitals)
+             VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO UPDATE
+             SET seen_at = $2, budgets = $3, rates = $4, split_budgets = $5, vitals = $6",
         );
+        let vitals = self.vitals.borrow().clone();
         let sql = sql.bind(self.id).bind(now).bind(&terms.budgets).bind(&terms.rates);
-        session.run(sql.bind(&terms.split_budgets)).await?;
+        session.run(sql.bind(&terms.split_budgets).bind(vitals.as_deref())).await?;
         if let Some(silence) = evict_after {
             let sql = Sql::new("DELETE FROM members WHERE seen_at < $1");
             session.run(sql.bind(now - silence)).await?;

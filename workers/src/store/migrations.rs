@@ -9,7 +9,7 @@ use super::StoreError;
 use crate::model::Error;
 
 /// In order. A released one is never edited: the store keeps each one's checksum.
-const MIGRATIONS: [(&str, &str); 10] = [
+const MIGRATIONS: [(&str, &str); 11] = [
     ("start", include_str!("migrations/0001_start.sql")),
     ("fleet", include_str!("migrations/0002_fleet.sql")),
     ("rollouts", include_str!("migrations/0003_rollouts.sql")),
@@ -20,6 +20,7 @@ const MIGRATIONS: [(&str, &str); 10] = [
     ("batches", include_str!("migrations/0008_batches.sql")),
     ("labels", include_str!("migrations/0009_labels.sql")),
     ("split budgets", include_str!("migrations/0010_split_budgets.sql")),
+    ("alarms", include_str!("migrations/0011_alarms.sql")),
 ];
 
 pub(super) const LATEST: usize = MIGRATIONS.len();

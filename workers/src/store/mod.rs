@@ -1,7 +1,9 @@
 //! The store, in SQLite or PostgreSQL: the ledger, rubric versions, verdicts, results, samples, spans and labels.
 
+mod alarms;
 mod audit;
 mod batches;
+mod copy;
 mod database;
 mod erasure;
 mod group_commit;
@@ -31,11 +33,13 @@ use backon::Retryable;
 
 use self::database::Database;
 pub use self::{
+    alarms::{Alarms, Ended, LiveScore, Turn},
     audit::{Audit, AuditEntry, Author},
     batches::{
         Batch, BatchLimits, Batches, CallEnd, CallOutcome, Joined, NewCall, OpenCall, ParkedJob,
         Stage, Step, Waiting,
     },
+    copy::CopiedTable,
     erasure::{Erasure, Forgotten},
     index::{Index, entry::StoredFacts},
     labels::{KeptSample, StoredLabels},
@@ -123,6 +127,7 @@ pub struct Store {
     pub erasure: Erasure,
     pub spans: Spans,
     pub tasks: Tasks,
+    pub alarms: Alarms,
     database: Database,
     place: String,
 }
@@ -156,6 +161,7 @@ impl Store {
             batches,
             spans,
             tasks: Tasks(database.clone()),
+            alarms: Alarms(database.clone()),
             database,
             place: location.to_string(),
         }

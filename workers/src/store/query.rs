@@ -59,7 +59,7 @@ pub struct ResultQuery {
 
 /// A result's place in the store. An error that is replaced keeps it, so it is no cursor of changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cursor(pub(super) i64);
+pub struct Cursor(pub i64);
 
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

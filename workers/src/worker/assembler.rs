@@ -1,13 +1,15 @@
 //! Sends the jobs of traces and sessions as they go idle. Intakes and workers both run it, and a
 //! task ends only once the broker has its jobs.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::stream;
 use juror_core::{
     Job,
     traffic::{Event, NoJobCause, Routing},
 };
+
+use tokio::sync::watch;
 
 use crate::{
     app::closing,
@@ -24,7 +26,7 @@ const BACKLOG_TURN: Duration = Duration::from_secs(2);
 const TASKS_AT_ONCE: usize = 256;
 
 pub struct Assembler {
-    pub routing: Arc<Routing>,
+    pub routing: watch::Receiver<Arc<Routing>>,
     pub store: Store,
     pub publisher: IntakePublisher,
     pub metrics: IntakeMetrics,
@@ -33,10 +35,9 @@ pub struct Assembler {
 impl Assembler {
     /// Never returns.
     pub async fn run(self) {
-        let kinds = closing::task_kinds(&self.routing);
         let closing = async {
             loop {
-                let wait = match self.close_some(&kinds).await {
+                let wait = match self.close_some().await {
                     Ok(TASKS_AT_ONCE) => Duration::ZERO,
                     Ok(_) => TURN,
                     Err(error) => {
@@ -47,19 +48,18 @@ impl Assembler {
                 tokio::time::sleep(wait).await;
             }
         };
-        match kinds.is_empty() {
-            true => std::future::pending().await,
-            false => drop(tokio::join!(closing, self.watch_the_backlog(&kinds))),
-        }
+        tokio::join!(closing, self.watch_the_backlog());
     }
 
     /// Says how many tasks that was.
-    async fn close_some(&self, kinds: &[&str]) -> Result<usize> {
-        if !self.publisher.is_open() {
+    async fn close_some(&self) -> Result<usize> {
+        let routing = self.routing.borrow().clone();
+        let kinds = closing::task_kinds(&routing);
+        if kinds.is_empty() || !self.publisher.is_open() {
             return Ok(0);
         }
         let tasks = &self.store.tasks;
-        let lease = tasks.take(kinds, TASKS_AT_ONCE).await?;
+        let lease = tasks.take(&kinds, TASKS_AT_ONCE).await?;
         let count = lease.tasks.len();
         if count == 0 {
             return Ok(0);
@@ -70,9 +70,8 @@ impl Assembler {
                 let _ = tasks.extend(&lease, LEASE).await;
             }
         };
-        let closing = closing::close(&self.store.spans, &self.routing, &lease.tasks, |events| {
-            self.send(events)
-        });
+        let closing =
+            closing::close(&self.store.spans, &routing, &lease.tasks, |events| self.send(events));
         let closed = tokio::select! { closed = closing => closed, never = renewing => never };
         match closed {
             Ok(()) => tasks.finish(lease).await?,
@@ -122,10 +121,14 @@ impl Assembler {
         Ok(self.store.index.has_a_revision(&job.id, &rubric.name).await?)
     }
 
-    async fn watch_the_backlog(&self, kinds: &[&str]) {
+    async fn watch_the_backlog(&self) {
+        let mut kinds = BTreeSet::new();
         loop {
-            if let Ok(backlog) = self.store.tasks.backlog().await {
-                for kind in kinds {
+            kinds.extend(closing::task_kinds(&self.routing.borrow()));
+            if !kinds.is_empty()
+                && let Ok(backlog) = self.store.tasks.backlog().await
+            {
+                for kind in &kinds {
                     let own = backlog.iter().find(|it| it.kind == *kind);
                     let (count, overdue) = own.map(|it| (it.count, it.overdue)).unwrap_or_default();
                     self.metrics.show_open(kind, count, overdue);

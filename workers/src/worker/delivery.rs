@@ -13,6 +13,7 @@ use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    Setup,
     memory::{self, Memory},
     triage::{Handling, triage},
 };
@@ -21,7 +22,7 @@ use crate::{
     judge::unquoted,
     metrics::{Metrics, Unanswered},
     model::Queue,
-    pipeline::{Outcome, Pipeline},
+    pipeline::Outcome,
 };
 
 /// A shadow job that is older than this waits no more.
@@ -30,7 +31,12 @@ const SHADOW_PATIENCE: Duration = Duration::from_secs(3600);
 const POSTPONED_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Handler {
-    pipeline: Arc<Pipeline>,
+    pub(super) setup: Arc<Setup>,
+    pub(super) shared: Arc<Shared>,
+}
+
+/// What all of a worker's deliveries have in common.
+pub(super) struct Shared {
     metrics: Metrics,
     /// A job that runs alone takes all of it.
     running: RwLock<()>,
@@ -38,17 +44,18 @@ pub(super) struct Handler {
     postponed_logged: Mutex<Option<Instant>>,
 }
 
-impl Handler {
-    pub(super) fn new(pipeline: Arc<Pipeline>, metrics: Metrics) -> Self {
+impl Shared {
+    pub(super) fn new(metrics: Metrics) -> Self {
         Self {
-            pipeline,
             metrics,
             running: RwLock::default(),
             memory: Memory::new(),
             postponed_logged: Mutex::default(),
         }
     }
+}
 
+impl Handler {
     pub(super) async fn handle(
         &self,
         mut taken: Taken,
@@ -60,39 +67,40 @@ impl Handler {
         let mut envelope = Envelope::read(&delivery.properties);
         envelope.state.unacked = envelope.state.unacked.saturating_add(*unacked);
         envelope.state.abandoned = abandoned;
-        let (size, policy) = (memory::size(&delivery.data), self.pipeline.policy(&envelope.state));
+        let (size, policy) =
+            (memory::size(&delivery.data), self.setup.pipeline.policy(&envelope.state));
         envelope.state.queue = match queue {
             _ if policy.is_best_effort => Queue::Shadow,
             _ if memory::is_large(size) => Queue::Large,
             queue => queue.clone(),
         };
-        self.metrics.jobs.delivered(std::mem::replace(&mut envelope.state.has_waited, true));
+        self.shared.metrics.jobs.delivered(std::mem::replace(&mut envelope.state.has_waited, true));
         let crashed =
             || CauseKind::WorkerCrashed.because("workers kept ending while they had this job");
-        let _room = self.memory.reserve(queue, size).await;
+        let _room = self.shared.memory.reserve(queue, size).await;
         match triage(queue, envelope.state.unacked, memory::is_large(size), policy) {
             Handling::Score => {
-                let _beside_others = self.running.read().await;
+                let _beside_others = self.shared.running.read().await;
                 self.replace(delivery, envelope, None, publisher).await?;
             }
             Handling::ScoreBestEffort => self.replace(delivery, envelope, None, publisher).await?,
             handling @ (Handling::ScoreAlone | Handling::GiveUp) => {
-                let _alone = self.running.write().await;
+                let _alone = self.shared.running.write().await;
                 let given_up = (handling == Handling::GiveUp).then(crashed);
                 self.replace(delivery, envelope, given_up, publisher).await?;
             }
             Handling::MoveToSuspects => {
-                self.metrics.jobs.postponed();
+                self.shared.metrics.jobs.postponed();
                 publisher.suspect(delivery, &envelope).await?;
             }
             Handling::MoveToLarge => {
-                self.metrics.jobs.postponed();
+                self.shared.metrics.jobs.postponed();
                 publisher.postpone(delivery, envelope.state, envelope.still_to_wait).await?;
             }
             Handling::DeadLetterUnread => {
                 self.dead_letter(delivery, None, &crashed(), publisher).await?
             }
-            Handling::Drop => self.metrics.jobs.unanswered(Unanswered::DroppedShadow),
+            Handling::Drop => self.shared.metrics.jobs.unanswered(Unanswered::DroppedShadow),
         }
         ensure!(delivery.acker.ack(Default::default()).await?, "its channel has closed");
         Ok(())
@@ -107,16 +115,16 @@ impl Handler {
         publisher: &Publisher,
     ) -> anyhow::Result<()> {
         if !still_to_wait.is_zero() {
-            self.metrics.jobs.postponed();
+            self.shared.metrics.jobs.postponed();
             return publisher.postpone(delivery, state, still_to_wait).await;
         }
         let job = self.decode(delivery);
         let outcome = match (&job, given_up) {
-            (Ok(job), _) if self.pipeline.is_obsolete(job, &state).await => None,
-            (Ok(job), None) => Some(self.pipeline.score(job, "", &mut state).await),
-            (Ok(job), Some(cause)) => Some(self.pipeline.give_up(job, cause, &state).await),
+            (Ok(job), _) if self.setup.pipeline.is_obsolete(job, &state).await => None,
+            (Ok(job), None) => Some(self.setup.pipeline.score(job, "", &mut state).await),
+            (Ok(job), Some(cause)) => Some(self.setup.pipeline.give_up(job, cause, &state).await),
             (Err(invalid), _) => match &invalid.id {
-                Some(id) => Some(self.pipeline.reject(invalid, "", id).await),
+                Some(id) => Some(self.setup.pipeline.reject(invalid, "", id).await),
                 // Nobody could match a result to it.
                 None => {
                     return self
@@ -131,12 +139,12 @@ impl Handler {
             },
         };
         let is_overdue = || {
-            self.pipeline.policy(&state).is_best_effort
+            self.setup.pipeline.policy(&state).is_best_effort
                 && state.received_at + SHADOW_PATIENCE < Timestamp::now()
         };
         match outcome {
             Some(Outcome::Ended { result, dead, is_repeat }) => {
-                self.metrics.jobs.answered(
+                self.shared.metrics.jobs.answered(
                     &result,
                     is_repeat,
                     state.submitted_at.unwrap_or(state.received_at),
@@ -144,17 +152,17 @@ impl Handler {
                 self.answer(delivery, job.ok().as_ref(), &result, dead, publisher).await
             }
             Some(Outcome::Parked) => {
-                self.metrics.jobs.postponed();
+                self.shared.metrics.jobs.postponed();
                 Ok(())
             }
             Some(Outcome::Snooze { after, why }) if !is_overdue() => {
-                self.metrics.jobs.postponed();
+                self.shared.metrics.jobs.postponed();
                 let is_crowded = after.is_zero() && matches!(state.queue, Queue::Judge(_));
                 publisher.postpone(delivery, state, after).await?;
-                if is_crowded {
+                if is_crowded || self.setup.pipeline.gate.closing().is_cancelled() {
                     return Ok(());
                 }
-                let mut logged = self.postponed_logged.lock().expect("no holder panics");
+                let mut logged = self.shared.postponed_logged.lock().expect("no holder panics");
                 if logged.is_none_or(|at| at.elapsed() >= POSTPONED_LOG_INTERVAL) {
                     *logged = Some(Instant::now());
                     tracing::warn!(
@@ -166,7 +174,7 @@ impl Handler {
                 Ok(())
             }
             _ => {
-                self.metrics.jobs.unanswered(Unanswered::DroppedShadow);
+                self.shared.metrics.jobs.unanswered(Unanswered::DroppedShadow);
                 Ok(())
             }
         }
@@ -175,7 +183,7 @@ impl Handler {
     /// Whatever the worker sends on to another queue is redacted too.
     fn decode(&self, delivery: &mut Delivery) -> Result<Job, InvalidJob> {
         let (job, redactor) =
-            (Job::decode(&delivery.data, &mut JobIds::default()), &self.pipeline.redactor);
+            (Job::decode(&delivery.data, &mut JobIds::default()), &self.setup.pipeline.redactor);
         if !redactor.is_on() {
             return job;
         }
@@ -208,13 +216,13 @@ impl Handler {
         }
         // Shadow work is dropped sooner than that it holds a live job up.
         if let Some(job) = job
-            && let Some(state) = self.pipeline.second_opinion(job, result).await
+            && let Some(state) = self.setup.pipeline.second_opinion(job, result).await
             && publisher
                 .shadow(delivery, &Envelope { state, still_to_wait: Duration::ZERO })
                 .await
                 .is_err()
         {
-            self.metrics.jobs.shadow_unsent();
+            self.shared.metrics.jobs.shadow_unsent();
         }
         match &result.cause {
             Some(cause) if dead => self.dead_letter(delivery, Some(result), cause, publisher).await,
@@ -230,10 +238,10 @@ impl Handler {
         publisher: &Publisher,
     ) -> anyhow::Result<()> {
         if result.is_none() {
-            self.metrics.jobs.unanswered(Unanswered::Dead);
+            self.shared.metrics.jobs.unanswered(Unanswered::Dead);
         }
         publisher.dead_letter(delivery, cause, result.map_or(0, |result| result.attempts)).await?;
-        self.metrics.jobs.dead_letter(cause.kind);
+        self.shared.metrics.jobs.dead_letter(cause.kind);
         tracing::warn!(
             job_id = result.map(|result| &result.job_id),
             cause = cause.kind.as_str(),

@@ -4,9 +4,11 @@ mod assembler;
 mod delivery;
 mod memory;
 mod parked;
+mod setup;
 mod sinks;
 mod triage;
 mod upkeep;
+mod watching;
 
 use std::{
     sync::Arc,
@@ -18,19 +20,20 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::delivery::Handler;
+use self::delivery::{Handler, Shared};
 pub use self::{
     assembler::Assembler,
     parked::ParkedJobs,
-    sinks::Langfuse,
-    upkeep::{expire_spans, upkeep, watch_queues},
+    setup::{Parts, Setup, Setups},
+    sinks::run_sinks,
+    upkeep::{expire_spans, run_batches, upkeep, watch_queues},
+    watching::{note_rule_traffic, report_vitals, watch_for_alarms},
 };
 use crate::{
     broker::{Publisher, Subscription, Taken},
     config::{BrokerConfig, prefetch},
     metrics::Metrics,
     model::{Readiness, doubling, is_invalid},
-    pipeline::Pipeline,
 };
 
 const LONGEST_RECONNECT_WAIT: Duration = Duration::from_secs(5);
@@ -43,7 +46,8 @@ const NO_ANSWER: &str = "the broker does not answer";
 const PUBLISHER_CHECK: Duration = Duration::from_millis(250);
 
 pub struct Worker {
-    handler: Arc<Handler>,
+    setups: Setups,
+    shared: Arc<Shared>,
     readiness: watch::Sender<Readiness>,
     store_in_contact: watch::Receiver<bool>,
     saves_results: watch::Receiver<bool>,
@@ -52,7 +56,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(
-        pipeline: Arc<Pipeline>,
+        setups: Setups,
         metrics: Metrics,
         readiness: watch::Sender<Readiness>,
         store_in_contact: watch::Receiver<bool>,
@@ -68,25 +72,23 @@ impl Worker {
                     .set((*state.borrow() == Readiness::Ready).into());
             }
         });
-        let saves_results = pipeline.saves_results();
-        let (handler, jobs) = (Handler::new(pipeline, metrics).into(), TaskTracker::new());
+        let saves_results = setups.borrow().pipeline.saves_results();
+        let (shared, jobs) = (Shared::new(metrics).into(), TaskTracker::new());
         jobs.close();
         readiness.send_replace(Readiness::NotConsuming);
-        Self { handler, readiness, store_in_contact, saves_results, jobs }
+        Self { setups, shared, readiness, store_in_contact, saves_results, jobs }
     }
 
     /// Works until `stop`, connecting again whenever the broker is lost.
-    pub async fn run(
-        &self,
-        broker: &BrokerConfig,
-        concurrency: u16,
-        stop: &CancellationToken,
-    ) -> anyhow::Result<()> {
-        let prefetch = prefetch(concurrency);
-        let (mut has_connected, mut waits) = (false, RECONNECTING.build());
-        let mut broker = broker.clone();
-        while let Some(connected) = stop.run_until_cancelled(connect(&broker, prefetch, stop)).await
-        {
+    pub async fn run(&self, stop: &CancellationToken) -> anyhow::Result<()> {
+        let (mut has_connected, mut waits, mut failures) = (false, RECONNECTING.build(), 0);
+        loop {
+            let config = self.setups.borrow().config.clone();
+            let (mut broker, prefetch) = (config.broker.clone(), prefetch(config.concurrency));
+            // A node that is cut off from its cluster still answers.
+            broker.nodes.rotate_left(failures % config.broker.nodes.len());
+            let connecting = connect(&broker, prefetch, stop);
+            let Some(connected) = stop.run_until_cancelled(connecting).await else { break };
             let ended = match connected {
                 Ok((publisher, mut subscription)) => {
                     has_connected = true;
@@ -104,8 +106,7 @@ impl Worker {
                 Err(error) => Err(error),
             };
             if let Err(error) = ended {
-                // A node that is cut off from its cluster still answers.
-                broker.nodes.rotate_left(1);
+                failures += 1;
                 let wait = waits.next().unwrap_or_default();
                 tracing::warn!("{error:#}; connecting again in {wait:?}");
                 stop.run_until_cancelled(tokio::time::sleep(wait)).await;
@@ -123,11 +124,16 @@ impl Worker {
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
         let (broken, mut store) = (CancellationToken::new(), self.store_in_contact.clone());
-        let mut saves = self.saves_results.clone();
+        let (mut saves, mut setups) = (self.saves_results.clone(), self.setups.clone());
         let _abandons_jobs = broken.clone().drop_guard();
         let mut check = tokio::time::interval(PUBLISHER_CHECK);
         loop {
             let stopping = stop.is_cancelled();
+            let has_new_judges =
+                subscription.add_judges(&setups.borrow_and_update().config.broker.judges);
+            if has_new_judges {
+                timeout(CANCEL_TIMEOUT, subscription.cancel()).await.context(NO_ANSWER)??;
+            }
             let has_store = *store.borrow_and_update() & *saves.borrow_and_update();
             // Without a store it could only hand jobs back, and other workers may have one.
             if stopping || !has_store {
@@ -150,6 +156,7 @@ impl Worker {
                 () = stop.cancelled(), if !stopping => {}
                 _ = store.changed() => {}
                 _ = saves.changed() => {}
+                Ok(()) = setups.changed() => {}
                 _ = check.tick() => self.check(publisher)?,
                 taken = subscription.next(), if !subscription.is_drained() => {
                     if let Some(taken) = taken? {
@@ -180,7 +187,8 @@ impl Worker {
     }
 
     fn spawn(&self, taken: Taken, publisher: &Arc<Publisher>, broken: &CancellationToken) {
-        let (handler, publisher) = (self.handler.clone(), publisher.clone());
+        let handler = Handler { setup: self.setups.borrow().clone(), shared: self.shared.clone() };
+        let publisher = publisher.clone();
         // However the job ends short of an ack, the connection is reset and it is delivered again.
         let (unacked, broken) = (broken.clone().drop_guard(), broken.clone());
         self.jobs.spawn(async move {

@@ -3,11 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::stream;
+use futures_util::{FutureExt, stream};
 
 use crate::{
     broker::IntakePublisher,
-    config::BrokerConfig,
+    config::Settings,
     metrics::Metrics,
     model::{Error, Result},
     store::Store,
@@ -22,20 +22,21 @@ const SWEEPING_TURN: Duration = Duration::from_secs(10);
 pub struct ParkedJobs {
     pub store: Store,
     pub metrics: Metrics,
-    pub broker: BrokerConfig,
-    pub retention: Option<Duration>,
-    pub has_batches: bool,
+    pub settings: Settings,
 }
 
 impl ParkedJobs {
     /// Never returns.
     pub async fn run(self) {
-        let mut has_work = self.has_batches;
-        while !has_work {
-            tokio::time::sleep(IDLE_TURN).await;
-            let _ = self.store.batches.sweep(self.retention).await;
-            has_work = self.store.batches.parked_count().await.is_ok_and(|count| count > 0);
-        }
+        let (mut settings, config) = (self.settings.clone(), self.settings.borrow().clone());
+        let finding_parked = async {
+            while !self.store.batches.parked_count().await.is_ok_and(|count| count > 0) {
+                tokio::time::sleep(IDLE_TURN).await;
+                let _ = self.store.batches.sweep(config.retention).await;
+            }
+        };
+        let batching = settings.wait_for(|config| config.judges.values().any(|judge| judge.batch));
+        tokio::select! { () = finding_parked => {}, () = batching.map(drop) => {} }
         let publisher = IntakePublisher::default();
         let waking = async {
             loop {
@@ -48,7 +49,7 @@ impl ParkedJobs {
             }
         };
         // The worker's own connection reports a login that is refused.
-        tokio::join!(publisher.keep_open(self.broker.clone()), waking, self.count_and_sweep());
+        tokio::join!(publisher.keep_open(config.broker.clone()), waking, self.count_and_sweep());
     }
 
     /// Says whether there were any.
@@ -69,13 +70,12 @@ impl ParkedJobs {
     }
 
     async fn count_and_sweep(&self) {
-        let mut swept = Instant::now();
+        let (mut swept, retention) = (Instant::now(), self.settings.borrow().retention);
         loop {
             if let Ok(count) = self.store.batches.parked_count().await {
                 self.metrics.batches.show_parked(count);
             }
-            if swept.elapsed() >= SWEEPING_TURN
-                && self.store.batches.sweep(self.retention).await.is_ok()
+            if swept.elapsed() >= SWEEPING_TURN && self.store.batches.sweep(retention).await.is_ok()
             {
                 swept = Instant::now();
             }

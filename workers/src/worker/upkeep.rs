@@ -1,13 +1,12 @@
 //! What a worker does beside its jobs. Each turn that fails is made up for by the next.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use juror_core::Budget;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
-use crate::{
-    broker::Depths, config::BrokerConfig, metrics::Metrics, pipeline::Pipeline, store::Store,
-};
+use super::Setups;
+use crate::{broker::Depths, config::Settings, metrics::Metrics, store::Store};
 
 const TURN: Duration = Duration::from_secs(1);
 const DEPTHS_TURN: Duration = Duration::from_secs(2);
@@ -17,34 +16,43 @@ const LONGEST_EXPIRY_WAIT: Duration = Duration::from_secs(60);
 const LONGEST_PRUNING_WAIT: Duration = Duration::from_secs(600);
 
 /// Never returns.
-pub async fn upkeep(
-    pipeline: Arc<Pipeline>,
-    store: Store,
-    budgets: Vec<Budget>,
-    retention: Option<Duration>,
-) {
+pub async fn upkeep(setups: Setups, store: Store) {
+    let retention = setups.borrow().config.retention;
     tokio::join!(
-        follow_the_fleet(&pipeline, &store),
+        follow_the_fleet(&setups, &store),
         prune(&store, retention),
         keep_the_index(&store),
-        note_spend(&store, &budgets)
+        note_spend(&setups, &store)
     );
 }
 
-async fn follow_the_fleet(pipeline: &Pipeline, store: &Store) {
+/// Until `stop`, with each setup in turn. It ends the step that it is in.
+pub async fn run_batches(mut setups: Setups, stop: CancellationToken) {
+    loop {
+        let setup = setups.borrow_and_update().clone();
+        let gate = &setup.pipeline.gate;
+        gate.run_batches(false, gate.closing()).await;
+        if !matches!(stop.run_until_cancelled(setups.changed()).await, Some(Ok(()))) {
+            return;
+        }
+    }
+}
+
+async fn follow_the_fleet(setups: &Setups, store: &Store) {
     let mut known = None;
     loop {
         // The change may have been `juror forget`.
         if let Ok(latest) = store.audit.latest().await
             && std::mem::replace(&mut known, latest) != latest
         {
-            pipeline.cache.clear_memory();
+            setups.borrow().pipeline.cache.clear_memory();
             tracing::debug!("following a change in the audit trail");
         }
         tokio::time::sleep(TURN).await;
-        pipeline.gate.show_pauses();
+        let setup = setups.borrow().clone();
+        setup.pipeline.gate.show_pauses();
         store.savings.write().await;
-        let _ = pipeline.gate.update_pacing().await;
+        let _ = setup.pipeline.gate.update_pacing().await;
     }
 }
 
@@ -81,9 +89,10 @@ async fn keep_the_index(store: &Store) {
     }
 }
 
-async fn note_spend(store: &Store, budgets: &[Budget]) {
+async fn note_spend(setups: &Setups, store: &Store) {
     loop {
-        for status in store.ledger.statuses(budgets).await.unwrap_or_default() {
+        let config = setups.borrow().config.clone();
+        for status in store.ledger.statuses(&config.budgets).await.unwrap_or_default() {
             let _ = store.ledger.note_spend(&status).await;
         }
         tokio::time::sleep(SPEND_TURN).await;
@@ -91,24 +100,31 @@ async fn note_spend(store: &Store, budgets: &[Budget]) {
 }
 
 /// Never returns. The series are absent while the broker is out of reach.
-pub async fn watch_queues(config: BrokerConfig, metrics: Metrics) {
+pub async fn watch_queues(settings: Settings, metrics: Metrics) {
     let gauge = metrics.series().gauge(
         "juror_queue_messages",
         "Messages that wait in the broker.",
         &["queue"],
     );
+    let (current, mut kinds) = (|| settings.borrow().clone(), 0);
     loop {
-        tokio::time::sleep(TURN / 2).await;
-        if let Ok(queues) = Depths::open(&config).await {
-            while let Ok(Ok(depths)) = timeout(5 * DEPTHS_TURN, queues.read()).await {
+        if let Ok(mut queues) = Depths::open(&current().broker).await {
+            while let Ok(Ok(depths)) =
+                timeout(5 * DEPTHS_TURN, queues.read(&current().broker)).await
+            {
+                if std::mem::replace(&mut kinds, depths.len()) != depths.len() {
+                    gauge.reset();
+                }
                 depths
-                    .into_iter()
-                    .for_each(|(kind, depth)| gauge.with_label_values(&[kind]).set(depth.into()));
+                    .iter()
+                    .for_each(|(kind, it)| gauge.with_label_values(&[kind]).set((*it).into()));
+                metrics.activity.set_queues(Some(depths));
                 tokio::time::sleep(DEPTHS_TURN).await;
             }
             queues.close().await;
         }
         gauge.reset();
+        metrics.activity.set_queues(None);
         tokio::time::sleep(DEPTHS_TURN).await;
     }
 }

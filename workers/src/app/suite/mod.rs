@@ -5,14 +5,16 @@ mod errors;
 mod plan;
 mod report;
 mod running;
+mod target;
 
 use std::path::{Path, PathBuf};
 
 use juror_core::{
     Usd,
-    suite::{Baselines, CaseStatus, Suite},
+    suite::{Baselines, CaseStatus, Suite, Target},
 };
 
+use self::target::Application;
 pub use self::{
     add::{add, case_of},
     errors::MaxErrors,
@@ -30,8 +32,11 @@ const BASELINES_BYTES: usize = 64 << 20;
 
 pub struct Request {
     pub file: PathBuf,
-    /// The model under test: a judge from the config.
-    pub model: String,
+    /// A judge from the config, to test in place of the suite's target.
+    pub model: Option<String>,
+    /// In place of the suite's target.
+    pub url: Option<String>,
+    pub allow_command: bool,
     /// Only the cases with one of these tags, if there are any.
     pub tag: Vec<String>,
     pub max_usd: Option<Usd>,
@@ -40,8 +45,17 @@ pub struct Request {
     pub accept: Option<bool>,
 }
 
+impl Request {
+    fn model(&self) -> &str {
+        self.model.as_deref().unwrap_or("default")
+    }
+}
+
 pub async fn run(app: &App, request: &Request) -> Result<Run> {
-    let suite = Suite::from_yaml(&read_text(&request.file)?).map_err(in_file(&request.file))?;
+    let source = read_text(&request.file)?;
+    let suite = Suite::from_yaml(&source).map_err(in_file(&request.file))?;
+    let target = Target::of_suite(&source).map_err(in_file(&request.file))?;
+    let application = Application::choose(target, request)?;
     let path = request.file.with_extension("baseline.json");
     let mut baselines = match path.exists() {
         true => Baselines::from_json(&read_text_within(&path, BASELINES_BYTES)?)
@@ -53,7 +67,7 @@ pub async fn run(app: &App, request: &Request) -> Result<Run> {
 
     // A reply that becomes the baseline ties with itself.
     let against = if request.accept.is_some() { &Baselines::default() } else { &baselines };
-    let scored = running::score(suite, against, request, app).await?;
+    let scored = running::score(suite, application, against, request, app).await?;
     let mut run = Run::new(name, scored, &baselines, request.max_errors);
     if let Some(force) = request.accept.filter(|_| run.shows_something()) {
         accept_into(&mut baselines, &mut run, force);

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use juror_core::{
     Job, Rubric, RubricKind,
-    suite::{Baselines, Case, CheckedCase, Scorer, Suite},
+    suite::{Baselines, Case, CheckedCase, Reply, Scorer, Suite},
 };
 use serde_json::json;
 
@@ -31,16 +31,15 @@ impl Planned {
     }
 }
 
-pub(super) fn job(case: &Case, rubric: &Rubric, output: &str, baseline: Option<&str>) -> Job {
-    match rubric.kind() {
-        RubricKind::Pairwise => case.pair(output, baseline.unwrap_or(output)),
-        _ => case.job(output),
-    }
+pub(super) fn job(case: &Case, rubric: &Rubric, reply: &Reply, baseline: Option<&str>) -> Job {
+    let is_a_pair = rubric.kind() == RubricKind::Pairwise;
+    case.job_for(reply, is_a_pair.then(|| baseline.unwrap_or(&reply.output)))
 }
 
 /// The cases that the tags choose. The others are checked too.
 pub(super) async fn cases(
     suite: Suite,
+    has_application: bool,
     baselines: &Baselines,
     request: &Request,
     catalog: &Catalog,
@@ -66,7 +65,10 @@ pub(super) async fn cases(
                     mistake(format!("`{reference}` is neither an evaluator nor a rubric; `juror rubric list` shows the rubrics"))
                 })?,
             };
-            let trial = job(&case, &version.rubric, "A reply.", Some("Another."));
+            let reply = Reply::plain("A reply.".to_owned());
+            let reply =
+                if has_application && case.output.is_none() { reply.completed() } else { reply };
+            let trial = job(&case, &version.rubric, &reply, Some("Another."));
             let tried = version.rubric.evaluate(&trial).map(drop);
             tried.map_err(|why| mistake(format!("`{}`: {why}", version.rubric.name())))?;
             rubrics.push((version, share));
@@ -78,10 +80,11 @@ pub(super) async fn cases(
             planned.push(Planned { case, threshold, rubrics, measuring, baseline });
         }
     }
-    if !judges.contains_key(&request.model)
+    if !has_application
+        && !judges.contains_key(request.model())
         && planned.iter().any(|planned| planned.case.output.is_none())
     {
-        let model = &request.model;
+        let model = request.model();
         return Err(Error::invalid(format!(
             "the model under test is not configured; add `[judges.{model}]`, or name another with --model"
         )));

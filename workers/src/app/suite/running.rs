@@ -1,4 +1,4 @@
-//! Sends each case to the model under test, and scores the reply.
+//! Sends each case to the application or the model under test, and scores the reply.
 
 use std::sync::Arc;
 
@@ -6,13 +6,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use juror_core::{
     CauseKind, JobResult, Score, Usd,
     limits::clip,
-    suite::{Baseline, Baselines, Message, Speaker, Suite},
+    suite::{Baseline, Baselines, Message, Reply, Speaker, Suite},
 };
 use serde::Serialize;
 
 use super::{
     Request,
     plan::{self, Planned},
+    target::Application,
 };
 use crate::{
     app::{
@@ -29,6 +30,12 @@ use crate::{
 const PURPOSE: &str = "suite";
 const DEFAULT_MAX_TOKENS: u32 = 1024;
 const KEPT_OUTPUT_BYTES: usize = 2000;
+
+enum Tested {
+    /// A judge from the config.
+    Model(String),
+    Application(Application),
+}
 
 pub(super) struct Scored {
     pub(super) id: String,
@@ -50,13 +57,22 @@ pub(super) struct Part {
 
 pub(super) async fn score(
     suite: Suite,
+    application: Option<Application>,
     baselines: &Baselines,
     request: &Request,
     app: &App,
 ) -> Result<Vec<Scored>> {
     let (config, store) = (&app.config, app.store().await?);
     let catalog = Catalog::of_files(&config.rubrics, None)?.0.with_store(Some(store));
-    let planned = plan::cases(suite, baselines, request, &catalog, &judge::all(config)?).await?;
+    let planned = plan::cases(
+        suite,
+        application.is_some(),
+        baselines,
+        request,
+        &catalog,
+        &judge::all(config)?,
+    )
+    .await?;
     let rubrics: Vec<_> = planned
         .iter()
         .flat_map(|case| &case.rubrics)
@@ -64,12 +80,15 @@ pub(super) async fn score(
         .collect();
     let options = Options { max_usd: request.max_usd, is_test: true, ..Options::default() };
     let Offline { pipeline, stop, .. } = Offline::start(app, catalog, &rubrics, options).await?;
-    if planned.iter().any(|planned| planned.case.output.is_none()) {
-        pipeline.can_reply(&request.model, PURPOSE).map_err(Error::invalid)?;
+    if application.is_none() && planned.iter().any(|planned| planned.case.output.is_none()) {
+        pipeline.can_reply(request.model(), PURPOSE).map_err(Error::invalid)?;
     }
 
     app.observer.begin(Some(planned.len() as u64));
-    let start = |case| tokio::spawn(score_case(pipeline.clone(), request.model.clone(), case));
+    let tested = Arc::new(
+        application.map_or_else(|| Tested::Model(request.model().to_owned()), Tested::Application),
+    );
+    let start = |case| tokio::spawn(score_case(pipeline.clone(), tested.clone(), case));
     let scored = stream::iter(planned).map(start).buffered(usize::from(config.concurrency) * 2);
     let scored = scored.inspect(|_| app.observer.advance(1, &String::new)).try_collect().await;
     app.observer.end();
@@ -79,26 +98,26 @@ pub(super) async fn score(
     scored.map_err(Error::unavailable)
 }
 
-async fn score_case(pipeline: Arc<Pipeline>, model: String, planned: Planned) -> Scored {
+async fn score_case(pipeline: Arc<Pipeline>, tested: Arc<Tested>, planned: Planned) -> Scored {
     let mut cost_usd = Usd::ZERO;
-    let outcome = average(&pipeline, &model, &planned, &mut cost_usd).await;
+    let outcome = average(&pipeline, &tested, &planned, &mut cost_usd).await;
     Scored { id: planned.case.id, threshold: planned.threshold, outcome, cost_usd }
 }
 
 /// One run that fails leaves the case without a score, since the rest would be no fair sample.
 async fn average(
     pipeline: &Pipeline,
-    model: &str,
+    tested: &Tested,
     planned: &Planned,
     cost: &mut Usd,
 ) -> Result<(Baseline, Vec<Part>), String> {
     let mut runs = Vec::new();
     for _ in 0..planned.case.runs.unwrap_or(1) {
-        let output = reply(pipeline, model, planned, cost).await?;
-        let parts = parts(pipeline, planned, &output, cost).await?;
+        let reply = reply(pipeline, tested, planned, cost).await?;
+        let parts = parts(pipeline, planned, &reply, cost).await?;
         runs.push((
             parts.iter().map(|part| part.weight * part.score.0).sum::<f64>(),
-            output,
+            reply.output,
             parts,
         ));
     }
@@ -116,13 +135,20 @@ async fn average(
 
 async fn reply(
     pipeline: &Pipeline,
-    model: &str,
+    tested: &Tested,
     Planned { case, .. }: &Planned,
     cost: &mut Usd,
-) -> Result<String, String> {
-    if let Some(recorded) = &case.output {
-        return Ok(recorded.clone());
-    }
+) -> Result<Reply, String> {
+    let model = match (&case.output, tested) {
+        (Some(recorded), _) => return Ok(Reply::plain(recorded.clone())),
+        (None, Tested::Model(model)) => model,
+        (None, Tested::Application(_)) if pipeline.gate.closing().is_cancelled() => {
+            return Err("it was asked to stop".to_owned());
+        }
+        (None, Tested::Application(application)) => {
+            return application.reply(case).await.map_err(|why| format!("the target: {why}"));
+        }
+    };
     let said = |role, text: &Option<String>| text.clone().map(|content| Message { role, content });
     let messages = said(Speaker::System, &case.system_prompt)
         .into_iter()
@@ -132,19 +158,21 @@ async fn reply(
         (case.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS), JobState::start());
     let reply = pipeline.reply(model, PURPOSE, &messages, max_tokens, &mut state).await;
     *cost += state.cost_usd;
-    reply.map_err(|why| format!("the model under test: {why}"))
+    reply.map(Reply::plain).map_err(|why| format!("the model under test: {why}"))
 }
 
 async fn parts(
     pipeline: &Pipeline,
     planned: &Planned,
-    output: &str,
+    reply: &Reply,
     cost: &mut Usd,
 ) -> Result<Vec<Part>, String> {
     let mut parts = Vec::new();
     for (version, weight) in &planned.rubrics {
         let (rubric, mut state) = (&version.rubric, JobState::start());
-        let job = plan::job(&planned.case, rubric, output, planned.baseline.as_deref());
+        let job_for =
+            |reply: &Reply| plan::job(&planned.case, rubric, reply, planned.baseline.as_deref());
+        let job = job_for(reply);
         let outcome = pipeline.score_with(&job, version.clone(), &mut state).await;
         *cost += state.cost_usd;
         let failed = |why: String| format!("{}: {why}", rubric.name());
@@ -152,9 +180,11 @@ async fn parts(
             Outcome::Ended { result, .. } => result.plain,
             unfinished => return Err(failed(unfinished.why_unfinished().to_owned())),
         };
-        // The case was tried with another reply, so this one is what cannot be checked.
+        // The case was tried with another reply, so this one is what cannot be checked, unless all
+        // that it lacks is evidence.
+        let lacks_evidence = || rubric.evaluate(&job_for(&reply.clone().completed())).is_ok();
         let (score, reason) = match &cause {
-            Some(cause) if cause.kind == CauseKind::InvalidJob => {
+            Some(cause) if cause.kind == CauseKind::InvalidJob && !lacks_evidence() => {
                 (Some(rubric.scale().min), Some(cause.message.clone()))
             }
             _ => (score, reason),

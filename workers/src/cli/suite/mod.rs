@@ -40,9 +40,15 @@ pub(super) enum Command {
 pub(super) struct Args {
     /// A suite, as YAML
     file: PathBuf,
-    /// The model under test: a judge from the config
-    #[arg(long, value_name = "JUDGE", default_value = "default")]
-    model: String,
+    /// Test this judge from the config, and not the suite's target [default: `default`, if it has none]
+    #[arg(long, value_name = "JUDGE")]
+    model: Option<String>,
+    /// Test the application at this URL, in place of the suite's target
+    #[arg(long, value_name = "URL", conflicts_with = "model")]
+    url: Option<String>,
+    /// Run the command that the suite names as its target. Only for a file that you trust
+    #[arg(long)]
+    allow_command: bool,
     /// Only the cases with one of these tags
     #[arg(long, value_delimiter = ',')]
     tag: Vec<String>,
@@ -77,8 +83,12 @@ pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<E
         Command::Accept { args, force } => (args, Some(force)),
         Command::Add(args) => return add(args, app).await,
     };
-    let Args { file, model, tag, max_usd, max_errors, .. } = args;
-    let run = suite::run(app, &Request { file, model, tag, max_usd, max_errors, accept }).await?;
+    let Args { file, model, url, allow_command, tag, max_usd, max_errors, .. } = args;
+    let run = suite::run(
+        app,
+        &Request { file, model, url, allow_command, tag, max_usd, max_errors, accept },
+    )
+    .await?;
     let printed = format.print(&run, Run::to_text);
     for (path, render) in
         [(&args.junit, junit::of as fn(&Run) -> String), (&args.markdown, markdown::of)]

@@ -42,12 +42,14 @@ impl Gate {
         let joining = self.stop.run_until_cancelled(self.join(route, request, call));
         let (hold, CallOutcome { reply, cost, usage }) =
             joining.await.ok_or(Denied::Stopping)??;
-        let (answer, raw_reply, confidence) = match reply {
+        let (answer, raw_reply, confidence, model) = match reply {
             Ok((status, body)) => {
                 let reply = route.judge.batch_api().read(request, status, body);
-                (reply.text.and_then(|text| read(&text)), reply.raw, reply.confidence)
+                (reply.text.and_then(|text| read(&text)), reply.raw, reply.confidence, reply.model)
             }
-            Err(message) => (Err(Fault::Unavailable { message, retry_after: None }), None, None),
+            Err(message) => {
+                (Err(Fault::Unavailable { message, retry_after: None }), None, None, None)
+            }
         };
         // A reply stays until its verdict is stored, so that a kill before then costs nothing.
         if (answer.is_err() || route.content_hash.is_none())
@@ -56,7 +58,8 @@ impl Gate {
             return Err(Denied::Redirected(Redirect::Cache));
         }
         self.metrics.judges.answered(&route.judge.name, outcome(answer.as_ref().err()));
-        let mut called = Called { answer, raw_reply, cost, usage, confidence, unsettled: None };
+        let mut called =
+            Called { answer, raw_reply, cost, usage, confidence, model, unsettled: None };
         if let Err(Fault::Unexplained(_)) = called.answer {
             self.place_blame(route, request, Instant::now(), &mut called).await;
         }
@@ -70,7 +73,8 @@ impl Gate {
         request: &Request,
         call: BatchedCall<'_>,
     ) -> Result<(i64, CallOutcome), Denied> {
-        let (config, batching, mut polling) = (&route.judge.config, &route.state.batching, None);
+        let (config, batching, mut polling) =
+            (&route.judge.config, &route.state.record.batching, None);
         let deadline = config
             .batch_deadline_seconds
             .map(|seconds| call.since + Duration::from_secs_f64(seconds));
@@ -129,7 +133,7 @@ impl Gate {
     /// For a job from a file. It may end early, and the job then finds its call still open.
     pub async fn wait_for_batch(&self, route: &Route<'_>, key: Digest) -> Result<(), Denied> {
         let (wake, woken) = oneshot::channel();
-        route.state.batching.state().waiters.entry(key).or_default().push(wake);
+        route.state.record.batching.state().waiters.entry(key).or_default().push(wake);
         match self.stop.run_until_cancelled(woken).await {
             Some(Ok(ended)) => {
                 ended.map_err(|why| Denied::NoBatches { judge: route.judge.name.clone(), why })

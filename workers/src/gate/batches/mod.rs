@@ -89,7 +89,7 @@ enum Then {
 
 impl<'a> Runner<'a> {
     fn new(gate: &'a Gate, state: &'a JudgeState) -> Self {
-        Self { gate, judge: &state.judge, batching: &state.batching }
+        Self { gate, judge: &state.judge, batching: &state.record.batching }
     }
 
     fn api(self) -> BatchApi<'a> {

@@ -87,7 +87,7 @@ async fn list_results(
         MOST_IN_A_PAGE
     });
     let (listed, next) =
-        results::page(&server.app, filter.query()?, from, limit, with_samples).await?;
+        results::page(&server.app(), filter.query()?, from, limit, with_samples).await?;
     let results = listed.into_iter().map(|Listed { result, job, .. }| ListedResult { result, job });
     Ok(Json(ResultPage { results: results.collect(), next: next.map(|next| next.to_string()) }))
 }
@@ -96,7 +96,7 @@ async fn job(
     State(server): State<Arc<Server>>,
     Path(id): Path<String>,
 ) -> Result<impl IntoResponse> {
-    jobs::record(&server.app, id).await.map(Json)
+    jobs::record(&server.app(), id).await.map(Json)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -133,11 +133,11 @@ async fn summary(
 }
 
 async fn budgets(State(server): State<Arc<Server>>) -> Result<impl IntoResponse> {
-    budget::list(&server.app).await.map(Json)
+    budget::list(&server.app()).await.map(Json)
 }
 
 async fn rubrics(State(server): State<Arc<Server>>) -> Result<impl IntoResponse> {
-    rubric::list(&server.app).await.map(Json)
+    rubric::list(&server.app()).await.map(Json)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -163,7 +163,7 @@ async fn list_labels(
 ) -> Result<Json<LabelPage>> {
     let name = params::rubric(filter.rubric.as_deref())?.map(|rubric| rubric.name);
     let (after, limit) = (params::cursor(&filter.cursor)?, params::limit(filter.limit, 100)?);
-    let listed = labels::list(&server.app, name.as_deref(), after, limit + 1).await?;
+    let listed = labels::list(&server.app(), name.as_deref(), after, limit + 1).await?;
     let next = (listed.len() > limit).then(|| listed[limit - 1].0.to_string());
     Ok(Json(LabelPage { labels: listed.into_iter().take(limit).map(|it| it.1).collect(), next }))
 }
@@ -191,5 +191,5 @@ async fn add_labels(
             .map_err(|it| Error::invalid(clip(&it.to_string(), 600)).context(place))
     };
     let given = given.into_iter().enumerate().map(read).collect::<Result<Vec<NewLabel>>>()?;
-    labels::add(&server.app, given).await.map(Json)
+    labels::add(&server.app(), given).await.map(Json)
 }

@@ -50,7 +50,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const JSON: &str = "application/json";
 
 pub struct Intake {
-    routing: Arc<Routing>,
+    routing: watch::Receiver<Arc<Routing>>,
     publisher: IntakePublisher,
     spans: Spans,
     store_is_open: watch::Receiver<bool>,
@@ -87,7 +87,7 @@ impl Intake {
     /// With `spans` comes whether their store has been opened.
     pub fn new(
         config: &Config,
-        routing: Arc<Routing>,
+        routing: watch::Receiver<Arc<Routing>>,
         publisher: IntakePublisher,
         (spans, store_is_open): (Spans, watch::Receiver<bool>),
         metrics: IntakeMetrics,
@@ -126,21 +126,22 @@ impl Intake {
     async fn try_take(self: &Arc<Self>, request: Request, form: Form) -> Result<Routed, Refusal> {
         let (body, turn) = body::receive(request, &self.limits).await?;
         let parsing = turn.lane().parsing.acquire().await;
+        // Both readings of a body go by the same rules.
+        let routing = self.routing.borrow().clone();
+        let rules = routing.clone();
         let (intake, to_check, mut room) =
             (self.clone(), body.clone(), Some(turn.lane().kept_bytes));
         let checking = tokio::task::spawn_blocking(move || {
             intake.capture.iter().for_each(|capture| capture.save(ending(form), &to_check));
             let mut kept = Vec::new();
-            let routed =
-                routing::route(&intake.routing, &intake.limits, (form, to_check), &mut |job| {
-                    room =
-                        room.and_then(|room| room.checked_sub(size_of::<Message>() + job.0.len()));
-                    match room {
-                        Some(_) => kept.push(job),
-                        None => kept = Vec::new(),
-                    }
-                    Ok(())
-                })?;
+            let routed = routing::route(&rules, &intake.limits, (form, to_check), &mut |job| {
+                room = room.and_then(|room| room.checked_sub(size_of::<Message>() + job.0.len()));
+                match room {
+                    Some(_) => kept.push(job),
+                    None => kept = Vec::new(),
+                }
+                Ok(())
+            })?;
             Ok((kept, routed))
         });
         let (kept, mut routed) = finished(checking).await?;
@@ -148,7 +149,7 @@ impl Intake {
         let body = Some(body).filter(|_| (kept.len() as u64) < routed.tally.jobs);
         routed.tally.spans_kept = self.keep(std::mem::take(&mut routed.waiting)).await?;
         if let Some(body) = body {
-            self.send_while_parsing(form, body).await?;
+            self.send_while_parsing(routing, form, body).await?;
         } else if !kept.is_empty() {
             self.send(stream::iter(kept)).await?;
         }
@@ -171,12 +172,17 @@ impl Intake {
         }
     }
 
-    async fn send_while_parsing(self: &Arc<Self>, form: Form, body: Bytes) -> Result<(), Refusal> {
+    async fn send_while_parsing(
+        self: &Arc<Self>,
+        routing: Arc<Routing>,
+        form: Form,
+        body: Bytes,
+    ) -> Result<(), Refusal> {
         let _turn = self.limits.streaming.acquire().await;
         let (intake, (sender, mut jobs)) = (self.clone(), mpsc::channel(JOBS_AHEAD));
         let parsing = tokio::task::spawn_blocking(move || {
             let send = &mut |job| sender.blocking_send(job).map_err(unavailable);
-            routing::route(&intake.routing, &intake.limits, (form, body), send)
+            routing::route(&routing, &intake.limits, (form, body), send)
         });
         let sent = self.send(stream::poll_fn(move |context| jobs.poll_recv(context))).await;
         sent.and(finished(parsing).await.map(drop))

@@ -1,66 +1,51 @@
-//! What is broken, and what to do about it.
-
-use std::collections::BTreeMap;
+//! What `juror status` says: what is broken, what to do about it, and each part's state.
 
 use jiff::{SignedDuration, Timestamp};
-use juror_core::CauseKind;
 use maud::{Markup, html};
 
-use super::layout::link;
+use super::layout::{link, when};
 use crate::{
-    app::results::Listed,
+    app::status::{self, Problem},
     http::Server,
-    model::{Readiness, Result},
-    store::{BlockKind, BudgetStatus},
+    model::{Error, Result},
 };
 
 const LATELY: SignedDuration = SignedDuration::from_hours(1);
-/// One failure in so many is worth a notice.
-const TOLERATED: usize = 20;
 
-/// `latest` has the newest result first.
-pub(super) async fn notices(
-    server: &Server,
-    budgets: &[BudgetStatus],
-    latest: &[Listed],
-) -> Result<Markup> {
-    let mut notices = Vec::new();
-    if !matches!((server.status.readiness)(), Readiness::Ready) {
-        notices.push(html! { "This process cannot take jobs now. " code { "juror doctor" } " checks its broker and its store." });
-    }
-    for block in server.status.store.controls.blocks().await? {
-        let judge = block.judge().unwrap_or("any judge");
-        notices.extend((block.kind != BlockKind::Throttle).then(|| html! {
-            "No calls go to " (judge) ": " (block.reason) ". " code { "juror judge resume" } " ends that."
-        }));
-    }
-    for BudgetStatus { budget, .. } in
-        budgets.iter().filter(|it| it.budget.cap.share(it.account.spent) >= 0.99)
-    {
-        notices.push(html! { "The budget " (budget.name) " is used up. " code { "juror budget set" } " raises it." });
-    }
-    let since = Timestamp::now() - LATELY;
-    let lately = latest.iter().map(|it| &it.result).filter(|result| result.finished_at > since);
-    let causes = lately.map(|result| result.cause.as_ref().map(|cause| cause.kind));
-    let (mut counts, mut total) = (BTreeMap::<_, usize>::new(), 0);
-    for cause in causes.filter(|cause| *cause != Some(CauseKind::SampledOut)) {
-        total += 1;
-        cause.into_iter().for_each(|cause| *counts.entry(cause.as_str()).or_default() += 1);
-    }
-    for (cause, count) in counts.into_iter().filter(|(_, count)| count * TOLERATED >= total) {
-        notices.push(html! {
-            (count) " of the latest " (total) " jobs ended without a score, as "
-            a href=(link("/results", &[("cause", cause)])) { (cause.replace('_', " ")) } "."
-        });
-    }
+/// Evidence quotes customers' tags, and is only for those who may read samples.
+pub(super) async fn section(server: &Server, shows_evidence: bool) -> Result<Markup> {
+    let queues = server.status.metrics.activity.queues();
+    let queues = queues.ok_or_else(|| Error::unavailable("this process does not reach the broker"));
+    let status = Box::pin(status::read(&server.app(), &server.status.store, queues)).await?;
     Ok(html! {
-        @for notice in &notices { p.notice.bad role="alert" { (notice) } }
-        @if let Some(last) = latest.first().map(|it| it.result.finished_at) {
-            @if last <= since {
-                p.notice.warn { "No job has ended since " (super::layout::when(last)) " UTC. If there is traffic, check the workers and the judge with " code { "juror doctor" } "." }
-            } @else if notices.is_empty() {
+        @for Problem { what, fix, evidence, .. } in &status.problems {
+            p.notice.bad role="alert" {
+                strong { (with_code(what)) } " "
+                @if let Some(evidence) = evidence.as_ref().filter(|_| shows_evidence) {
+                    @if let Some(text) = &evidence.text { (text) " " }
+                    @for sample in &evidence.samples {
+                        a href=(link("/sample", &[("id", &sample.job_id)])) { "A sample that scored " (sample.score) } ". "
+                    }
+                }
+                br; (with_code(fix))
+            }
+        }
+        @if let Some(last) = status.last_job_at {
+            @if last <= Timestamp::now() - LATELY {
+                p.notice.warn { "No job has ended since " (when(last)) " UTC." }
+            } @else if status.ok {
                 p.notice.good { "Jobs are being scored. The last one ended at " (last.strftime("%R")) " UTC." }
             }
         }
+        dl.status { @for (part, line) in status.lines() { div { dt { (part) } dd { (line) } } } }
     })
+}
+
+/// Messages have commands and names between backticks.
+fn with_code(text: &str) -> Markup {
+    html! {
+        @for (at, part) in text.split('`').enumerate() {
+            @if at % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
 }

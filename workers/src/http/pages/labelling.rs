@@ -44,7 +44,7 @@ pub(super) struct Target<'a> {
 /// A trusted proxy's word, or else the name that they chose or signed in with. On loopback with no
 /// token, that is whoever runs the server.
 pub(super) fn reviewer(server: &Server, headers: &HeaderMap) -> Option<String> {
-    if server.app.config.review.user_header.is_some() {
+    if server.app().config.review.user_header.is_some() {
         return server.proxied_user(headers).map(|name| name.trim().to_owned());
     }
     let cookies = headers.get_all(header::COOKIE).into_iter().filter_map(|it| it.to_str().ok());
@@ -140,7 +140,7 @@ pub(super) async fn label(
     body: Bytes,
 ) -> Result<Redirect> {
     let (sent, by) = (params::form::<Sent>(&body)?, named_reviewer(&server, &headers)?);
-    let cases = jobs::cases(&server.app, &sent.job_id()?).await?;
+    let cases = jobs::cases(&server.app(), &sent.job_id()?).await?;
     let case = sample::find(&cases, Some(&sent.key))?;
     // A change of mind leaves the sample in the draw.
     let was_random =
@@ -156,7 +156,7 @@ pub(super) async fn label(
         variant: None,
         result_id: Some(own.unwrap_or(&case.results[0]).id.clone()),
     };
-    labels::add(&server.app, vec![label]).await?;
+    labels::add(&server.app(), vec![label]).await?;
     Ok(redirect(&sent.back))
 }
 
@@ -174,7 +174,7 @@ pub(super) async fn undo(
         job_id: Some(sent.job_id()?),
         sample: Some(sample),
     };
-    labels::delete(&server.app, whose).await?;
+    labels::delete(&server.app(), whose).await?;
     Ok(redirect(&sent.back))
 }
 

@@ -25,7 +25,7 @@ use crate::{
 const PERIODS: [(&str, &str); 4] =
     [("24h", "24 hours"), ("7d", "7 days"), ("30d", "30 days"), ("all", "All time")];
 const USUAL: &str = "7d";
-/// The worst samples and the failures are among so many of the latest results.
+/// The worst samples are among so many of the latest results.
 const LATEST: usize = 500;
 const WORST: usize = 6;
 
@@ -60,12 +60,13 @@ pub(in crate::http) async fn overview(
     }
     let (store, all) = (&server.status.store, (ResultQuery::default(), None));
     let (mut latest, _) =
-        app::results::page(&server.app, all, (Order::Newest, None), LATEST, false).await?;
+        app::results::page(&server.app(), all, (Order::Newest, None), LATEST, false).await?;
     latest.retain(|it| it.result.lane != Lane::Shadow);
-    let budgets = store.ledger.peek(&server.app.config.budgets).await?;
-    let health = health::notices(&server, &budgets, &latest).await?;
-    let money = money::section(store, &budgets, &server.app.config.split_budgets).await?;
-    let worst = match server.access.allows(Right::Read, &headers) {
+    let budgets = store.ledger.peek(&server.app().config.budgets).await?;
+    let may_read = server.access.allows(Right::Read, &headers);
+    let health = health::section(&server, may_read).await?;
+    let money = money::section(store, &budgets, &server.app().config.split_budgets).await?;
+    let worst = match may_read {
         true => worst(&server, latest).await?,
         false => empty(
             "Samples need a token",

@@ -42,7 +42,7 @@ pub(super) async fn page(
     let (query, from) =
         (filter.query()?, (filter.order.unwrap_or(Order::Newest), params::cursor(&filter.cursor)?));
     let chosen = query.0.rubric.clone();
-    let (listed, next) = results::page(&server.app, query, from, SHOWN, true).await?;
+    let (listed, next) = results::page(&server.app(), query, from, SHOWN, true).await?;
     let source = ResultSource::of(&server.status.store).await?;
 
     let raw = raw.unwrap_or_default();

@@ -94,7 +94,7 @@ pub(super) async fn page(
     Query(choice): Query<Choice>,
     headers: HeaderMap,
 ) -> Result<Page> {
-    let (app, store, queue) = (&server.app, &server.status.store, choice.queue);
+    let (app, store, queue) = (&server.app(), &server.status.store, choice.queue);
     let source = ResultSource::of(store).await?;
     let names = source.names();
     let Some(named) = params::rubric(choice.rubric.as_deref().or(names.first().copied()))? else {

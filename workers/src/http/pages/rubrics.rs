@@ -56,7 +56,7 @@ pub(super) async fn page(
     Query(choice): Query<Choice>,
 ) -> Result<Page> {
     let name = &choice.name.parse::<RubricRef>().map_err(Error::invalid)?.name;
-    let history = Box::pin(review::history(&server.app, name)).await?;
+    let history = Box::pin(review::history(&server.app(), name)).await?;
     let History { versions, trial, rival, .. } = &history;
     let current = versions.iter().max_by_key(|it| (it.live, it.version)).expect("it has a version");
     let body = html! {

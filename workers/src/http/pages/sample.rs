@@ -38,7 +38,7 @@ pub(super) async fn page(
     headers: HeaderMap,
 ) -> Result<Page> {
     let (cases, source) =
-        (jobs::cases(&server.app, &id).await?, ResultSource::of(&server.status.store).await?);
+        (jobs::cases(&server.app(), &id).await?, ResultSource::of(&server.status.store).await?);
     let case = find(&cases, key.as_deref())?;
     let first = &case.results[0];
     let reviewer = labelling::reviewer(&server, &headers)
@@ -46,7 +46,8 @@ pub(super) async fn page(
     let escaped = |text: &str| {
         form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
     };
-    let trace = first.tags.get("trace_id").zip(server.app.config.review.trace_url.as_ref());
+    let app = server.app();
+    let trace = first.tags.get("trace_id").zip(app.config.review.trace_url.as_ref());
     let trace = trace.map(|(id, url)| url.replace("{trace_id}", &escaped(id)));
     let mut rubrics =
         Vec::from_iter(case.results.iter().rev().filter(|it| it.rubric.version.is_some()));

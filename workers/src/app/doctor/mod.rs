@@ -1,10 +1,13 @@
 //! Checks all that scoring needs, and says how to mend what is wrong.
 
+mod fixes;
+
 use std::sync::Arc;
 
 use juror_core::{Job, JobIds, Lane, Rubric, RubricRef, Usd};
 use serde::Serialize;
 
+use self::fixes::Fixes;
 use super::{
     App,
     offline::{Offline, Options},
@@ -36,22 +39,13 @@ struct Checks(Vec<Check>);
 
 impl Checks {
     /// Records an outcome, and passes its value on.
-    fn add<T>(
-        &mut self,
-        check: &str,
-        fix: &'static str,
-        outcome: Result<(T, String)>,
-    ) -> Option<T> {
+    fn add<T>(&mut self, check: &str, fixes: Fixes, outcome: Result<(T, String)>) -> Option<T> {
         let (value, status, detail) = match outcome {
             Ok((value, detail)) => (Some(value), "ok", detail),
             Err(error) => (None, "failed", format!("{error:#}")),
         };
-        self.0.push(Check {
-            check: check.to_owned(),
-            status,
-            detail,
-            fix: value.is_none().then_some(fix),
-        });
+        let fix = fixes::choose(fixes, &detail).filter(|_| value.is_none());
+        self.0.push(Check { check: check.to_owned(), status, detail, fix });
         value
     }
 }
@@ -60,41 +54,39 @@ impl Checks {
 pub async fn run(config: Result<Config>, observer: Arc<dyn Observer>) -> Vec<Check> {
     let mut checks = Checks::default();
     let read = config.map(|config| (config, "it reads".to_owned()));
-    if let Some(config) = checks.add("config", "Mend that line, or start from `juror init`.", read)
-    {
+    if let Some(config) = checks.add("config", fixes::CONFIG, read) {
         examine(App::new(config, observer), &mut checks).await;
     }
     checks.0
 }
 
 async fn examine(mut app: App, checks: &mut Checks) {
-    let opened = app.store().await.map(|store| (store.clone(), app.config.store.to_string()));
-    let store = checks.add("store", "Start it, or correct `store` or JUROR_STORE.", opened);
+    let store = checks.add("store", fixes::STORE, open_store(&app).await);
     let config = &mut app.config;
     let fit = rubrics(config, store.as_ref()).await.map(|detail| ((), detail));
-    checks.add(
-        "rubrics",
-        "`juror rubric check` checks the files, and `juror rubric list` shows the names.",
-        fit,
-    );
+    checks.add("rubrics", fixes::RUBRICS, fit);
     let reached = broker(config).await.map(|detail| ((), detail));
-    checks.add("broker", "Start RabbitMQ, or correct `broker` or JUROR_BROKER. Only `work`, `serve` and `submit` need it.", reached);
+    checks.add("broker", fixes::BROKER, reached);
     if let Some(check) =
         checks.0.last_mut().filter(|check| check.status == "failed" && !config.broker_is_named)
     {
         check.status = "unused";
     }
 
+    let mut sinks = Vec::from_iter(config.broker.feeds.iter().map(|feed| &feed.sink));
+    sinks.dedup();
+    for sink in sinks {
+        let found = sink.destination().map(|_| ((), "its address and secrets are set".to_owned()));
+        checks.add(&format!("sink {}", sink.name), fixes::SINK, found);
+    }
+
     config.judges.retain(|name, judge| {
-        judge.max_attempts = 1;
+        // A fallback's answer would hide the failure.
+        (judge.max_attempts, judge.fallback) = (1, None);
         let priced = Judge::new(name, judge)
             .map(|priced| ((), format!("{}, {}", judge.model, priced.price_origin())));
         checks
-            .add(
-                &format!("price of {name}"),
-                "Correct `model`, or set `usd_per_million`.",
-                priced.map_err(Error::invalid),
-            )
+            .add(&format!("price of {name}"), fixes::PRICE, priced.map_err(Error::invalid))
             .is_some()
     });
     let Some(store) = store else { return };
@@ -111,10 +103,16 @@ async fn examine(mut app: App, checks: &mut Checks) {
             Ok(offline) => call(offline, &store, &name, embeds).await,
             Err(error) => Err(error.clone()),
         };
-        let fix = "Check its `base_url`, `model` and key, and that `juror budget` shows room and no pause.";
-        checks.add(&format!("judge {name}"), fix, called.map(|detail| ((), detail)));
+        checks.add(&format!("judge {name}"), fixes::JUDGE, called.map(|detail| ((), detail)));
     }
     app.close().await;
+}
+
+async fn open_store(app: &App) -> Result<(Store, String)> {
+    let (store, Config { rules, judges, .. }) = (app.store().await?, &app.config);
+    let keeps_spans = rules.iter().any(|rule| rule.idle().is_some());
+    store.check_rights(keeps_spans, judges.values().any(|judge| judge.batch)).await?;
+    Ok((store.clone(), app.config.store.to_string()))
 }
 
 /// The user's own rubrics, and those that the rules name, each need a judge and a budget.

@@ -1,0 +1,114 @@
+//! The application that a suite tests, and what passes between the two.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::Case;
+use crate::{Job, JobIds};
+
+/// What a reply may have beside its `output`.
+const EVIDENCE: [&str; 2] = ["context", "steps"];
+
+/// The application under test. It has a `url` or a `command`.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Target {
+    /// Each case is posted to it as JSON.
+    pub url: Option<String>,
+    /// A program and its arguments. Each case is its standard input, as JSON.
+    pub command: Option<Vec<String>>,
+    /// The environment variable that holds a bearer token for `url`.
+    pub token_env: Option<String>,
+    /// For each case. 60 by default.
+    pub timeout_seconds: Option<f64>,
+    /// How many cases it gets at once. 4 by default.
+    pub concurrency: Option<u16>,
+}
+
+/// What was said to a case.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub output: String,
+    evidence: Map<String, Value>,
+}
+
+impl Target {
+    /// That of a suite's text, if it has one.
+    pub fn of_suite(source: &str) -> Result<Option<Self>, String> {
+        let Some(target) = super::read(source)?.target else { return Ok(None) };
+        let mistakes = [
+            (
+                target.url.is_some() == target.command.is_some(),
+                "give exactly one of `url` and `command`",
+            ),
+            (target.command.as_ref().is_some_and(Vec::is_empty), "`command` is empty"),
+            (
+                target.timeout_seconds.is_some_and(|it| !(0.01..=3600.0).contains(&it)),
+                "`timeout_seconds` is from 0.01 to 3600",
+            ),
+            (
+                target.concurrency.is_some_and(|it| !(1..=256).contains(&it)),
+                "`concurrency` is from 1 to 256",
+            ),
+        ];
+        match mistakes.iter().find(|(made, _)| *made) {
+            Some((_, mistake)) => Err(format!("`target`: {mistake}")),
+            None => Ok(Some(target)),
+        }
+    }
+}
+
+impl Reply {
+    pub fn plain(output: String) -> Self {
+        Self { output, evidence: Map::new() }
+    }
+
+    /// An object with `output` may have evidence too. Any other text is the reply as it stands.
+    pub fn of_target(text: String) -> Result<Self, String> {
+        let mut fields: Map<_, _> = serde_json::from_str(&text).unwrap_or_default();
+        let output = match fields.remove("output") {
+            None => return Ok(Self::plain(text)),
+            Some(Value::Null) => return Err("its `output` is null".to_owned()),
+            Some(output) => crate::job::as_text(&output).into_owned(),
+        };
+        fields.retain(|name, value| EVIDENCE.contains(&name.as_str()) && !value.is_null());
+        Ok(Self { output, evidence: fields })
+    }
+
+    /// With a stand-in for each kind of evidence that it lacks, to learn whether that is all it lacks.
+    pub fn completed(mut self) -> Self {
+        let step = json!({"kind": "tool", "name": "a", "input": "a", "output": "a", "error": null});
+        for (name, value) in EVIDENCE.into_iter().zip([json!(["A text."]), json!([step])]) {
+            self.evidence.entry(name).or_insert(value);
+        }
+        self
+    }
+}
+
+impl Case {
+    /// What a target is sent. It has nothing that the reply is held against.
+    pub fn request(&self) -> Value {
+        let mut request = json!({
+            "id": self.id,
+            "input": self.input,
+            "messages": self.messages,
+            "system_prompt": self.system_prompt,
+        });
+        request.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
+        request
+    }
+
+    /// The job that scores a reply, against `baseline` if there is one. The reply's own `context`
+    /// takes the place of the case's.
+    pub fn job_for(&self, reply: &Reply, baseline: Option<&str>) -> Job {
+        let mut fields = self.yardsticks();
+        fields.extend(baseline.map(|text| ("baseline".to_owned(), text.into())));
+        fields.extend(reply.evidence.clone());
+        let input = self.input.as_ref().map_or_else(|| json!(self.messages), |input| json!(input));
+        fields.extend([("input".to_owned(), input), ("output".to_owned(), json!(reply.output))]);
+        Job::from_fields(fields, &mut JobIds::default())
+            .expect("it has an output, and no label to get wrong")
+    }
+}

@@ -1,0 +1,40 @@
+//! Moves a store from SQLite to PostgreSQL.
+
+use serde::Serialize;
+
+use super::App;
+use crate::{
+    config::Location,
+    model::{Error, Result},
+    store::{CopiedTable, Store},
+};
+
+#[derive(Serialize)]
+pub struct Copied {
+    pub from: String,
+    pub to: String,
+    pub tables: Vec<CopiedTable>,
+}
+
+/// The config's store stays as it is.
+pub async fn copy(app: &App, to: &Location) -> Result<Copied> {
+    let from = &app.config.store;
+    if !matches!((from, to), (Location::Sqlite(_), Location::Postgres(_))) {
+        return Err(Error::invalid(format!(
+            "a copy is from the config's store, in SQLite, to PostgreSQL; this would be from {from} to {to}"
+        )));
+    }
+    let none = || Error::not_found(format!("there is no store at {from}"));
+    let store = app.existing_store().await?.ok_or_else(none)?;
+    // What it spent afterwards would be missing from the new ledger.
+    if store.members.any_is_alive().await? {
+        return Err(Error::conflict(format!(
+            "a worker or a command is using {from}; stop it first, or wait 15 seconds if it was killed"
+        )));
+    }
+    let target = Store::open(to).await?;
+    app.observer.begin(None);
+    let tables = store.copy_to(&target, &*app.observer).await;
+    app.observer.end();
+    Ok(Copied { from: from.to_string(), to: to.to_string(), tables: tables? })
+}

@@ -1,0 +1,32 @@
+//! `juror status`.
+
+use super::{exit::Exit, terminal::Format};
+use crate::{
+    app::{
+        App,
+        status::{self, Problem, Status},
+    },
+    model::{Result, counted},
+};
+
+pub(super) async fn run(app: &App, format: Format) -> Result<Exit> {
+    let status = Box::pin(status::run(app)).await;
+    format.print(&status, describe)?;
+    Ok(Exit::refused_if(!status.ok))
+}
+
+fn describe(status: &Status) -> String {
+    let mut text = match status.ok {
+        true => "Scoring works.".to_owned(),
+        false => format!("{}.", counted(status.problems.len() as u64, "problem")),
+    };
+    text.extend(status.last_job_at.map(|at| format!(" The last job ended at {at:.0}.")));
+    for Problem { what, fix, evidence, .. } in &status.problems {
+        text += &format!("\n\n! {what}");
+        text.extend(evidence.iter().filter_map(|it| Some(format!("\n  {}", it.text.as_ref()?))));
+        text += &format!("\n  {fix}");
+    }
+    text.push('\n');
+    text.extend(status.lines().map(|(part, line)| format!("\n{part:<9} {line}")));
+    text
+}
