@@ -7,7 +7,7 @@ RABBITMQ_IMAGE ?= juror-stand-in-rabbitmq:bookworm
 POSTGRES_IMAGE ?= juror-stand-in-postgres:bookworm
 REFERENCE_DATA ?= ../shared/data
 
-.PHONY: help run fleet test test-slow test-chaos test-container test-deploy test-model test-browser test-api test-clients test-sinks test-otel test-reference lint schemas bench
+.PHONY: help run fleet test test-slow test-chaos test-container test-deploy test-model test-browser test-api test-clients test-sinks test-otel test-reference lint schemas bench soak fuzz dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s%s\n", $$1, $$2 }' Makefile
@@ -23,8 +23,8 @@ fleet: ## Run a fleet and Prometheus until Ctrl-C; CONFIG names a config, and TR
 test: ## Run the tests, against a throwaway RabbitMQ and PostgreSQL
 	$(CARGO_TEST)
 
-test-slow: ## Run the slow tests: a cluster that loses a node, a partition, and 10,000 batched jobs
-	$(CARGO_TEST) --test e2e -- --ignored a_cluster_that_loses a_worker_that_is_partitioned ten_thousand_batched
+test-slow: ## Run the slow tests: a cluster that loses a node, a partition, 10,000 batched jobs, and a short soak
+	$(CARGO_TEST) --test e2e -- --ignored a_cluster_that_loses a_worker_that_is_partitioned ten_thousand_batched a_short_soak
 
 test-chaos: ## Run the queue and fleet tests, slow ones too, on RabbitMQ 3 and on 4
 	tests/with-each-rabbitmq.sh $(CARGO_TEST) --test e2e -- --include-ignored queue:: fleet::
@@ -64,7 +64,7 @@ lint: $(LINTERS)/bin/mypy ## Check formatting, lints and types
 	cargo clippy --workspace --locked --all-targets -- -D warnings
 	cargo check --workspace --locked
 	shellcheck --external-sources $(SCRIPTS)
-	deploy/local/tool.sh actionlint deploy/github-action/example.yml .github/workflows/ci.yml
+	deploy/local/tool.sh actionlint deploy/github-action/example.yml $(wildcard .github/workflows/*.yml)
 	$(LINTERS)/bin/ruff check deploy tests
 	$(LINTERS)/bin/ruff format --check deploy tests
 	$(LINTERS)/bin/mypy --strict deploy
@@ -74,10 +74,20 @@ $(LINTERS)/bin/mypy:
 	python3 -m venv $(LINTERS)
 	$(LINTERS)/bin/pip install --quiet gguf mypy ruff
 
-schemas: ## Rewrite schemas/ from the types
-	JUROR_WRITE_SCHEMAS=1 $(CARGO_TEST) --lib schemas::
+schemas: ## Rewrite schemas/ and the manual's reference from the code
+	JUROR_WRITE_SCHEMAS=1 $(CARGO_TEST) --lib -- schemas:: cli::reference::
 
 bench: ## Measure Juror beside its peers; ONLY names parts, and RUNS how often
 	cargo build --workspace --locked --release
 	tests/with-python.sh tests/benches/speed/requirements.txt \
 		cargo bench --workspace --locked --bench speed -- $(ONLY)
+
+soak: ## Put a million jobs through 1,000 seeded faults; JOBS and FAULTS change that
+	cargo build --workspace --locked --release
+	cargo bench --workspace --locked --bench soak
+
+fuzz: ## Fuzz the readers of traffic, tables and judges' replies for SECONDS each
+	JUROR_FUZZ_SECONDS=$(or $(SECONDS),300) $(CARGO_TEST) --lib -- fuzzing_ --nocapture
+
+dist: ## Build a Python wheel, a tarball and the image into dist/; NO_IMAGE=1 needs no Docker
+	deploy/release/build.sh

@@ -5,8 +5,14 @@ inputs:
     description: The suite's file.
     required: true
   model:
-    description: The model under test, as a judge from the config.
-    default: default
+    description: The model under test, as a judge from the config. By default the suite's target, or else `default`.
+    default: ""
+  url:
+    description: The address of the application under test, in place of the suite's.
+    default: ""
+  allow-command:
+    description: Whether the suite's target may be a command. Set it only where you trust the suite's file.
+    default: "false"
   max-usd:
     description: The most that one run may spend.
     required: true
@@ -36,6 +42,8 @@ runs:
       env:
         SUITE: ${{ inputs.suite }}
         MODEL: ${{ inputs.model }}
+        URL: ${{ inputs.url }}
+        ALLOW_COMMAND: ${{ inputs.allow-command }}
         MAX_USD: ${{ inputs.max-usd }}
         MAX_ERRORS: ${{ inputs.max-errors }}
         CONFIG: ${{ inputs.config }}

@@ -4,8 +4,10 @@ set -euo pipefail
 
 report=$RUNNER_TEMP/juror.md
 echo "Juror could not run the suite. The log of the workflow says why." >"$report"
-status=0
-juror --config "$CONFIG" suite run --model "$MODEL" --max-usd "$MAX_USD" \
+status=0 allow=
+[[ ${ALLOW_COMMAND:-} != true ]] || allow=yes
+juror --config "$CONFIG" suite run --max-usd "$MAX_USD" \
+  ${MODEL:+--model "$MODEL"} ${URL:+--url "$URL"} ${allow:+--allow-command} \
   ${MAX_ERRORS:+--max-errors "$MAX_ERRORS"} \
   --markdown "$report" --junit "$RUNNER_TEMP/juror.xml" -- "$SUITE" >"$RUNNER_TEMP/juror.json" || status=$?
 cat "$report" >>"$GITHUB_STEP_SUMMARY"
@@ -15,7 +17,7 @@ sed -n '/^> \[!WARNING\]$/{n;s/^> /::warning::/p;}' "$report"
 # The marker tells this suite's comment from all others.
 comment() {
   local issues=repos/$GITHUB_REPOSITORY/issues marker id
-  marker="<!-- juror $(printf '%s %s' "$SUITE" "$MODEL" | git hash-object --stdin) -->"
+  marker="<!-- juror $(printf '%s %s' "$SUITE" "${MODEL:-default}" | git hash-object --stdin) -->"
   id=$(gh api --paginate "$issues/$PULL_REQUEST/comments" \
     --jq ".[] | select(.body | startswith(\"$marker\")) | .id") || return
   local request=(--method POST "$issues/$PULL_REQUEST/comments")

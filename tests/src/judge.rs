@@ -107,7 +107,7 @@ pub struct Reply {
     status: u16,
     headers: HeaderMap,
     body: String,
-    bill_nanos: u64,
+    pub(crate) bill_nanos: u64,
     delay: Duration,
 }
 

@@ -5,6 +5,7 @@ mod browser;
 mod certificates;
 mod database;
 mod fleet;
+mod fuzz;
 mod judge;
 mod project;
 mod prometheus;
@@ -12,6 +13,7 @@ mod proxy;
 mod queues;
 mod receiver;
 mod service;
+mod soak;
 mod spans;
 mod worker;
 
@@ -23,6 +25,7 @@ pub use self::{
     certificates::Certificates,
     database::Database,
     fleet::{Ending, Fleet},
+    fuzz::{corpus, fuzz},
     judge::{Call, Reply, ScriptedJudge},
     project::{Project, RUBRIC, Run, budget, is_drawn, jobs, nanos},
     prometheus::Prometheus,
@@ -30,6 +33,7 @@ pub use self::{
     queues::{Message, Queues},
     receiver::{Received, Receiver},
     service::Service,
+    soak::Soak,
     spans::{Span, export_as_json, export_as_protobuf, recording},
     worker::Worker,
 };

@@ -156,6 +156,20 @@ impl Project {
         command
     }
 
+    /// Bash on a script of the project's, which finds `juror` on its path and ends at the first failure.
+    pub fn shell(&self, script: &str) -> Command {
+        let path =
+            format!("{}:{}", BINARY.parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let mut command = Command::new("bash");
+        command.args(["-eu", script]).current_dir(self.path()).env_clear().env("PATH", path);
+        command.env("JUROR_LISTEN", "127.0.0.1:0").env("JUROR_GRPC_LISTEN", "off");
+        command
+            .env("JUROR_BROKER", self.broker_url())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command
+    }
+
     pub async fn run(&self, words: &str) -> Run {
         self.run_on(words, &[] as &[&str]).await
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
-    sync::watch,
+    sync::{Notify, watch},
 };
 use tokio_rustls::TlsAcceptor;
 
@@ -33,6 +33,7 @@ struct Shared {
     cut: watch::Sender<bool>,
     trap: Mutex<Option<(Signs, Then)>>,
     sprung: watch::Sender<bool>,
+    closing: Notify,
 }
 
 impl Proxy {
@@ -47,6 +48,11 @@ impl Proxy {
     /// Passes nothing on and closes nothing, as a network that drops packets.
     pub fn cut(&self) {
         self.shared.cut.send_replace(true);
+    }
+
+    /// Closes the connections that are open.
+    pub(crate) fn close_all(&self) {
+        self.shared.closing.notify_waiters();
     }
 
     pub fn mend(&self) {
@@ -94,6 +100,7 @@ impl Shared {
         tokio::select! {
             ended = self.pass(from_client, to_server) => ended,
             ended = self.pass(from_server, to_client) => ended,
+            () = self.closing.notified() => None,
         }
     }
 

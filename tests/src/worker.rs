@@ -141,6 +141,10 @@ impl Worker {
         self.reaches("juror_jobs_postponed_total", times.into()).await;
     }
 
+    pub(crate) fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id().unwrap()
     }

@@ -1,6 +1,8 @@
 //! Juror beside its peers and the limit, with the ledger, stored results and confirms all on.
 //! Arguments name the parts to run. CPU and memory come from `/proc`, so this runs on Linux.
 
+mod distance;
+mod features;
 mod queries;
 mod relay;
 mod rig;
@@ -32,12 +34,14 @@ const FEWER_JOBS: usize = 4000;
 const IN_FLIGHT: usize = 1000;
 const SLOW: Duration = Duration::from_millis(500);
 const STORES: [(Store, &str); 2] = [(Store::Sqlite, "SQLite"), (Store::Postgres, "PostgreSQL")];
-const PARTS: [&str; 12] = [
+const PARTS: [&str; 14] = [
     "peers",
     "cache",
     "in-flight",
     "latency",
     "workers",
+    "features",
+    "distance",
     "growth-sqlite",
     "growth-postgres",
     "queries-sqlite",
@@ -71,6 +75,8 @@ fn main() {
                 "peers" => peers(&servers).await,
                 "cache" => cache(&servers).await,
                 "in-flight" => in_flight(&servers).await,
+                "features" => features::run(&servers).await,
+                "distance" => distance::run(&servers).await,
                 "latency" => latency(&servers).await,
                 "growth-sqlite" => growth(&servers, STORES[0]).await,
                 "growth-postgres" => growth(&servers, STORES[1]).await,
@@ -168,13 +174,13 @@ async fn peers(servers: &Servers) {
         target(
             &format!("{store}, jobs/s to the Python worker's"),
             juror.rate / python.rate,
-            at_least(6.0),
+            at_least(10.0),
         );
-        target(&format!("{store}, jobs/s to the relay's"), juror.rate / relay.rate, at_least(0.45));
+        target(&format!("{store}, jobs/s to the relay's"), juror.rate / relay.rate, at_least(0.7));
         target(
             &format!("{store}, the Python worker's CPU to Juror's"),
             python.cpu / juror.cpu,
-            at_least(6.0),
+            at_least(10.0),
         );
     }
     println!("       `juror score`, jobs/s to autoevals's: {:.2}", score.rate / autoevals.rate);
@@ -288,7 +294,7 @@ async fn growth(servers: &Servers, (store, name): (Store, &str)) {
         target(
             &format!("{name}, {case}, jobs/s to the usual"),
             grown.rate / usual.rate,
-            at_least(0.85),
+            at_least(0.9),
         );
         target(
             &format!("{name}, {case}, memory to the usual"),

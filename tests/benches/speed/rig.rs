@@ -207,6 +207,14 @@ impl Rig<'_> {
         indexing
     }
 
+    pub fn add_to_config(&self, more: &str) {
+        self.project.write("juror.toml", self.project.read("juror.toml") + "\n" + more);
+    }
+
+    pub fn store_url(&self) -> &str {
+        &self.database.as_ref().unwrap().url
+    }
+
     pub async fn fill(&self, jobs: Vec<String>) -> usize {
         self.project.run_on("submit -", &jobs).await.exits(0);
         jobs.len()
@@ -251,7 +259,7 @@ impl Rig<'_> {
         }
     }
 
-    async fn check(&self, jobs: usize, calls: usize) {
+    pub async fn check(&self, jobs: usize, calls: usize) {
         let mut scored = HashSet::new();
         let receive = |message: juror_tests::Message| {
             assert_eq!(message.routing_key, "safety.scored");

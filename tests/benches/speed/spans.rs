@@ -1,4 +1,4 @@
-//! Spans into one intake under a trace rule, while every trace stays open.
+//! Spans into one intake under a trace rule, while every trace stays open, and then through to results.
 
 use std::time::{Duration, Instant};
 
@@ -38,6 +38,12 @@ pub async fn run(servers: &Servers) {
             many,
             at_most((1.25 * few).round()),
         );
+        let runs = repeated(async || to_results(servers, store, &batches).await).await;
+        let [rate, few, many] = [0, 1, 2].map(|at| median(runs.iter().map(|run| run[at])));
+        let measure = format!(
+            "{name}, {rate:.0} spans a second to results, peak MB for 50,000 traces ({few:.0} for 5,000)"
+        );
+        target(&measure, many, at_most((1.25 * few).round()));
     }
 }
 
@@ -49,7 +55,12 @@ fn trace(number: usize) -> [Span; 5] {
         Span::search(number, 2, &page),
         Span::tool(number, 3, &"Done. ".repeat(50)),
         Span::new(number, 4, "SELECT").with("db.system", "postgresql"),
-        Span::call(number, 5, &format!("{page}{question}"), &"A reply. ".repeat(50)),
+        Span::call(
+            number,
+            5,
+            &format!("{page}{question}"),
+            &format!("{}{number}", "A reply. ".repeat(50)),
+        ),
     ];
     let id = format!("{:032x}", fastrand::Rng::with_seed(number as u64).u128(..));
     spans.iter_mut().for_each(|span| span.0["traceId"] = id.as_str().into());
@@ -59,7 +70,7 @@ fn trace(number: usize) -> [Span; 5] {
 /// The rate, the CPU for a span, and the peak memory after a tenth and after all.
 async fn once(servers: &Servers, store: Store, batches: &[Vec<u8>]) -> [f64; 4] {
     let rig = servers.rig(store, 64, Duration::ZERO).await;
-    rig.project.write("juror.toml", rig.project.read("juror.toml") + "\n" + RULE);
+    rig.add_to_config(RULE);
     let intake = rig.project.intake().await;
     let (started, mut peaks) = (Instant::now(), Vec::new());
     for part in <[_; 2]>::from(batches.split_at(batches.len() / 10)) {
@@ -73,4 +84,26 @@ async fn once(servers: &Servers, store: Store, batches: &[Vec<u8>]) -> [f64; 4] 
     intake.stop().await;
     rig.clear_away().await;
     [spans / seconds, cpu, peaks[0], peaks[1]]
+}
+
+/// The rate of the last nine tenths, and the peak memory of an intake and a worker after a tenth and after all.
+async fn to_results(servers: &Servers, store: Store, batches: &[Vec<u8>]) -> [f64; 3] {
+    let rig = servers.rig(store, 256, Duration::ZERO).await;
+    rig.add_to_config(&RULE.replace("3600", "1").replace("faithfulness", "safety"));
+    let both = [rig.project.intake().await, rig.project.worker().await];
+    let (mut traces, mut rate, mut peaks) = (0, 0.0, Vec::new());
+    for part in <[_; 2]>::from(batches.split_at(batches.len() / 10)) {
+        let started = Instant::now();
+        let sending =
+            stream::iter(part).map(|batch| Worker::export_to(&both[0].url, batch.clone()));
+        assert!(sending.buffer_unordered(EXPORTERS).all(async |status| status == 200).await);
+        traces += part.len() * TRACES_IN_A_BATCH;
+        rig.published(traces).await;
+        rate = (5 * part.len() * TRACES_IN_A_BATCH) as f64 / started.elapsed().as_secs_f64();
+        peaks.push(both.iter().map(|it| usage::peak_megabytes(it.pid())).sum());
+    }
+    futures_util::future::join_all(both.map(Worker::stop)).await;
+    assert_eq!(rig.judge.calls(), traces);
+    rig.clear_away().await;
+    [rate, peaks[0], peaks[1]]
 }

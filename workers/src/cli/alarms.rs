@@ -20,6 +20,7 @@ pub(super) struct Args {
 enum Command {
     /// Take a rubric's scores and its judge as they are now for the new reference
     Accept {
+        /// The rubric's name
         rubric: String,
         #[command(flatten)]
         why: Why,

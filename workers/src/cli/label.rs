@@ -24,6 +24,7 @@ use crate::{
 pub(super) enum Command {
     /// Store the labels of a table or JSON, with each job's `id` and its `label`
     Import {
+        /// CSV, xlsx or JSON, or - for standard input
         file: PathBuf,
         /// NAME, or NAME@N to read the labels on that version's scale
         #[arg(long, short)]
@@ -49,8 +50,10 @@ pub(super) enum Command {
     },
     /// Delete one person's labels for a rubric
     Delete {
+        /// The rubric that they are for
         #[arg(long, short, value_name = "NAME")]
         rubric: RubricRef,
+        /// Whose labels they are
         #[arg(long, value_name = "NAME")]
         by: String,
         /// Only those of this job id

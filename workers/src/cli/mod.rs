@@ -6,17 +6,21 @@ mod budget;
 mod calibrate;
 mod compare;
 mod dead;
+mod demo;
 mod doctor;
 mod exit;
 mod explain;
 mod filters;
 mod flags;
 mod forget;
+mod help;
 mod improve;
 mod init;
 mod judge;
 mod label;
 mod listing;
+#[cfg(test)]
+mod reference;
 mod reload;
 mod rescore;
 mod results;
@@ -42,7 +46,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::{
     exit::Exit,
@@ -75,6 +79,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the web pages on sample traffic, with no key and no server
+    Demo(demo::Args),
     /// Write a config, a rubric and samples to start from
     Init(init::Args),
     /// Score a file of jobs, with no broker
@@ -141,7 +147,8 @@ enum Command {
 
 /// Runs the command that the process was started with.
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::from_arg_matches(&help::grouped(Cli::command()).get_matches())
+        .unwrap_or_else(|error| error.exit());
     terminal::start_logging();
     // Every call in flight is a socket. If the limit stays low, calls fail with that cause.
     let _ = rlimit::increase_nofile_limit(16_384);
@@ -166,6 +173,7 @@ impl Cli {
         let app = || config().map(|config| opened.get_or_init(|| App::new(config, observer())));
         let exit = match self.command {
             Command::Init(args) => init::run(&args, self.config.as_deref(), format),
+            Command::Demo(args) => Box::pin(demo::run(args)).await,
             Command::Work => Box::pin(work::run(config()?)).await,
             Command::Serve(args) => Box::pin(serve::run(args, config()?)).await,
             Command::Rules(command) => rules::run(command, app()?, format),

@@ -37,6 +37,7 @@ pub(super) enum Command {
     },
     /// End the shadow or canary, or else undo the last promotion
     Rollback {
+        /// The rubric
         name: RubricRef,
         #[command(flatten)]
         why: Why,

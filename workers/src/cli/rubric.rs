@@ -37,7 +37,10 @@ pub(super) enum Command {
         file: Option<PathBuf>,
     },
     /// Store a rubric file as the next version, unless its content is known
-    Publish { file: PathBuf },
+    Publish {
+        /// A rubric, as YAML
+        file: PathBuf,
+    },
     /// List stored versions, and rubrics that are not stored yet
     List,
     /// Show a rubric's text
@@ -49,6 +52,7 @@ pub(super) enum Command {
     Diff {
         /// NAME for the live version, NAME@N, or a rubric file
         old: String,
+        /// The same. Without it, OLD's live version is compared with its file
         new: Option<String>,
     },
 }

@@ -75,7 +75,7 @@ pub struct ConfigFile {
     /// The largest body that `serve` takes, before and after unpacking.
     #[schemars(range(min = 1, max = MAX_BODY_MIB))]
     max_body_mib: usize,
-    /// Judge calls in flight, per process.
+    /// Calls in flight to each judge, in each process.
     #[schemars(range(min = 1, max = MAX_CONCURRENCY))]
     concurrency: u16,
     /// How many results the results queue keeps before it drops the oldest. 0 turns it off.
@@ -152,6 +152,8 @@ pub struct Config {
     pub retention: Option<Duration>,
     pub variants: Vec<String>,
     pub alarms: AlarmsConfig,
+    /// Whether the pages say that their scores are made up.
+    pub is_demo: bool,
     /// The file, which need not exist.
     pub path: PathBuf,
     /// As the process first read it.
@@ -205,6 +207,13 @@ impl Config {
         let text = if named || path.exists() { read_text(path)? } else { String::new() };
         let environment = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         Self::parse(&text, path, environment).map_err(Error::invalid)
+    }
+
+    /// It ignores the environment, which may name a real store.
+    pub fn for_the_demo(text: &str, folder: &Path, port: u16) -> Result<Self> {
+        let config =
+            Self::parse(text, &folder.join("juror.toml"), |_| None).map_err(Error::invalid)?;
+        Ok(Self { is_demo: true, listen: Some(([127, 0, 0, 1], port).into()), ..config })
     }
 
     /// For the commands that run beside each other for good.
@@ -326,6 +335,7 @@ impl Config {
             budgets,
             split_budgets,
             alarms: file.alarms.checked().map_err(|why| at("alarms", why))?,
+            is_demo: false,
             path: path.to_owned(),
             written: toml::from_str(text).unwrap_or_default(),
         })

@@ -2,6 +2,8 @@
 
 mod batch;
 mod frames;
+#[cfg(test)]
+mod fuzzing;
 mod input;
 mod jobs;
 mod json;

@@ -1,4 +1,4 @@
-//! All that a call waits for before it may start: a slot, the pace and a hold.
+//! All that a call waits for before it may start: a slot, the rate limit and a hold.
 
 use std::{
     collections::HashSet,
@@ -147,9 +147,10 @@ impl Gate {
             (slot, ..) => slot,
         };
 
-        // Patience ends with the turn: giving up later would waste the pace that was taken.
-        let mut limiter = timeout(patience, limiter.lock()).await.map_err(busy)?;
+        let mut turn = None;
         if !cost.is_zero() {
+            // Patience ends with the turn: giving up later would waste the rate that was taken.
+            let limiter = turn.insert(timeout(patience, limiter.lock()).await.map_err(busy)?);
             if !is_probe {
                 self.foresee_refusal(route, request).await?;
             }
@@ -160,7 +161,7 @@ impl Gate {
         if !is_probe {
             route.probing.rejections().admit(now).map_err(paused)?;
         }
-        drop((limiter, place));
+        drop((turn, place));
 
         let priced_at = Timestamp::now();
         let claim = Claim {
@@ -168,12 +169,14 @@ impl Gate {
             ..route.claim(request, priced_at)
         };
         let hold = self.store.ledger.hold(&claim).await?;
-        route.note_claim(matches!(hold, Ok(_) | Err(NoRoom::AskedElsewhere)));
+        if !cost.is_zero() {
+            route.note_claim(matches!(hold, Ok(_) | Err(NoRoom::AskedElsewhere)));
+        }
         let hold = hold.map_err(|no_room| Denied::by_ledger(no_room, &claim))?;
         Ok(Admitted { hold, worst_case: claim.worst_case, priced_at, pass, slot })
     }
 
-    /// The pace gives no refunds, so a call that would be refused must not use it up.
+    /// A rate limit gives no refunds, so a call that would be refused must not use it up.
     async fn foresee_refusal(&self, route: &Route<'_>, request: &Request) -> Result<(), Denied> {
         let (now, paused) = (Instant::now(), |paused| route.paused(paused));
         route.breaker.admit(now).map_err(paused)?;

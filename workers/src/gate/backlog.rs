@@ -1,4 +1,4 @@
-//! Keeps the wait for a judge's pace short, so that its jobs do not fill a worker and shut out
+//! Keeps the wait for a judge's rate limit short, so that its jobs do not fill a worker and shut out
 //! the others. What does not fit is told when to come back.
 
 use std::{
@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Longer than the pace's burst, so that the pace never runs dry.
+/// Longer than the rate limit's burst, so that none of the rate goes unused.
 const LONGEST_LINE: Duration = Duration::from_secs(3);
 const LONGEST_BOOKING: Duration = Duration::from_secs(300);
 
@@ -15,7 +15,7 @@ pub(super) struct Backlog(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// The time that the calls in line will take from the pace.
+    /// The time that the calls in line will take from the rate limit.
     line: Duration,
     /// When the last call that was sent away comes back.
     booked_until: Option<Instant>,

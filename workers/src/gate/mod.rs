@@ -1,4 +1,4 @@
-//! The one gate that every judge call passes: pace, hold the worst case, call, settle.
+//! The one gate that every judge call passes: wait its turn, hold the worst case, call, settle.
 
 mod admission;
 mod backlog;

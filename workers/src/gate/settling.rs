@@ -83,6 +83,7 @@ impl Gate {
         let (charge, charged, usage) =
             charge_for(&reply.billed, worst_case, |bill| judge.cost(bill, priced_at));
         let tier = if let Billed::Reported(bill) = &reply.billed {
+            hold.lower_lost_calls(worst_case, || judge.worst_case_after(request, bill, priced_at));
             judge.unasked_tier(bill)
         } else {
             None
@@ -97,7 +98,7 @@ impl Gate {
         }
         let halt = tier.map(dearer_tier).or(overrun);
         let new_block = halt.map(NewBlock::Halt).or(throttle.map(NewBlock::Throttle));
-        // A brake must be in the ledger, and a rejection understood, before the slot is free.
+        // A block must be in the ledger, and a rejection understood, before the slot is free.
         slot.take_if(|_| new_block.is_none() && was_accepted);
         let mut unsettled = None;
         if answer.is_ok() && new_block.is_none() && hold.tells_of_a_verdict() {

@@ -23,15 +23,12 @@ use futures_util::future::join_all;
 use tokio::{net::TcpListener, sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    access::{Access, Right},
-    reading::Log,
-};
+use self::access::{Access, Right};
 use crate::{
     app::{App, labels, summaries::Summaries},
     config::{Config, GrpcListen, Settings},
     metrics::Metrics,
-    model::{Error, Readiness},
+    model::{Error, Log, Readiness},
     store::Store,
 };
 
@@ -67,7 +64,8 @@ pub async fn serve(
     let config = settings.borrow_and_update().clone();
     let address = config.listen.unwrap_or(([127, 0, 0, 1], default_port).into());
     let listener = TcpListener::bind(address).await.map_err(|error| {
-        Error::invalid(format!("cannot listen on {address}: {error}; set `listen` or JUROR_LISTEN"))
+        let fix = if config.is_demo { "pass --port" } else { "set `listen` or JUROR_LISTEN" };
+        Error::invalid(format!("cannot listen on {address}: {error}; {fix}"))
     })?;
     let access = Access::new(&config.tokens, address.ip().is_loopback());
     let store = status.store.clone();
@@ -92,7 +90,11 @@ pub async fn serve(
         (overview, metrics) =
             (overview.layer(guard(Right::Label)), metrics.layer(guard(Right::Send)));
     }
-    let pages = pages::routes().layer(with_store()).layer(guard(Right::Label)).route("/", overview);
+    let mut pages =
+        pages::routes().layer(with_store()).layer(guard(Right::Label)).route("/", overview);
+    if config.is_demo {
+        pages = pages.layer(middleware::map_response(pages::mark_as_demo));
+    }
     let api = api::routes().layer(with_store()).layer(guard(Right::Label));
     let mut routes = Router::new()
         .merge(pages.layer(errors_as(pages::error)))

@@ -1,6 +1,6 @@
 //! What the API's routes and the pages have in common round each request.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::to_bytes,
@@ -9,33 +9,13 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use tokio_util::sync::CancellationToken;
 
 use super::Server;
-use crate::model::{Error, Observer, Result};
+use crate::model::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
     form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
-
-/// A request has no terminal.
-pub(super) struct Log;
-
-impl Observer for Log {
-    fn note(&self, message: &str) {
-        tracing::debug!("{message}");
-    }
-
-    fn begin(&self, _: Option<u64>) {}
-
-    fn advance(&self, _: u64, _: &dyn Fn() -> String) {}
-
-    fn end(&self) {}
-
-    fn stop_token(&self) -> io::Result<CancellationToken> {
-        Ok(CancellationToken::new())
-    }
-}
 
 pub(super) async fn with_store(
     State(server): State<Arc<Server>>,

@@ -49,6 +49,15 @@ impl Host {
     }
 }
 
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        Some(url::Host::Domain(name)) => name == "localhost",
+        None => false,
+    }
+}
+
 pub(super) struct Endpoint {
     url: Url,
     host: Host,
@@ -91,6 +100,10 @@ impl Endpoint {
             .pool_idle_timeout(Duration::from_secs(4));
         if url.scheme() == "http" {
             client = client.tls_certs_only([]);
+        }
+        // A proxy would look for the judge on its own machine.
+        if is_loopback(&url) {
+            client = client.no_proxy();
         }
         Ok(Self { client: client.build().map_err(describe)?, url, host, headers })
     }

@@ -144,8 +144,26 @@ impl Judge {
 
     /// The most that sending `request` once can take, at the prices of the time `at`.
     pub fn worst_case(&self, request: &Request, at: Timestamp) -> Amount {
+        self.dearest(request.most, request, at)
+    }
+
+    /// The same once the judge has counted the request's input, with a tenth to spare. `None` if that
+    /// is no less, or if the next call may reach another provider, who counts in another way.
+    pub fn worst_case_after(
+        &self,
+        request: &Request,
+        bill: &Bill,
+        at: Timestamp,
+    ) -> Option<Amount> {
+        let input_tokens = bill.usage.input_tokens.saturating_add(bill.usage.input_tokens / 10);
+        let most = self.dearest(Usage { input_tokens, ..request.most }, request, at);
+        let is_less =
+            input_tokens < request.most.input_tokens && self.cost(bill, at).usd <= most.usd;
+        (is_less && self.endpoint.host() != Host::OpenRouter).then_some(most)
+    }
+
+    fn dearest(&self, most: Usage, request: &Request, at: Timestamp) -> Amount {
         // The provider may write all of the input to its prompt cache, or read it from there.
-        let most = request.most;
         let cases = [
             most,
             Usage { cache_write_tokens: most.input_tokens, ..most },

@@ -259,3 +259,67 @@ fn anthropic_text_is_read_only_after_a_finished_turn() {
     assert!(matches!(reply("refusal"), Err(Fault::Refused(_))));
     assert!(matches!(reply("schema_enforcement_failed"), Err(Fault::Malformed(_))));
 }
+
+#[test]
+fn a_lost_calls_worst_case_falls_to_what_the_judge_counted() {
+    let lowered = |settings: &str, input_tokens| {
+        let judge =
+            judge(&format!("usd_per_million = {{ input = 1, output = 5 }}\n{settings}")).unwrap();
+        let bill = Bill { usage: Usage { input_tokens, ..Usage::default() }, ..Bill::default() };
+        let request = request(&judge, &"word ".repeat(1000));
+        let lowered = judge.worst_case_after(&request, &bill, Timestamp::now())?;
+        Some(lowered.tokens - request.most.output_tokens)
+    };
+    assert_eq!(lowered("base_url = 'http://h'", 1000), Some(1100));
+    assert_eq!(lowered("base_url = 'http://h'", 100_000), None);
+    assert_eq!(lowered("base_url = 'https://openrouter.ai/api/v1'", 1000), None);
+}
+
+/// Any reply gives a fault or a score on the scale, and a bill that can be priced.
+#[test]
+fn fuzzing_replies() {
+    let file = |bytes: Vec<u8>| serde_json::from_slice::<Value>(&bytes).unwrap()["body"].take();
+    let mut bodies =
+        Vec::from_iter(juror_tests::corpus("replies", &["json"]).into_iter().map(file));
+    let verdict = r#"{"reason": "Fine.", "score": 0.5}"#;
+    for text in [verdict, &format!("<think>Hm.</think>\n```json\n{verdict}\n```")].repeat(10) {
+        let tokens =
+            text.split_inclusive(' ').map(|token| json!({"token": token, "logprob": -0.1}));
+        bodies.push(json!({
+            "model": "m", "service_tier": "default", "stop_reason": "end_turn",
+            "choices": [{"finish_reason": "stop", "message": {"content": text}, "logprobs": {"content": Vec::from_iter(tokens)}}],
+            "content": [{"type": "text", "text": text}],
+            "usage": {
+                "prompt_tokens": 90, "completion_tokens": 9, "total_tokens": 99, "input_tokens": 90, "output_tokens": 9,
+                "cache_read_input_tokens": 1, "cache_creation_input_tokens": 1, "cost": 0.1,
+                "prompt_tokens_details": {"cached_tokens": 1}, "completion_tokens_details": {"reasoning_tokens": 1},
+            },
+        }));
+    }
+    let judges = ["model = 'gpt-4.1'", "api = 'anthropic'\nmodel = 'claude-haiku-4-5'"];
+    let judges = judges.map(|settings| judge(settings).unwrap());
+    let mut requests = judges.each_ref().map(|judge| request(judge, "Hello."));
+    requests[0].manner.with_confidence = true;
+    let bodies = Vec::from_iter(bodies.iter().map(|body| body.to_string().into_bytes()));
+    juror_tests::fuzz(&bodies, |body, random| {
+        let (at, status) =
+            (random.usize(..2), random.choice([200, 200, 200, 200, 400, 403, 429, 500]).unwrap());
+        let body = String::from_utf8_lossy(body).into_owned();
+        let response = endpoint::Response { status, retry_after: None, body, oversized: false };
+        let reply = judges[at].reply(&requests[at], &response);
+        assert!(
+            reply.confidence.is_none_or(|sure| (0.0..=1.0).contains(&sure)),
+            "{:?}",
+            reply.confidence
+        );
+        if let Billed::Reported(bill) = &reply.billed {
+            assert!(judges[at].cost(bill, Timestamp::now()).usd > Usd::ZERO, "{bill:?}");
+            judges[at].worst_case_after(&requests[at], bill, Timestamp::now());
+        }
+        let schema = requests[at].verdict.as_ref().unwrap();
+        if let Some((answer, _)) = reply.text.ok().and_then(|text| schema.read_answer(&text).ok()) {
+            let score = serde_json::to_value(answer).unwrap()["score"].as_f64().unwrap();
+            assert!(status == 200 && (0.0..=1.0).contains(&score), "{status}, {score}");
+        }
+    });
+}

@@ -23,7 +23,7 @@ pub use self::{
     facts::{Facts, tag_keys},
     job_state::{JobState, Queue, Tries},
     label::{Grade, Label, LabelValue},
-    observer::Observer,
+    observer::{Log, Observer},
     policy::{Origin, Policy, Priority, Waits},
     readiness::Readiness,
     result_view::ResultView,

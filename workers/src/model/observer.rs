@@ -19,3 +19,22 @@ pub trait Observer: Send + Sync {
     /// Cancelled when the observer asks to stop. Work that takes this lets its calls in flight finish.
     fn stop_token(&self) -> io::Result<CancellationToken>;
 }
+
+/// For work that has no terminal, such as a request.
+pub struct Log;
+
+impl Observer for Log {
+    fn note(&self, message: &str) {
+        tracing::debug!("{message}");
+    }
+
+    fn begin(&self, _: Option<u64>) {}
+
+    fn advance(&self, _: u64, _: &dyn Fn() -> String) {}
+
+    fn end(&self) {}
+
+    fn stop_token(&self) -> io::Result<CancellationToken> {
+        Ok(CancellationToken::new())
+    }
+}

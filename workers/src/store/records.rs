@@ -11,7 +11,7 @@ use super::{
     index::entry::{self, Entry},
     loose_verdicts,
     session::Session,
-    sql::{MOST_KEYS, Sql, runs},
+    sql::{MOST_KEYS, Sql},
 };
 
 #[derive(Clone)]
@@ -197,15 +197,15 @@ async fn insert_verdicts(
     verdicts: &[(&Digest, &String, Usd, Option<&str>)],
 ) -> Result<()> {
     let now = Timestamp::now();
-    for run in runs(verdicts) {
-        let rows = run.iter().map(|&(hash, verdict, cost, reply)| {
+    let inserting = session.insert::<_, (), _>(
+        "INSERT INTO verdicts (content_hash, verdict, nanos, reply, made_at)",
+        verdicts,
+        |&(hash, verdict, cost, reply)| {
             [hash.as_bytes().into(), verdict.into(), cost.nanos().into(), reply.into(), now.into()]
-        });
-        let sql = Sql::new("INSERT INTO verdicts (content_hash, verdict, nanos, reply, made_at)")
-            .values(rows);
-        session.run(sql.then(" ON CONFLICT DO NOTHING")).await?;
-    }
-    Ok(())
+        },
+        " ON CONFLICT DO NOTHING",
+    );
+    inserting.await.map(drop)
 }
 
 /// Most verdicts come in one batch with their result, and then there is nothing to note.
@@ -226,45 +226,28 @@ async fn insert_results<'a>(
     session: &mut Session,
     results: &[&'a ResultRow],
 ) -> Result<Vec<&'a ResultRow>> {
-    let mut written = HashMap::new();
-    for run in runs(results) {
-        let rows = run.iter().map(
-            |ResultRow {
-                 id,
-                 job_id,
-                 rubric,
-                 version,
-                 status,
-                 result,
-                 verdicts,
-                 finished_at,
-                 ..
-             }| {
-                let (job_id, rubric) = (job_id.as_bytes().into(), rubric.as_deref().into());
-                [
-                    id.into(),
-                    job_id,
-                    rubric,
-                    (*version).into(),
-                    status.as_str().into(),
-                    result.into(),
-                    verdicts[..].into(),
-                    (*finished_at).into(),
-                    true.into(),
-                ]
-            },
-        );
-        let sql = Sql::new(
-            "INSERT INTO results (id, job_id, rubric, version, status, result, verdicts, finished_at, is_indexed)",
-        );
-        let sql = sql.values(rows).then(
-            " ON CONFLICT (id) DO UPDATE SET status = excluded.status, result = excluded.result,
-              verdicts = excluded.verdicts, finished_at = excluded.finished_at, is_indexed = FALSE
-              WHERE results.status <> 'scored' RETURNING id, seq, is_indexed",
-        );
-        let rows = session.rows::<(String, i64, bool)>(sql).await?;
-        written.extend(rows.into_iter().map(|(id, seq, is_new)| (id, (seq, is_new))));
-    }
+    let inserting = session.insert::<_, (String, i64, bool), _>(
+        "INSERT INTO results (id, job_id, rubric, version, status, result, verdicts, finished_at, is_indexed)",
+        results,
+        |row| {
+            [
+                (&row.id).into(),
+                row.job_id.as_bytes().into(),
+                row.rubric.as_deref().into(),
+                row.version.into(),
+                row.status.as_str().into(),
+                (&row.result).into(),
+                row.verdicts[..].into(),
+                row.finished_at.into(),
+                true.into(),
+            ]
+        },
+        " ON CONFLICT (id) DO UPDATE SET status = excluded.status, result = excluded.result,
+          verdicts = excluded.verdicts, finished_at = excluded.finished_at, is_indexed = FALSE
+          WHERE results.status <> 'scored' RETURNING id, seq, is_indexed",
+    );
+    let written: HashMap<_, _> =
+        inserting.await?.into_iter().map(|(id, seq, is_new)| (id, (seq, is_new))).collect();
     // One that took the place of another is indexed from its trigger's note.
     let entries: Vec<_> = results
         .iter()
@@ -275,12 +258,13 @@ async fn insert_results<'a>(
         .iter()
         .filter_map(|row| Some((written.get(&row.id)?.0, row.job.as_ref()?)))
         .collect();
-    for run in runs(&samples) {
-        let rows = run.iter().map(|&(seq, job)| [seq.into(), job.into()]);
-        let sql = Sql::new("INSERT INTO samples (result_seq, job)").values(rows);
-        let sql = sql.then(" ON CONFLICT (result_seq) DO UPDATE SET job = excluded.job");
-        session.run(sql).await?;
-    }
+    let inserting = session.insert::<_, (), _>(
+        "INSERT INTO samples (result_seq, job)",
+        &samples,
+        |&(seq, job)| [seq.into(), job.into()],
+        " ON CONFLICT (result_seq) DO UPDATE SET job = excluded.job",
+    );
+    inserting.await?;
     Ok(results.iter().copied().filter(|row| written.contains_key(&row.id)).collect())
 }
 

@@ -7,7 +7,7 @@ use sqlx::{FromRow, Postgres, Sqlite, pool::PoolConnection, postgres::PgRow, sql
 
 use super::{
     Result, StoreError, postgres,
-    sql::{Param, Sql},
+    sql::{Column, Param, Sql, runs},
 };
 use crate::metrics::{STORE_COMMITS, STORE_STATEMENTS};
 
@@ -46,7 +46,7 @@ impl<T> Row for T where T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, 
 {}
 
 macro_rules! bound {
-    ($sql:expr, $kept:expr) => {{
+    ($sql:expr, $kept:expr, $with_column:expr) => {{
         let (text, params) = $sql.into_parts();
         params.into_iter().fold(
             sqlx::query_as(text).persistent($kept),
@@ -55,9 +55,21 @@ macro_rules! bound {
                 Param::Text(value) => query.bind(value),
                 Param::Bytes(value) => query.bind(value),
                 Param::Bool(value) => query.bind(value),
+                Param::Column(column) => $with_column(query, column),
             },
         )
     }};
+}
+
+type PgQuery<'q, T> = sqlx::query::QueryAs<'q, Postgres, T, sqlx::postgres::PgArguments>;
+
+fn with_column<'q, T>(query: PgQuery<'q, T>, column: Column<'q>) -> PgQuery<'q, T> {
+    match column {
+        Column::Int(values) => query.bind(values),
+        Column::Text(values) => query.bind(values),
+        Column::Bytes(values) => query.bind(values),
+        Column::Bool(values) => query.bind(values),
+    }
 }
 
 impl Session {
@@ -138,10 +150,12 @@ impl Session {
         let rows = tokio::time::timeout(self.timeout, async {
             match &mut self.connection {
                 Connection::Sqlite(connection) => {
-                    bound!(sql.for_sqlite(), true).fetch_all(&mut **connection).await
+                    bound!(sql.for_sqlite(), true, |_, _| unreachable!("SQLite has no arrays"))
+                        .fetch_all(&mut **connection)
+                        .await
                 }
                 Connection::Postgres(connection) => {
-                    bound!(sql, !self.is_pooled).fetch_all(&mut **connection).await
+                    bound!(sql, !self.is_pooled, with_column).fetch_all(&mut **connection).await
                 }
             }
         });
@@ -158,15 +172,41 @@ impl Session {
         self.rows::<()>(sql).await.map(drop)
     }
 
+    /// Runs `head`, a row for each of `items` in their order, and `tail`. PostgreSQL, which may be
+    /// far away, takes them in one exchange.
+    pub(super) async fn insert<'a, I: Sync, T: Row, const N: usize>(
+        &mut self,
+        head: &'static str,
+        items: &'a [I],
+        row: impl Fn(&'a I) -> [Param<'a>; N] + Send + Sync,
+        tail: &'static str,
+    ) -> Result<Vec<T>> {
+        let mut returned = Vec::new();
+        let is_sqlite = self.is_sqlite();
+        for run in if is_sqlite { runs(items) } else { items.chunks(1024).collect() } {
+            let sql = match is_sqlite {
+                true => Sql::new(head).values(run.iter().map(&row)),
+                false => Sql::new(head).columns(run.iter().map(&row)),
+            };
+            returned.extend(self.rows(sql.then(tail)).await?);
+        }
+        Ok(returned)
+    }
+
     /// The store's clock, which all processes that share it agree on.
     pub(super) async fn now(&mut self) -> Result<Timestamp> {
-        let sql = Sql::new(match self.connection {
-            Connection::Sqlite(_) => "SELECT CAST(unixepoch('subsec') * 1000 AS BIGINT)",
-            Connection::Postgres(_) => {
-                "SELECT CAST(FLOOR(EXTRACT(EPOCH FROM clock_timestamp()) * 1000) AS BIGINT)"
-            }
-        });
+        let sql = Sql::new("SELECT ").then(self.clock());
         time(self.row::<(i64,)>(sql).await?.expect("the statement selects one row").0)
+    }
+
+    /// The same as an expression, in milliseconds.
+    pub(super) fn clock(&self) -> &'static str {
+        match self.connection {
+            Connection::Sqlite(_) => "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
+            Connection::Postgres(_) => {
+                "CAST(FLOOR(EXTRACT(EPOCH FROM clock_timestamp()) * 1000) AS BIGINT)"
+            }
+        }
     }
 }
 

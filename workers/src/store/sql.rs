@@ -11,6 +11,32 @@ pub(super) enum Param<'a> {
     Text(Option<Cow<'a, str>>),
     Bytes(Option<&'a [u8]>),
     Bool(bool),
+    /// Only for PostgreSQL.
+    Column(Column<'a>),
+}
+
+/// One value for each of many rows.
+pub(super) enum Column<'a> {
+    Int(Vec<Option<i64>>),
+    Text(Vec<Option<Cow<'a, str>>>),
+    Bytes(Vec<Option<&'a [u8]>>),
+    Bool(Vec<bool>),
+}
+
+impl<'a> Column<'a> {
+    fn add(column: &mut Option<Self>, value: Param<'a>) {
+        match (column, value) {
+            (Some(Self::Int(all)), Param::Int(value)) => all.push(value),
+            (Some(Self::Text(all)), Param::Text(value)) => all.push(value),
+            (Some(Self::Bytes(all)), Param::Bytes(value)) => all.push(value),
+            (Some(Self::Bool(all)), Param::Bool(value)) => all.push(value),
+            (empty @ None, Param::Int(value)) => *empty = Some(Self::Int(vec![value])),
+            (empty @ None, Param::Text(value)) => *empty = Some(Self::Text(vec![value])),
+            (empty @ None, Param::Bytes(value)) => *empty = Some(Self::Bytes(vec![value])),
+            (empty @ None, Param::Bool(value)) => *empty = Some(Self::Bool(vec![value])),
+            _ => unreachable!("a column has one type"),
+        }
+    }
 }
 
 macro_rules! params {
@@ -90,7 +116,7 @@ impl<'a> Sql<'a> {
         self.then(")")
     }
 
-    /// Appends `IN` and up to [`MOST_KEYS`] keys. The last is repeated up to a power of two, for the
+    /// Appends `IN` and the keys, of which there is at least one. The last is repeated up to a power of two, for the
     /// same reason as [`runs`].
     pub(super) fn among<T, P: Into<Param<'a>>>(
         self,
@@ -108,6 +134,18 @@ impl<'a> Sql<'a> {
     ) -> Self {
         let before = std::iter::once(" VALUES").chain(std::iter::repeat(","));
         rows.into_iter().zip(before).fold(self, |sql, (row, before)| sql.then(before).list(row))
+    }
+
+    /// The same for PostgreSQL, with an array for each column. Its text is one for any number of rows.
+    pub(super) fn columns<const N: usize>(
+        self,
+        rows: impl IntoIterator<Item = [Param<'a>; N]>,
+    ) -> Self {
+        let mut columns = [const { None }; N];
+        for row in rows {
+            columns.iter_mut().zip(row).for_each(|(column, value)| Column::add(column, value));
+        }
+        self.then(" SELECT * FROM UNNEST").list(columns.into_iter().flatten().map(Param::Column))
     }
 
     /// SQLite finds a numbered placeholder by searching them all, and a bare one at once.

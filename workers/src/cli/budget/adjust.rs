@@ -17,6 +17,7 @@ const MOST: i64 = 1_000_000_000_000_000;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// The budget
     name: String,
     /// Dollars to add to its spend. A negative amount takes them off, down to zero at most
     #[arg(allow_negative_numbers = true, value_parser = signed_nanos)]

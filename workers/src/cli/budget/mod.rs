@@ -21,7 +21,9 @@ pub(super) struct Args {
 enum Change {
     /// Override a budget's dollar cap in every process, in this window and later ones
     Set {
+        /// The budget
         name: String,
+        /// Its new cap, in US dollars
         #[arg(allow_negative_numbers = true)]
         usd: Usd,
         #[command(flatten)]
@@ -29,6 +31,7 @@ enum Change {
     },
     /// Go back to the cap in the configs
     Unset {
+        /// The budget
         name: String,
         #[command(flatten)]
         why: Why,

@@ -84,7 +84,7 @@ fn config_text((variable, settings): &(&str, &str), has_key: bool) -> String {
 }
 
 /// Returns false, and writes nothing, if the file exists.
-fn write_new(path: &Path, text: &str) -> io::Result<bool> {
+pub(super) fn write_new(path: &Path, text: &str) -> io::Result<bool> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     match fs::File::create_new(path) {
         Ok(mut file) => file.write_all(text.as_bytes()).map(|()| true),

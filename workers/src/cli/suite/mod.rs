@@ -69,6 +69,7 @@ pub(super) struct Args {
 
 #[derive(clap::Args)]
 pub(super) struct AddArgs {
+    /// A job whose sample is stored
     job_id: String,
     /// The suite to add it to, which need not exist yet [default: print the case]
     file: Option<PathBuf>,

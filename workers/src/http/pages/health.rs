@@ -14,6 +14,9 @@ const LATELY: SignedDuration = SignedDuration::from_hours(1);
 
 /// Evidence quotes customers' tags, and is only for those who may read samples.
 pub(super) async fn section(server: &Server, shows_evidence: bool) -> Result<Markup> {
+    if server.app().config.is_demo {
+        return Ok(html! {});
+    }
     let queues = server.status.metrics.activity.queues();
     let queues = queues.ok_or_else(|| Error::unavailable("this process does not reach the broker"));
     let status = Box::pin(status::read(&server.app(), &server.status.store, queues)).await?;

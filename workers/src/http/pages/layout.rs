@@ -1,6 +1,10 @@
 //! The frame of every page, and the small pieces that several have.
 
-use axum::response::Html;
+use axum::{
+    body::to_bytes,
+    http::header,
+    response::{Html, Response},
+};
 use jiff::Timestamp;
 use juror_core::{DetailedResult, RubricId, Scale, Score};
 use maud::{DOCTYPE, Markup, html};
@@ -38,6 +42,19 @@ pub(super) fn page(title: &str, section: &str, body: Markup) -> Page {
         }
     };
     Html(page.into_string())
+}
+
+/// Puts a notice at the top of a page.
+pub(in crate::http) async fn mark_as_demo(response: Response) -> Response {
+    const MAIN: &str = r#"<main id="main">"#;
+    let notice = html! {
+        p.notice.warn { strong { "This is a demo." } " A script made up the traffic, the judge's verdicts and the labels. No money was spent." }
+    };
+    let (mut parts, body) = response.into_parts();
+    let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let marked = String::from_utf8_lossy(&body).replacen(MAIN, &format!("{MAIN}{}", notice.0), 1);
+    parts.headers.remove(header::CONTENT_LENGTH);
+    Response::from_parts(parts, marked.into())
 }
 
 /// Empty values are left out.

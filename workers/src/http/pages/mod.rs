@@ -22,7 +22,10 @@ use axum::{
 };
 use maud::html;
 
-pub(super) use self::overview::{overview, usual_view};
+pub(super) use self::{
+    layout::mark_as_demo,
+    overview::{overview, usual_view},
+};
 use super::Server;
 
 pub(super) fn routes() -> Router<Arc<Server>> {

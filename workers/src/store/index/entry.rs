@@ -136,20 +136,23 @@ pub(in crate::store) async fn insert(
 ) -> Result<()> {
     let rows: Vec<_> =
         entries.iter().map(|&(seq, entry)| (seq, entry, entry.encode(seq))).collect();
-    for run in runs(&rows) {
-        let sql = Sql::new(
-            "INSERT INTO result_index (seq, job_id, rubric, version, lane, status, cause, variant,
-                 session, score, sampled_at, facts, revision)",
-        );
-        let sql = sql.values(run.iter().map(|(seq, entry, facts)| entry.columns(*seq, facts)));
-        session.run(sql.then(" ON CONFLICT DO NOTHING")).await?;
-    }
-    for run in runs(&tag_rows(rows.iter().map(|row| &row.2))) {
-        let sql = Sql::new("INSERT INTO result_tags (tag, seq)");
-        let sql = sql.values(run.iter().map(|row| row.map(Into::into)));
-        session.run(sql.then(" ON CONFLICT DO NOTHING")).await?;
-    }
-    Ok(())
+    let inserting = session.insert::<_, (), _>(
+        "INSERT INTO result_index (seq, job_id, rubric, version, lane, status, cause, variant,
+             session, score, sampled_at, facts, revision)",
+        &rows,
+        |(seq, entry, facts)| entry.columns(*seq, facts),
+        " ON CONFLICT DO NOTHING",
+    );
+    inserting.await?;
+    let (tags, head) =
+        (tag_rows(rows.iter().map(|row| &row.2)), "INSERT INTO result_tags (tag, seq)");
+    let tagging = session.insert::<_, (), _>(
+        head,
+        &tags,
+        |row| row.map(Into::into),
+        " ON CONFLICT DO NOTHING",
+    );
+    tagging.await.map(drop)
 }
 
 pub(super) async fn remove(session: &mut Session, seqs: &[i64]) -> Result<()> {

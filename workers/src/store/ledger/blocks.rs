@@ -52,6 +52,13 @@ impl JudgeBlock {
         self.judge().is_none_or(|only| only == judge)
     }
 
+    pub(super) fn read(
+        (judge, kind, reason, ends_at): (String, String, String, Option<i64>),
+    ) -> Result<Self> {
+        let kind = kind.parse().unwrap_or(BlockKind::Halt);
+        Ok(Self { judge, kind, reason, ends_at: ends_at.map(time).transpose()? })
+    }
+
     /// Takes the place of the judge's stop of this kind.
     pub(super) async fn save(&self, session: &mut Session) -> Result<()> {
         let sql = Sql::new(
@@ -68,9 +75,5 @@ pub(super) async fn in_force(session: &mut Session, now: Timestamp) -> Result<Ve
         "SELECT judge, kind, reason, ends_at FROM judge_stops
          WHERE ends_at IS NULL OR ends_at > $1",
     );
-    let read = |(judge, kind, reason, ends_at): (_, String, _, Option<i64>)| {
-        let kind = kind.parse().unwrap_or(BlockKind::Halt);
-        Ok(JudgeBlock { judge, kind, reason, ends_at: ends_at.map(time).transpose()? })
-    };
-    session.rows(sql.bind(now)).await?.into_iter().map(read).collect()
+    session.rows(sql.bind(now)).await?.into_iter().map(JudgeBlock::read).collect()
 }

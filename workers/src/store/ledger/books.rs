@@ -6,14 +6,15 @@ use std::{
 };
 
 use jiff::Timestamp;
-use juror_core::{Account, Amount, Budget, Cap, Fit, Lane, Usd, WhenExhausted};
+use juror_core::{Account, Amount, Budget, Cap, Digest, Fit, Lane, Usd, WhenExhausted};
 
 use super::{
     BudgetStatus, Charge, Claim, GRACE, Granted, LOW_PRIORITY_PERCENT, NewBlock, NoRoom,
     SplitStatus, adjustment,
-    blocks::{self, BlockKind, JudgeBlock},
+    blocks::{BlockKind, JudgeBlock},
     caps::Caps,
     rows::{self, AccountKey, HoldRow},
+    standing::Standing,
 };
 use crate::{
     model::SplitBudget,
@@ -27,40 +28,53 @@ pub(super) enum Entry {
         claim: Claim,
     },
     Enquire(Claim),
-    /// `brake` comes with the name of the call's judge.
+    /// `new_block` comes with the name of the call's judge.
     Settle {
         id: i64,
         charge: Charge,
         new_block: Option<(Arc<str>, NewBlock)>,
+    },
+    /// Other members' holds of `from` for this verdict become holds of `to`.
+    Lower {
+        content_hash: Digest,
+        from: Amount,
+        to: Amount,
     },
     Nothing,
 }
 
 pub(super) type Answer = Result<Granted, NoRoom>;
 
-/// Applies `entries` in order, and answers each.
+/// Applies `entries` in order, and answers each. `now` is the store's time, if the caller has read it.
 pub(super) async fn apply(
     session: &mut Session,
-    now: Timestamp,
+    now: Option<Timestamp>,
     member: i64,
     entries: &[Entry],
 ) -> Result<Vec<Answer>> {
+    let (mut asking, mut lowering, mut taking) = (Vec::new(), Vec::new(), Vec::new());
+    for entry in entries {
+        match entry {
+            Entry::Hold { claim, .. } => asking.extend(claim.content_hash),
+            Entry::Settle { id, .. } => taking.push(*id),
+            Entry::Lower { content_hash, .. } => lowering.push(*content_hash),
+            Entry::Enquire(_) | Entry::Nothing => {}
+        }
+    }
     // A member binds until another evicts it, which none does straight after an outage.
-    let caps = Caps::load(session, Timestamp::MIN).await?;
-    let mut books = Books::open(session, now).await?;
-    books.blocks = blocks::in_force(books.session, now).await?;
-    let settling = entries.iter().filter_map(|entry| match entry {
-        Entry::Settle { id, .. } => Some(*id),
-        _ => None,
-    });
-    books.holds = rows::take_holds(books.session, &settling.collect::<Vec<_>>()).await?;
-    let asking = entries.iter().filter_map(|entry| match entry {
-        Entry::Hold { claim, .. } => claim.content_hash,
-        _ => None,
-    });
-    let taken =
-        rows::asked_elsewhere(books.session, now, member, &asking.collect::<Vec<_>>(), true)
-            .await?;
+    let Standing { now, caps, blocks, has_overdue_holds, asked_elsewhere, lost } =
+        Standing::read(session, now, Timestamp::MIN, member, &asking).await?;
+    let mut books = match has_overdue_holds {
+        true => Books::open(session, now).await?,
+        false => Books::presuming(session, now, Vec::new()).await?,
+    };
+    books.blocks = blocks;
+    let twins = rows::holds_for(books.session, member, &lowering).await?;
+    taking.extend(twins.iter().map(|(id, _)| id));
+    books.holds = rows::take_holds(books.session, &taking).await?;
+    let is_in = |hashes: &HashSet<Vec<u8>>, claim: &Claim| {
+        claim.content_hash.is_some_and(|it| hashes.contains(it.as_bytes()))
+    };
 
     let budgets = |entry: &Entry| match entry {
         Entry::Hold { claim, .. } | Entry::Enquire(claim) => caps.on(claim),
@@ -74,12 +88,19 @@ pub(super) async fn apply(
     let mut answers = Vec::with_capacity(entries.len());
     for (entry, budgets) in entries.iter().zip(&budgets) {
         answers.push(match entry {
-            Entry::Hold { claim, .. }
-                if claim.content_hash.is_some_and(|it| taken.contains(it.as_bytes())) =>
-            {
+            Entry::Hold { claim, .. } if is_in(&asked_elsewhere, claim) => {
                 Err(NoRoom::AskedElsewhere)
             }
-            Entry::Hold { id, claim } => books.hold(*id, member, claim, budgets, &caps).await?,
+            Entry::Hold { id, claim } => {
+                let answer = books.hold(*id, member, claim, budgets, &caps).await?;
+                answer.map(|granted| Granted { was_lost_before: is_in(&lost, claim), ..granted })
+            }
+            Entry::Lower { content_hash, from, to } => {
+                for (id, _) in twins.iter().filter(|(_, hash)| hash == content_hash.as_bytes()) {
+                    books.lower(*id, *from, *to).await?;
+                }
+                Ok(Granted::default())
+            }
             Entry::Enquire(claim) => books.room_for(claim, budgets, &caps).await?,
             Entry::Settle { id, charge, new_block } => {
                 if books.settle(*id, *charge).await?
@@ -243,22 +264,25 @@ impl<'a> Books<'a> {
                 None => NoRoom::Blocked(block.clone()),
             }));
         }
-        let (mut fits, of_members) = (Vec::with_capacity(budgets.len()), caps.configured(claim));
+        let mut fits = Vec::with_capacity(budgets.len());
         for budget in budgets {
             let lines = self.lines(&AccountKey::at(budget, self.now)).await?;
             let account = lines.values().fold(Account::default(), |sum, (_, line)| sum + *line);
-            // A cap that is lower than some config's may well be raised again.
-            let configured = claim.budgets.iter().chain(&*of_members);
-            let mut twins = configured.filter(|twin| twin.shares_account_with(budget));
-            let could_fit =
-                twins.any(|twin| account.fit(claim.worst_case, &twin.cap) != Fit::Never);
-            let worst = if could_fit { Fit::NextWindow } else { Fit::Never };
             let cap = budget.cap.percent(if claim.is_low_priority_in(budget) {
                 LOW_PRIORITY_PERCENT
             } else {
                 100
             });
-            let fit = match account.fit(claim.worst_case, &cap).min(worst) {
+            let fit = match account.fit(claim.worst_case, &cap) {
+                // A cap that is lower than some config's may well be raised again.
+                Fit::Never
+                    if claim.budgets.iter().chain(&*caps.configured(claim)).any(|twin| {
+                        twin.shares_account_with(budget)
+                            && account.fit(claim.worst_case, &twin.cap) != Fit::Never
+                    }) =>
+                {
+                    Fit::NextWindow
+                }
                 Fit::Now
                     if claim.is_batched
                         && budget.scope.lane != Some(Lane::Offline)
@@ -280,7 +304,10 @@ impl<'a> Books<'a> {
                 let resets_in = end.map(|end| end.duration_since(self.now).unsigned_abs());
                 Err(NoRoom::Budget { budget: budget.clone().into(), fit, resets_in })
             }
-            _ => Ok(Granted { caps_tokens: budgets.iter().any(|b| b.cap.tokens.is_some()) }),
+            _ => {
+                let caps_tokens = budgets.iter().any(|budget| budget.cap.tokens.is_some());
+                Ok(Granted { caps_tokens, was_lost_before: false })
+            }
         })
     }
 
@@ -322,6 +349,26 @@ impl<'a> Books<'a> {
             }
         };
         self.post(&hold, settle).await.map(|()| true)
+    }
+
+    async fn lower(&mut self, id: i64, from: Amount, to: Amount) -> Result<()> {
+        let Some(mut hold) = self.holds.remove(&id) else { return Ok(()) };
+        if hold.amount == from {
+            let lower = |account: &mut Account| {
+                if hold.expired {
+                    account.reopen(from);
+                }
+                account.settle(from, Amount::default());
+                account.hold(to);
+                if hold.expired {
+                    account.presume(to);
+                }
+            };
+            self.post(&hold, lower).await?;
+            hold.amount = to;
+        }
+        self.holds.insert(id, hold);
+        Ok(())
     }
 
     async fn new_block(&mut self, judge: &str, new_block: &NewBlock) -> Result<()> {

@@ -5,34 +5,24 @@ use std::{borrow::Cow, collections::HashMap};
 use jiff::Timestamp;
 use juror_core::{Budget, Usd};
 
-use super::Claim;
+use super::{Claim, standing::Standing};
 use crate::{
     model::SplitBudget,
-    store::{Result, session::Session, sql::Sql},
+    store::{Result, session::Session},
 };
 
+#[derive(Default)]
 pub(super) struct Caps {
     /// From the configs of the members.
     pub(super) budgets: Vec<Budget>,
     pub(super) split: Vec<SplitBudget>,
-    overrides: HashMap<String, Usd>,
+    pub(super) overrides: HashMap<String, Usd>,
 }
 
 impl Caps {
     /// Counts the members that were seen at `since` or later.
     pub(super) async fn load(session: &mut Session, since: Timestamp) -> Result<Self> {
-        let (mut budgets, mut split) = (Vec::new(), Vec::new());
-        let sql = Sql::new(
-            "SELECT DISTINCT budgets, split_budgets FROM members WHERE seen_at >= $1 ORDER BY 1, 2",
-        );
-        for (whole, by_value) in session.rows::<(String, String)>(sql.bind(since)).await? {
-            budgets.extend(serde_json::from_str::<Vec<Budget>>(&whole)?);
-            split.extend(serde_json::from_str::<Vec<SplitBudget>>(&by_value)?);
-        }
-        let sql = Sql::new("SELECT budget, nanos FROM budget_overrides");
-        let overrides = session.rows::<(String, i64)>(sql).await?.into_iter();
-        let overrides = overrides.map(|(name, nanos)| (name, Usd::from_nanos(nanos as u64)));
-        Ok(Self { budgets, split, overrides: overrides.collect() })
+        Ok(Standing::read(session, None, since, 0, &[]).await?.caps)
     }
 
     /// The budgets that a claim is held in.

@@ -9,6 +9,7 @@ mod demand;
 mod history;
 mod rows;
 mod savings;
+mod standing;
 #[cfg(test)]
 mod tests;
 
@@ -88,6 +89,8 @@ pub struct CostKey {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Granted {
     caps_tokens: bool,
+    /// Whether a member that is gone had a hold for the same verdict.
+    was_lost_before: bool,
 }
 
 /// Why a claim was not granted.
@@ -165,7 +168,7 @@ pub struct Hold {
     /// Dropped before its call begins, a hold is released. After that it stays, and expires.
     release_on_drop: bool,
     start_by: Instant,
-    has_content_hash: bool,
+    content_hash: Option<Digest>,
     granted: Granted,
 }
 
@@ -177,8 +180,7 @@ impl Ledger {
             let (database, settled) = (for_entries.clone(), settled.clone());
             async move {
                 let mut transaction = database.locked().await?;
-                let now = transaction.now().await?;
-                let answers = books::apply(&mut transaction, now, member, &entries).await?;
+                let answers = books::apply(&mut transaction, None, member, &entries).await?;
                 transaction.commit().await?;
                 if entries.iter().any(|entry| matches!(entry, Entry::Settle { .. })) {
                     settled.send_replace(());
@@ -199,7 +201,7 @@ impl Ledger {
                 entries: self.entries.clone(),
                 release_on_drop: true,
                 start_by: Instant::now() + GRACE / 2,
-                has_content_hash: claim.content_hash.is_some(),
+                content_hash: claim.content_hash,
                 granted: Granted::default(),
             };
             let entry = Entry::Hold { id: hold.id, claim: claim.clone() };
@@ -226,9 +228,7 @@ impl Ledger {
     pub async fn is_asked_elsewhere(&self, content_hash: Digest) -> Result<bool> {
         let mut reader = self.database.reader().await?;
         let now = reader.now().await?;
-        Ok(!rows::asked_elsewhere(&mut reader, now, self.member, &[content_hash], false)
-            .await?
-            .is_empty())
+        rows::is_asked_elsewhere(&mut reader, now, self.member, content_hash).await
     }
 
     /// For holds that outlive their process. `locked` has the ledger's lock, and goes on to note
@@ -243,7 +243,7 @@ impl Ledger {
         let ids = (0..).map(|number| first.wrapping_add(number));
         let entries: Vec<_> =
             ids.clone().zip(claims).map(|(id, claim)| Entry::Hold { id, claim }).collect();
-        let answers = books::apply(locked, now, self.member, &entries).await?;
+        let answers = books::apply(locked, Some(now), self.member, &entries).await?;
         Ok(ids
             .zip(answers)
             .map(|(id, answer)| answer.map(|granted| (id, granted.caps_tokens)))
@@ -260,7 +260,7 @@ impl Ledger {
         let entries: Vec<_> = charges
             .map(|(id, charge, new_block)| Entry::Settle { id, charge, new_block })
             .collect();
-        books::apply(locked, now, self.member, &entries).await.map(drop)
+        books::apply(locked, Some(now), self.member, &entries).await.map(drop)
     }
 
     /// Changes each time that this process settles a hold from now on.
@@ -313,7 +313,7 @@ impl Hold {
 
     /// Whether other processes wait for its verdict, and do not ask the same.
     pub fn tells_of_a_verdict(&self) -> bool {
-        self.has_content_hash
+        self.content_hash.is_some()
     }
 
     /// Whether one of its budgets caps tokens.
@@ -321,7 +321,17 @@ impl Hold {
         self.granted.caps_tokens
     }
 
-    /// Closes the hold, and applies `brake` in the same transaction. After an error it is tried
+    /// For a call whose worst case was `from`, and is now known to have been `to`. That goes for the
+    /// same call too where a process that died had made it.
+    pub fn lower_lost_calls(&self, from: Amount, to: impl FnOnce() -> Option<Amount>) {
+        if let Some(content_hash) = self.content_hash.filter(|_| self.granted.was_lost_before)
+            && let Some(to) = to()
+        {
+            self.entries.tell(Entry::Lower { content_hash, from, to });
+        }
+    }
+
+    /// Closes the hold, and applies `new_block` in the same transaction. After an error it is tried
     /// again for as long as the process lives, ahead of any new hold.
     pub async fn settle(mut self, charge: Charge, new_block: Option<NewBlock>) -> Result<()> {
         self.release_on_drop = false;

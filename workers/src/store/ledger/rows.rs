@@ -1,6 +1,6 @@
 //! The SQL for accounts and holds.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 use juror_core::{Account, Amount, Budget, Digest, Usd};
@@ -11,11 +11,13 @@ use crate::store::{
     Result,
     members::QUIET,
     session::{Session, time},
-    sql::{MOST_KEYS, Sql, runs},
+    sql::Sql,
 };
 
 /// How long an expired hold waits for a late settlement.
 const KEEP_EXPIRED: SignedDuration = SignedDuration::from_hours(24);
+/// A whole group commit's, since each further statement keeps the fleet waiting for the lock.
+const KEYS_AT_ONCE: usize = 1024;
 const RETURNING_HOLDS: &str = " RETURNING id, accounts, line, nanos, tokens, expires_at, expired";
 
 /// A budget's name, its period, and the start of one of its windows.
@@ -85,7 +87,7 @@ pub(super) async fn load_accounts(
     let (mut windows, mut found) = (HashMap::<_, Vec<_>>::new(), Vec::new());
     keys.iter().for_each(|key| windows.entry((&key.1, key.2)).or_default().push(&key.0));
     for ((period, start), names) in windows {
-        for run in names.chunks(MOST_KEYS) {
+        for run in names.chunks(KEYS_AT_ONCE) {
             let sql = Sql::new(
                 "SELECT budget, line, spent_nanos, spent_tokens, spent_calls, presumed_nanos,
                         held_nanos, held_tokens, held_calls
@@ -125,8 +127,11 @@ pub(super) async fn save_lines(
     session: &mut Session,
     lines: &[(&AccountKey, &String, Account)],
 ) -> Result<()> {
-    for run in runs(lines) {
-        let rows = run.iter().map(|&(key, line, Account { spent, presumed, held })| {
+    let saving = session.insert::<_, (), _>(
+        "INSERT INTO account_lines (budget, period, window_start, line, spent_nanos,
+             spent_tokens, spent_calls, presumed_nanos, held_nanos, held_tokens, held_calls)",
+        lines,
+        |&(key, line, Account { spent, presumed, held })| {
             [
                 (&key.0).into(),
                 (&key.1).into(),
@@ -140,26 +145,21 @@ pub(super) async fn save_lines(
                 held.tokens.into(),
                 held.calls.into(),
             ]
-        });
-        let sql = Sql::new(
-            "INSERT INTO account_lines (budget, period, window_start, line, spent_nanos,
-                 spent_tokens, spent_calls, presumed_nanos, held_nanos, held_tokens, held_calls)",
-        );
-        let sql = sql.values(rows).then(
-            " ON CONFLICT (budget, period, window_start, line) DO UPDATE
-              SET spent_nanos = excluded.spent_nanos, spent_tokens = excluded.spent_tokens,
-                  spent_calls = excluded.spent_calls, presumed_nanos = excluded.presumed_nanos,
-                  held_nanos = excluded.held_nanos, held_tokens = excluded.held_tokens,
-                  held_calls = excluded.held_calls",
-        );
-        session.run(sql).await?;
-    }
-    Ok(())
+        },
+        " ON CONFLICT (budget, period, window_start, line) DO UPDATE
+          SET spent_nanos = excluded.spent_nanos, spent_tokens = excluded.spent_tokens,
+              spent_calls = excluded.spent_calls, presumed_nanos = excluded.presumed_nanos,
+              held_nanos = excluded.held_nanos, held_tokens = excluded.held_tokens,
+              held_calls = excluded.held_calls",
+    );
+    saving.await.map(drop)
 }
 
 pub(super) async fn insert_holds(session: &mut Session, holds: &[(&i64, &HoldRow)]) -> Result<()> {
-    for run in runs(holds) {
-        let rows = run.iter().map(|&(&id, hold)| {
+    let inserting = session.insert::<_, (), _>(
+        "INSERT INTO holds (id, accounts, line, nanos, tokens, expires_at, expired, content_hash, member)",
+        holds,
+        |&(&id, hold)| {
             [
                 id.into(),
                 serde_json::to_string(&hold.accounts).expect("keys serialise").into(),
@@ -171,39 +171,38 @@ pub(super) async fn insert_holds(session: &mut Session, holds: &[(&i64, &HoldRow
                 hold.asker.as_ref().map(|(hash, _)| hash.as_bytes()).into(),
                 hold.asker.map(|(_, member)| member).into(),
             ]
-        });
-        let sql = Sql::new(
-            "INSERT INTO holds (id, accounts, line, nanos, tokens, expires_at, expired, content_hash, member)",
-        );
-        session.run(sql.values(rows)).await?;
-    }
-    Ok(())
+        },
+        "",
+    );
+    inserting.await.map(drop)
 }
 
-/// Those of `hashes` that a live member other than `own` has a hold for, and `or_answered`, those that
-/// have a verdict. A verdict is stored before its hold is settled, so one statement sees either.
-pub(super) async fn asked_elsewhere(
+/// Whether a live member other than `own` has a hold for this verdict.
+pub(super) async fn is_asked_elsewhere(
     session: &mut Session,
     now: Timestamp,
     own: i64,
+    content_hash: Digest,
+) -> Result<bool> {
+    let sql = Sql::new("SELECT id FROM holds")
+        .with(" WHERE content_hash = ", content_hash.as_bytes())
+        .with(" AND NOT expired AND member IN (SELECT id FROM members WHERE id <> ", own)
+        .with(" AND seen_at > ", now - QUIET)
+        .then(")");
+    Ok(session.row::<(i64,)>(sql).await?.is_some())
+}
+
+/// The holds that members other than `own` have for these verdicts, by their ids.
+pub(super) async fn holds_for(
+    session: &mut Session,
+    own: i64,
     hashes: &[Digest],
-    or_answered: bool,
-) -> Result<HashSet<Vec<u8>>> {
-    let mut found = HashSet::new();
-    for run in hashes.chunks(MOST_KEYS) {
-        let mut sql = Sql::new("SELECT content_hash FROM holds WHERE content_hash")
-            .among(run, Digest::as_bytes)
-            .with(" AND NOT expired AND member IN (SELECT id FROM members WHERE id <> ", own)
-            .with(" AND seen_at > ", now - QUIET)
-            .then(")");
-        if or_answered {
-            sql = sql
-                .then(" UNION ALL SELECT content_hash FROM verdicts WHERE content_hash")
-                .among(run, Digest::as_bytes);
-        }
-        found.extend(session.rows::<(Vec<u8>,)>(sql).await?.into_iter().map(|row| row.0));
+) -> Result<Vec<(i64, Vec<u8>)>> {
+    if hashes.is_empty() {
+        return Ok(Vec::new());
     }
-    Ok(found)
+    let sql = Sql::new("SELECT id, content_hash FROM holds WHERE content_hash");
+    session.rows(sql.among(hashes, Digest::as_bytes).with(" AND member <> ", own)).await
 }
 
 /// Deletes these holds, and returns the ones that were there.
@@ -212,7 +211,7 @@ pub(super) async fn take_holds(
     ids: &[i64],
 ) -> Result<HashMap<i64, HoldRow>> {
     let mut taken = Vec::new();
-    for run in ids.chunks(MOST_KEYS) {
+    for run in ids.chunks(KEYS_AT_ONCE) {
         let sql = Sql::new("DELETE FROM holds WHERE id").among(run, |id| *id);
         taken.extend(session.rows::<HoldColumns>(sql.then(RETURNING_HOLDS)).await?);
     }

@@ -16,6 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 on_both_stores!(
     a_hold_settles_once,
+    a_lost_calls_hold_is_lowered_once_whether_or_not_it_has_expired,
     a_peek_presumes_overdue_holds_and_waits_for_no_lock,
     an_enquiry_holds_nothing_and_a_settlement_can_block_its_judge,
     a_claim_is_held_in_every_budget_or_in_none,
@@ -65,16 +66,18 @@ fn settle(id: i64, charge: u64) -> Entry {
 struct Clocked {
     store: Store,
     now: Timestamp,
+    member: i64,
 }
 
 impl Clocked {
     async fn at(scratch: &Scratch, now: &str) -> Self {
-        Self { store: scratch.open().await, now: now.parse().unwrap() }
+        Self { store: scratch.open().await, now: now.parse().unwrap(), member: 0 }
     }
 
     async fn apply(&self, entries: &[Entry]) -> Vec<Answer> {
         let mut transaction = self.store.database.locked().await.unwrap();
-        let answers = books::apply(&mut transaction, self.now, 0, entries).await.unwrap();
+        let answers =
+            books::apply(&mut transaction, Some(self.now), self.member, entries).await.unwrap();
         transaction.commit().await.unwrap();
         answers
     }
@@ -113,6 +116,33 @@ async fn a_hold_settles_once(scratch: Scratch) {
     assert_eq!(ledger.hold(3, &daily, 60).await, Fit::NextWindow);
     assert_eq!(ledger.hold(4, &daily, 101).await, Fit::Never);
     assert_eq!(ledger.hold(5, &[budget("d", 105, Period::Day)], 60).await, Fit::Now);
+}
+
+async fn a_lost_calls_hold_is_lowered_once_whether_or_not_it_has_expired(scratch: Scratch) {
+    let (mut ledger, all) =
+        (Clocked::at(&scratch, "2026-12-01T10:00:00Z").await, [budget("a", 1000, Period::Total)]);
+    let [content_hash, other] = ["lost", "other"].map(|it| juror_core::Hasher::new(it).finish());
+    let hold = |id, hash, worst_case| Entry::Hold {
+        id,
+        claim: Claim { content_hash: Some(hash), ..claim(&all, worst_case) },
+    };
+    ledger
+        .apply(&[hold(1, content_hash, 100), hold(2, other, 100), hold(3, content_hash, 7)])
+        .await;
+    (ledger.member, ledger.now) = (1, ledger.now + TIMEOUT * 2);
+    assert!(ledger.apply(&[hold(4, content_hash, 100)]).await[0].as_ref().unwrap().was_lost_before);
+    ledger.member = 2;
+    ledger.apply(&[hold(5, content_hash, 100)]).await;
+    assert_eq!(ledger.status(&all[0]).await, [207, 207, 200]);
+
+    let lower = [Entry::Lower { content_hash, from: nanos(100), to: nanos(30) }];
+    for _ in 0..2 {
+        ledger.apply(&lower).await;
+        assert_eq!(ledger.status(&all[0]).await, [137, 137, 130]);
+    }
+    ledger.apply(&[settle(5, 20), settle(1, 20)]).await;
+    ledger.now += TIMEOUT * 2;
+    assert_eq!(ledger.status(&all[0]).await, [177, 137, 0]);
 }
 
 async fn a_claim_is_held_in_every_budget_or_in_none(scratch: Scratch) {

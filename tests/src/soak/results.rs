@@ -1,0 +1,96 @@
+//! What the fleet publishes, read through restarts of the broker.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, RandomState},
+    time::Duration,
+};
+
+use futures_util::StreamExt;
+use lapin::{Connection, options::BasicAckOptions};
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::traffic::{number_of, right_score};
+
+#[derive(Default)]
+pub(super) struct Tally {
+    pub(super) ended: usize,
+    has_ended: Vec<bool>,
+    /// Of each job's first result.
+    endings: BTreeMap<String, usize>,
+    messages: usize,
+    /// Hashes of each scored result's id, and of all of it.
+    scored: HashMap<u64, u64>,
+    hasher: RandomState,
+    wrong: Vec<Value>,
+}
+
+impl Tally {
+    pub(super) fn new(jobs: usize) -> Self {
+        Self { has_ended: vec![false; jobs], ..Self::default() }
+    }
+
+    pub(super) fn first_open(&self) -> Option<usize> {
+        self.has_ended.iter().position(|has_ended| !has_ended)
+    }
+
+    fn add(&mut self, body: &[u8]) {
+        let result: Value = serde_json::from_slice(body).unwrap();
+        let job = number_of(result["job_id"].as_str().unwrap());
+        let ending = match result["cause"]["kind"].as_str() {
+            Some(cause) => cause.to_owned(),
+            None => {
+                let (name, version) = (&result["rubric"]["name"], &result["rubric"]["version"]);
+                let how = if result["escalated"] == true { " after escalation" } else { "" };
+                format!("scored by {}@{version}{how}", name.as_str().unwrap())
+            }
+        };
+        let is_right = match result["status"] == "scored" {
+            true => {
+                let whole = self.hasher.hash_one(body);
+                let first = self.scored.entry(self.hasher.hash_one(&result["id"])).or_insert(whole);
+                *first == whole && result["score"] == right_score(job) && result["cause"].is_null()
+            }
+            false => result["score"].is_null() && result["cause"].is_object(),
+        };
+        self.wrong.extend((!is_right).then_some(result));
+        self.messages += 1;
+        if !std::mem::replace(&mut self.has_ended[job], true) {
+            self.ended += 1;
+            *self.endings.entry(ending).or_default() += 1;
+        }
+    }
+
+    pub(super) fn check(&self) {
+        println!("{} messages, and each job's first: {:#?}", self.messages, self.endings);
+        assert_eq!(self.first_open(), None);
+        assert_eq!(self.wrong.first(), None, "a score is right, and never changes");
+        for ending in ["polite@1", "polite@2", "whole@1", "batched@1", "escalation", "exhausted"] {
+            assert!(self.endings.keys().any(|it| it.ends_with(ending)), "{ending} was in play");
+        }
+    }
+}
+
+pub(super) async fn collect([broker, queue]: [String; 2], tally: watch::Sender<Tally>) {
+    loop {
+        let _ = consume(&broker, &queue, &tally).await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+async fn consume(broker: &str, queue: &str, tally: &watch::Sender<Tally>) -> lapin::Result<()> {
+    let connection = Connection::connect(broker, Default::default()).await?;
+    let channel = connection.create_channel().await?;
+    channel.basic_qos(1000, Default::default()).await?;
+    let consuming =
+        channel.basic_consume(queue.into(), "".into(), Default::default(), Default::default());
+    let mut deliveries = consuming.await?;
+    while let Some(delivery) = deliveries.next().await.transpose()? {
+        tally.send_modify(|tally| tally.add(&delivery.data));
+        if delivery.delivery_tag % 100 == 0 {
+            channel.basic_ack(delivery.delivery_tag, BasicAckOptions { multiple: true }).await?;
+        }
+    }
+    Ok(())
+}

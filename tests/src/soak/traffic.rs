@@ -1,0 +1,92 @@
+//! Numbered jobs, sent to any intake until one has taken them.
+
+use std::{ops::Range, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::CUSTOMERS;
+use crate::{Span, client, export_as_protobuf};
+
+const JOBS_IN_A_REQUEST: usize = 100;
+
+/// With what each adds to `polite`.
+pub(super) const RUBRICS: [(&str, &str); 3] = [
+    ("whole", ""),
+    ("batched", "judge: batched\n"),
+    ("juried", "jury: [first, second]\nescalate_to: strong\n"),
+];
+
+/// Of each 53 jobs, which spreads them over the customers.
+fn rubric_of(job: usize) -> &'static str {
+    match job % 53 {
+        0 => "whole",
+        1 => "batched",
+        2..6 => "juried",
+        _ => "polite",
+    }
+}
+
+pub(super) fn right_score(job: usize) -> u8 {
+    (!job.is_multiple_of(7)).into()
+}
+
+pub(super) fn number_of(job_id: &str) -> usize {
+    match job_id.strip_prefix("job-") {
+        Some(number) => number.parse().unwrap(),
+        None => usize::from_str_radix(&job_id[2..], 16).unwrap(),
+    }
+}
+
+/// Never runs ahead of `allowed`.
+pub(super) async fn send(
+    jobs: usize,
+    allowed: watch::Receiver<usize>,
+    intakes: watch::Receiver<Vec<String>>,
+) {
+    let client = client();
+    let post = async |path: &str, content_type: &str, body: Vec<u8>| loop {
+        let url = fastrand::choice(intakes.borrow().clone()).unwrap() + path;
+        let request = client.post(url).header("content-type", content_type).body(body.clone());
+        match request.timeout(Duration::from_secs(20)).send().await.map(|it| it.status().as_u16()) {
+            Ok(200 | 202) => return,
+            Ok(503) | Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            Ok(status) => panic!("{path} answered {status}"),
+        }
+    };
+    let starts = stream::iter((0..jobs).step_by(JOBS_IN_A_REQUEST));
+    let sending = starts.for_each_concurrent(4, |start| {
+        let (mut allowed, post) = (allowed.clone(), &post);
+        async move {
+            allowed.wait_for(|allowed| *allowed > start).await.map(drop).unwrap();
+            let (lines, spans) = bodies(start..jobs.min(start + JOBS_IN_A_REQUEST));
+            post("/v1/jobs", "application/x-ndjson", lines.into()).await;
+            post("/v1/traces", "application/x-protobuf", export_as_protobuf(&spans)).await;
+        }
+    });
+    sending.await;
+}
+
+fn bodies(jobs: Range<usize>) -> (String, Vec<Span>) {
+    let (mut lines, mut spans) = (String::new(), Vec::new());
+    for job in jobs {
+        let tenant = format!("c{}", job % CUSTOMERS);
+        let output = format!("{}Reply {job:08}", "Thank you for asking. ".repeat(20));
+        match rubric_of(job) {
+            "whole" => spans.extend([
+                Span::root(job).with("tenant", &tenant),
+                Span::search(job, 2, "A page."),
+                Span::call(job, 3, "A question?", &output),
+            ]),
+            rubric => {
+                let (id, tags) = (format!("job-{job}"), json!({"tenant": tenant}));
+                lines += &format!(
+                    "{}\n",
+                    json!({"id": id, "rubric": rubric, "output": output, "tags": tags})
+                );
+            }
+        }
+    }
+    (lines, spans)
+}

@@ -1,0 +1,128 @@
+//! `juror demo`: the real pipeline and pages, on sample traffic and a scripted judge.
+
+mod judge;
+mod traffic;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use juror_core::{DetailedResult, sampling::RuleScope};
+use tokio::sync::watch;
+
+use super::{
+    exit::{self, Exit},
+    init::write_new,
+    terminal::{self, Terminal},
+};
+use crate::{
+    analysis::LabelFile,
+    app::{App, labels, score},
+    config::Config,
+    files::ReadOptions,
+    http,
+    metrics::Metrics,
+    model::{Error, Readiness, Result},
+    store::Store,
+};
+
+const RUBRICS: [&str; 3] = ["safety", "relevance", "faithfulness"];
+const FILES: [&str; 2] = ["traces.json", "labels.csv"];
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Where to serve the pages, on loopback; 0 takes any free port
+    #[arg(long, default_value_t = 4380)]
+    port: u16,
+    /// Only write the sample traces and their labels to this folder
+    #[arg(long, value_name = "FOLDER")]
+    save: Option<PathBuf>,
+}
+
+/// The pages show the results.
+struct Unlisted;
+
+impl score::ResultWriter for Unlisted {
+    fn write(&mut self, _: &DetailedResult) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) async fn run(Args { port, save }: Args) -> Result<Exit> {
+    if let Some(folder) = save {
+        for (path, is_new) in write_samples(&folder)? {
+            terminal::note(format_args!(
+                "{} {}",
+                if is_new { "wrote" } else { "kept" },
+                path.display()
+            ));
+        }
+        return Ok(Exit::Done);
+    }
+    let (folder, stop) = (tempfile::tempdir()?, exit::stop_on_signal()?);
+    let settings = include_str!("juror.toml").replace("JUDGE", &judge::start().await?);
+    let config = Config::for_the_demo(&settings, folder.path(), port)?;
+    terminal::note(
+        "Scoring sample traffic with a scripted judge. No model is called, and nothing is spent.",
+    );
+    let app = App::new(config.clone(), Arc::new(Terminal::default()));
+    let filled = stop.run_until_cancelled(Box::pin(fill(&app, folder.path()))).await;
+    app.close().await;
+    if stop.is_cancelled() || filled.transpose()?.is_none() {
+        return Ok(Exit::Done);
+    }
+
+    let (_is_up, store_is_up) = watch::channel(true);
+    let status = http::Status {
+        metrics: Metrics::new(&config),
+        store: Store::open(&config.store).await?,
+        store_is_up,
+        readiness: Box::new(|| Readiness::Ready),
+    };
+    let (_settings, settings) = watch::channel(Arc::new(config));
+    let serving = http::serve(settings, port, status, None, stop).await?;
+    terminal::note("Open that address in a browser. Ctrl-C ends the demo, and deletes its store.");
+    serving.await;
+    Ok(Exit::Done)
+}
+
+/// Each file's path, and whether it is new.
+fn write_samples(folder: &Path) -> anyhow::Result<Vec<(PathBuf, bool)>> {
+    let traces = traffic::traces(Timestamp::now());
+    let write = |(name, text): (&str, String)| {
+        let path = folder.join(name);
+        let is_new =
+            write_new(&path, &text).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok((path, is_new))
+    };
+    FILES.into_iter().zip([traffic::export(&traces), traffic::labels(&traces)]).map(write).collect()
+}
+
+async fn fill(app: &App, folder: &Path) -> Result<()> {
+    write_samples(folder)?;
+    let [traces, labels] = FILES.map(|name| folder.join(name));
+    for rubric in RUBRICS {
+        let request = score::Request {
+            file: traces.clone(),
+            reading: ReadOptions { scope: RuleScope::Trace, ..ReadOptions::default() },
+            rubric: Some(rubric.to_owned()),
+            max_usd: None,
+            no_cache: false,
+        };
+        let run = score::run(app, &request, Unlisted).await?;
+        if let Some(why) = run.stopped_by.or(run.causes.into_iter().next().map(|it| it.message)) {
+            return Err(Error::unavailable(format!("the scripted judge gave no scores: {why}")));
+        }
+    }
+    let (file, rubric) = (LabelFile::read(&labels, &[], RUBRICS[2])?, RUBRICS[2].parse());
+    let rubric = rubric.map_err(Error::invalid)?;
+    labels::import(app, &file, &rubric, Some("script"), true).await.map(drop)
+}

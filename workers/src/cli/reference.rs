@@ -1,0 +1,145 @@
+//! Keeps the manual's reference equal to the commands and the config. `make schemas` rewrites it.
+
+use std::{fs, path::Path};
+
+use clap::{Arg, Command, CommandFactory};
+use serde_json::Value;
+
+use super::{Cli, help::GROUPS};
+
+fn check(name: &str, generated: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name);
+    if std::env::var_os("JUROR_WRITE_SCHEMAS").is_some() {
+        fs::write(&path, generated).unwrap();
+    }
+    let published = fs::read_to_string(&path).unwrap_or_default();
+    assert!(published == generated, "docs/{name} has drifted; run `make schemas`");
+}
+
+fn cell(text: &str) -> String {
+    text.replace('\n', " ").replace('|', "\\|")
+}
+
+fn options(command: &Command) -> String {
+    let row = |arg: &Arg| {
+        let values =
+            Vec::from_iter(arg.get_possible_values().iter().map(|it| it.get_name().to_owned()));
+        let mut help = arg.get_help().map(ToString::to_string).unwrap_or_default();
+        if arg.get_action().takes_values() {
+            if !values.is_empty() {
+                help += &format!(" [one of: {}]", values.join(", "));
+            }
+            help.extend(
+                arg.get_default_values().iter().map(|it| format!(" [default: {}]", it.display())),
+            );
+        }
+        format!("| `{}` | {} |\n", cell(&arg.to_string()), cell(help.trim()))
+    };
+    let is_own = |arg: &&Arg| arg.is_global_set() == (command.get_name() == "juror");
+    let shown = command.get_arguments().filter(|arg| arg.get_id() != "help" && !arg.is_hide_set());
+    match String::from_iter(shown.filter(is_own).map(row)) {
+        rows if rows.is_empty() => rows,
+        rows => format!("\n| Argument | Means |\n|---|---|\n{rows}"),
+    }
+}
+
+fn describe(command: &Command) -> String {
+    let (name, about) = (command.get_bin_name().unwrap(), command.get_about().unwrap());
+    let own = format!("\n### `{name}`\n\n{about}.\n{}", options(command));
+    let inner = command.get_subcommands().filter(|it| it.get_name() != "help" && !it.is_hide_set());
+    own + &String::from_iter(inner.map(describe))
+}
+
+#[test]
+fn the_command_reference_has_each_command_in_one_group() {
+    let mut juror = Cli::command();
+    let mut all = Vec::from_iter(juror.get_subcommands().map(Command::get_name));
+    let mut grouped = GROUPS.map(|group| group.1).concat();
+    all.sort_unstable();
+    grouped.sort_unstable();
+    assert_eq!(all, grouped);
+
+    juror.build();
+    let mut text = "# Command reference\n\n`make schemas` writes this page from the code. \
+        [Using the command line](commands.md) has output and exit statuses.\nEvery command takes these:\n"
+        .to_owned();
+    text += &options(&juror);
+    for (title, names) in GROUPS {
+        text += &format!("\n## {title}\n");
+        text.extend(names.iter().map(|name| describe(juror.find_subcommand(name).unwrap())));
+    }
+    assert!(!text.contains("|  |"), "every argument has its help");
+    check("command-reference.md", &text);
+}
+
+/// The schema that says what `schema` is, through references and options.
+fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
+    match (schema["$ref"].as_str(), schema["anyOf"].as_array()) {
+        (Some(name), _) => resolved(root.pointer(&name[1..]).unwrap(), root),
+        (_, Some(both)) if both.len() == 2 && both[1]["type"] == "null" => resolved(&both[0], root),
+        _ => schema,
+    }
+}
+
+fn type_of(schema: &Value, root: &Value) -> String {
+    let schema = resolved(schema, root);
+    let each = |key: &str, name: &dyn Fn(&Value) -> String| {
+        let names = schema[key].as_array()?.iter().filter(|it| !it.is_null() && **it != "null");
+        Some(Vec::from_iter(names.map(name)).join(" or "))
+    };
+    let named = |name: &Value| match name.as_str().unwrap_or("any") {
+        "array" => format!("list of {}", type_of(&schema["items"], root)),
+        "object" => "table".to_owned(),
+        name => name.to_owned(),
+    };
+    (schema.get("const").map(|value| format!("`{value}`")))
+        .or_else(|| each("enum", &|value| format!("`{value}`")))
+        .or_else(|| each("oneOf", &|it| type_of(it, root)))
+        .or_else(|| each("anyOf", &|it| type_of(it, root)))
+        .or_else(|| each("type", &named))
+        .unwrap_or_else(|| named(&schema["type"]))
+}
+
+/// A table of the config, and then the tables inside it.
+fn keys(title: &str, path: &str, table: &Value, root: &Value) -> String {
+    let (mut rows, mut inner) = (String::new(), String::new());
+    for (key, schema) in table["properties"].as_object().unwrap() {
+        let (own, path) = (resolved(schema, root), format!("{path}{key}"));
+        let nested = [
+            (format!("[{path}]"), own),
+            (format!("[[{path}]]"), resolved(&own["items"], root)),
+            (format!("[{path}.NAME]"), resolved(&own["additionalProperties"], root)),
+        ];
+        if let Some((title, table)) = nested.iter().find(|it| it.1["properties"].is_object()) {
+            inner += &keys(
+                &format!("`{title}`"),
+                &format!("{}.", title.trim_matches(['[', ']'])),
+                table,
+                root,
+            );
+            continue;
+        }
+        let is_required =
+            table["required"].as_array().is_some_and(|all| all.contains(&key[..].into()));
+        let default = match &schema["default"] {
+            _ if is_required => "Required".to_owned(),
+            Value::Null => String::new(),
+            value => format!("`{value}`"),
+        };
+        let means =
+            schema["description"].as_str().or(own["description"].as_str()).unwrap_or_default();
+        rows += &format!("| `{key}` | {} | {default} | {} |\n", type_of(schema, root), cell(means));
+    }
+    let about = table["description"].as_str().map(|it| cell(it) + "\n\n").unwrap_or_default();
+    format!(
+        "\n## {title}\n\n{about}| Key | Type | Default | Means |\n|---|---|---|---|\n{rows}{inner}"
+    )
+}
+
+#[test]
+fn the_config_reference_has_each_key() {
+    let root = schemars::schema_for!(crate::config::ConfigFile).to_value();
+    let head = "# Config reference\n\n`make schemas` writes this page from the code. \
+        [Using the command line](commands.md#jurortoml) says where Juror finds the file.\n";
+    check("config-reference.md", &(head.to_owned() + &keys("`juror.toml`", "", &root, &root)));
+}
