@@ -26,7 +26,7 @@ async fn the_demo_fills_and_marks_its_pages_and_touches_nothing_of_the_users() {
         assert!(status == 200 && body.contains("This is a demo."), "{page}");
     }
     let summary = demo.json("/v1/summary").await;
-    let row = &summary["rows"][0];
+    let row = &summary[0];
     assert_eq!((&row["rubric"], &row["n"]), (&"faithfulness".into(), &400.into()), "{summary}");
     assert!(row["corrected"]["high"].as_f64().unwrap() < row["mean"].as_f64().unwrap(), "{row}");
 

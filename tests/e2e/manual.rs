@@ -32,8 +32,8 @@ async fn the_tutorial_leads_to_a_corrected_score_and_a_promotion() {
         .await
         .exits(0);
 
-    let summary = project.run("summary --rubric faithfulness@1").await.exits(0).stdout;
-    assert!(summary.contains(r#""n":400"#) && summary.contains(r#""labels":134"#), "{summary}");
+    let summary = project.run("summary --rubric faithfulness@1").await.exits(0).json();
+    assert!(summary[0]["n"] == 400 && summary[0]["corrected"]["labels"] == 134, "{summary}");
     assert_eq!(project.run("rubric show faithfulness").await.exits(0).json()["version"], 2);
 }
 
