@@ -116,3 +116,17 @@ async fn a_quiet_customers_job_goes_ahead_of_a_flood_that_came_before_it() {
     let place = judge.log().iter().position(|call| call.job() == 600).unwrap();
     assert!(place < 30, "{place}");
 }
+
+#[tokio::test]
+async fn a_flood_does_not_book_a_judges_rate_limit_ahead_of_a_quiet_customer() {
+    let judge = ScriptedJudge::approving().await;
+    let config = format!("{}requests_per_minute = 600\n{EACH}usd = 1", judge.config());
+    let project = Project::with_config(&config);
+    let (worker, queues) = (project.worker().await, project.queues().await);
+    queues.publish([of("flooding", 0..600), of("quiet", 600..601)].concat()).await;
+    worker.reaches("juror_jobs_received_total", 601.0).await;
+    let before = judge.calls();
+    // The line is 30 calls long.
+    judge.received(before + 60).await;
+    assert!(judge.log().iter().any(|call| call.job() == 600));
+}

@@ -133,7 +133,7 @@ impl Gate {
         let mut place = None;
         if route.policy.is_queued() && !cost.is_zero() && !is_probe {
             self.foresee_refusal(route, request).await?;
-            place = Some(backlog.join(cost, Instant::now()).map_err(Denied::Busy)?);
+            place = Some(backlog.join(route.payer, cost, Instant::now()).map_err(Denied::Busy)?);
         }
         let crowded = || Denied::Crowded(judge.name.clone());
         let payer = route.payer.filter(|_| route.policy.is_queued() && !is_probe);
