@@ -16,7 +16,7 @@ use super::{
 use crate::{
     broker::Depths,
     metrics::QueueDepths,
-    model::{Alarm, AlarmKind, Error, Evidence, Result, Vitals, counted},
+    model::{Alarm, AlarmKind, Error, ErrorKind, Evidence, Result, Vitals, counted},
     store::{BudgetStatus, Order, ResultQuery, Store},
 };
 
@@ -100,7 +100,10 @@ pub async fn run(app: &App) -> Status {
         read(app, app.existing_store().await?.ok_or_else(none)?, queues).await
     };
     read.await.unwrap_or_else(|error| {
-        let fix = "Start it, or set `store` or JUROR_STORE as the workers have it. Jobs wait in the broker meanwhile.";
+        let fix = match error.kind() {
+            ErrorKind::NotFound => "`juror work` or `juror score` creates it. If workers run, set `store` or JUROR_STORE as they have it.",
+            _ => "Start it, or set `store` or JUROR_STORE as the workers have it. Jobs wait in the broker meanwhile.",
+        };
         let problems = vec![Problem::new("store", format!("The store cannot be read: {error}."), fix)];
         Status { problems, ..Status::default() }
     })
