@@ -1,6 +1,6 @@
 //! Group commit: requests that arrive while one batch runs all share the next.
 
-use std::time::Duration;
+use std::{future::ready, iter, time::Duration};
 
 use tokio::{
     sync::{mpsc, oneshot},
@@ -38,6 +38,19 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> GroupCommit<Q, A> {
     where
         F: Future<Output = Result<Vec<A>>> + Send,
     {
+        Self::spawn_under(|| ready(Ok(())), move |(), requests| run(requests))
+    }
+
+    /// The same where a batch first waits for a `lock`. What is asked meanwhile joins that batch, and
+    /// does not wait for the lock again.
+    pub(super) fn spawn_under<G: Send, L, F>(
+        lock: impl Fn() -> L + Send + 'static,
+        run: impl Fn(G, Vec<Q>) -> F + Send + 'static,
+    ) -> Self
+    where
+        L: Future<Output = Result<G>> + Send,
+        F: Future<Output = Result<Vec<A>>> + Send,
+    {
         let (sender, mut receiver) = mpsc::unbounded_channel::<Queued<Q, A>>();
         tokio::spawn(async move {
             let mut batch = Vec::new();
@@ -47,13 +60,21 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> GroupCommit<Q, A> {
                 if tokio::time::timeout(patience, more).await == Ok(0) {
                     break;
                 }
+                let (started, guard) = (Instant::now(), lock().await);
+                let room =
+                    if guard.is_ok() { MOST_REQUESTS.saturating_sub(batch.len()) } else { 0 };
+                batch.extend(iter::from_fn(|| receiver.try_recv().ok()).take(room));
                 let spacing = Duration::from_millis(batch.len() as u64 - 1).min(LONGEST_SPACING);
-                let next_start = (!spacing.is_zero()).then(|| Instant::now() + spacing);
+                let next_start = (!spacing.is_zero()).then(|| started + spacing);
                 let owed = batch.iter().filter(|queued| queued.owed);
                 let owed: Vec<_> = owed.map(|queued| queued.request.clone()).collect();
                 let (requests, askers): (Vec<_>, Vec<_>) =
                     batch.drain(..).map(|queued| (queued.request, queued.asker)).unzip();
-                let answers: Vec<_> = match run(requests).await {
+                let answers = match guard {
+                    Ok(guard) => run(guard, requests).await,
+                    Err(error) => Err(error),
+                };
+                let answers: Vec<_> = match answers {
                     Ok(answers) => answers.into_iter().map(Ok).collect(),
                     Err(error) => {
                         let again = |request| Queued { request, asker: None, owed: true };
@@ -91,5 +112,37 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> GroupCommit<Q, A> {
         let (asker, answer) = oneshot::channel();
         let _ = self.0.send(Queued { request, asker: Some(asker), owed });
         async { answer.await.map_err(|_| StoreError::new("it is closed"))? }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use tokio::sync::Barrier;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_request_joins_the_batch_that_waits_for_the_lock() {
+        let barrier = Arc::new(Barrier::new(2));
+        let own = barrier.clone();
+        let lock = move || {
+            let barrier = own.clone();
+            async move {
+                barrier.wait().await;
+                barrier.wait().await;
+                Ok(())
+            }
+        };
+        let sizes = GroupCommit::spawn_under(lock, |(), all: Vec<()>| {
+            ready(Ok(vec![all.len(); all.len()]))
+        });
+        let first = sizes.insist(());
+        barrier.wait().await;
+        let second = sizes.insist(());
+        barrier.wait().await;
+        assert_eq!(first.await.unwrap(), 2);
+        assert_eq!(second.await.unwrap(), 2);
     }
 }

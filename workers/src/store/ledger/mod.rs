@@ -176,18 +176,22 @@ impl Ledger {
     pub(super) fn new(database: Database, member: i64) -> Self {
         let (settled, settlements) = watch::channel(());
         let for_entries = database.clone();
-        let entries = GroupCommit::spawn(move |entries: Vec<Entry>| {
-            let (database, settled) = (for_entries.clone(), settled.clone());
-            async move {
-                let mut transaction = database.locked().await?;
-                let answers = books::apply(&mut transaction, None, member, &entries).await?;
-                transaction.commit().await?;
-                if entries.iter().any(|entry| matches!(entry, Entry::Settle { .. })) {
-                    settled.send_replace(());
+        let lock = move || {
+            let database = for_entries.clone();
+            async move { database.locked().await }
+        };
+        let entries =
+            GroupCommit::spawn_under(lock, move |mut transaction, entries: Vec<Entry>| {
+                let settled = settled.clone();
+                async move {
+                    let answers = books::apply(&mut transaction, None, member, &entries).await?;
+                    transaction.commit().await?;
+                    if entries.iter().any(|entry| matches!(entry, Entry::Settle { .. })) {
+                        settled.send_replace(());
+                    }
+                    Ok(answers)
                 }
-                Ok(answers)
-            }
-        });
+            });
         Self { database, entries, settlements, next_id: Arc::new(fastrand::i64(..).into()), member }
     }
 
