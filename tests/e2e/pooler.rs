@@ -50,15 +50,17 @@ async fn one_pooled_connection_is_enough_and_is_left_as_it_was_found() {
 }
 
 #[tokio::test]
-async fn commits_wait_for_the_disk_and_time_out_when_idle_with_a_pooler_and_without() {
+async fn commits_wait_for_the_disk_and_time_out_when_idle_and_use_indexes_with_a_pooler_and_without()
+ {
     let config = format!("JUDGE{}", budget(1.0));
     let mut fleet = Fleet::new(ScriptedJudge::approving().await, &config).await;
     fleet.project.run("budget").await.exits(0);
     let record = "
         CREATE TABLE seen (settings TEXT);
         CREATE FUNCTION record() RETURNS TRIGGER LANGUAGE plpgsql AS $$ BEGIN
-            INSERT INTO seen VALUES (current_setting('synchronous_commit') || ' '
-                || current_setting('idle_in_transaction_session_timeout'));
+            INSERT INTO seen VALUES (concat_ws(' ', current_setting('synchronous_commit'),
+                current_setting('idle_in_transaction_session_timeout'),
+                'jit', current_setting('jit'), 'seqscan', current_setting('enable_seqscan')));
             RETURN NULL;
         END $$;
         CREATE TRIGGER record AFTER INSERT ON holds EXECUTE FUNCTION record();
@@ -71,10 +73,8 @@ async fn commits_wait_for_the_disk_and_time_out_when_idle_with_a_pooler_and_with
         fleet.project.set_env("JUROR_STORE", url);
         fleet.project.score(&jobs(job..job + 1)).await.exits(0);
     }
-    assert_eq!(
-        fleet.database.number("SELECT COUNT(*) FROM seen WHERE settings = 'on 5s'").await,
-        2
-    );
+    let right = "SELECT COUNT(*) FROM seen WHERE settings = 'on 5s jit off seqscan off'";
+    assert_eq!(fleet.database.number(right).await, 2);
 }
 
 #[tokio::test]

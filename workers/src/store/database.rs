@@ -116,6 +116,11 @@ impl Database {
         self.writer().await?.begin(Isolation::LedgerLock).await
     }
 
+    /// The same for holds and settlements, which every call of the fleet waits for.
+    pub(super) async fn locked_for_lookups(&self) -> Result<Session> {
+        self.writer().await?.begin(Isolation::LedgerLockForLookups).await
+    }
+
     /// A transaction that only reads, and takes no lock.
     pub(super) async fn snapshot(&self) -> Result<Session> {
         self.reader().await?.begin(Isolation::Snapshot).await

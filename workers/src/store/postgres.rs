@@ -24,8 +24,10 @@ const IS_DIRECT: &str = "
 
 /// A hold must outlive a crash, so commits wait for the disk unless they already wait for more.
 /// A process that is cut off or frozen must not keep the ledger's lock.
+/// Holds come and go so fast that the planner takes them for many, and would compile each short read.
 const FOR_THE_SESSION: &str = "
     SELECT set_config('idle_in_transaction_session_timeout', '5s', false),
+        set_config('jit', 'off', false),
         set_config('tcp_keepalives_idle', '5', false),
         set_config('tcp_keepalives_interval', '1', false),
         set_config('tcp_user_timeout', '10000', false),
@@ -36,8 +38,18 @@ const FOR_THE_SESSION: &str = "
 pub(super) const BEGIN_POOLED: &str = "
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '5s';
+    SET LOCAL jit = off;
     SELECT set_config('synchronous_commit', 'on', true)
     WHERE current_setting('synchronous_commit') = 'off'";
+
+/// The key is "juror" in ASCII.
+pub(super) const LOCK: &str = "SELECT pg_advisory_xact_lock(457236508530)";
+
+/// The same, and each statement is planned once and uses its index, however small the table was then.
+pub(super) const LOCK_FOR_LOOKUPS: &str = "
+    SELECT set_config('enable_seqscan', 'off', true),
+        set_config('plan_cache_mode', 'force_generic_plan', true),
+        pg_advisory_xact_lock(457236508530)";
 
 /// Connects to nothing yet.
 pub(super) fn pool(options: &PgConnectOptions) -> PgPool {

@@ -26,6 +26,8 @@ pub(super) enum Isolation {
     /// It only reads, sees one moment, and waits for nobody.
     Snapshot,
     LedgerLock,
+    /// The same lock, for statements that find all their rows by key.
+    LedgerLockForLookups,
 }
 
 pub(super) struct Session {
@@ -98,9 +100,11 @@ impl Session {
             _ => "BEGIN ISOLATION LEVEL READ COMMITTED",
         })
         .await?;
-        if isolation == Isolation::LedgerLock && !self.is_sqlite() {
-            // The key is "juror" in ASCII.
-            self.control("SELECT pg_advisory_xact_lock(457236508530)").await?;
+        match isolation {
+            _ if self.is_sqlite() => {}
+            Isolation::LedgerLock => self.control(postgres::LOCK).await?,
+            Isolation::LedgerLockForLookups => self.control(postgres::LOCK_FOR_LOOKUPS).await?,
+            Isolation::BesideOthers | Isolation::Snapshot => {}
         }
         Ok(self)
     }

@@ -178,7 +178,7 @@ impl Ledger {
         let for_entries = database.clone();
         let lock = move || {
             let database = for_entries.clone();
-            async move { database.locked().await }
+            async move { database.locked_for_lookups().await }
         };
         let entries =
             GroupCommit::spawn_under(lock, move |mut transaction, entries: Vec<Entry>| {
