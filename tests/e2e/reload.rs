@@ -73,6 +73,21 @@ async fn budgets_judges_rules_and_sinks_change_in_a_worker_and_an_intake() {
 }
 
 #[tokio::test]
+async fn a_summary_finds_a_tag_by_the_redaction_in_force() {
+    let judge = ScriptedJudge::approving().await;
+    let project = Project::judged_by(&judge);
+    let intake = project.reloading("serve").await;
+    project.write("juror.toml", project.read("juror.toml") + "\n[redact]\nbuiltin = ['email']\n");
+    has(&intake, "applied", 1.0).await;
+    let mut job: serde_json::Value = jobs(0..1)[0].parse().unwrap();
+    job["tags"] = json!({"user": "ann@example.com"});
+    project.score(&[job]).await.exits(0);
+    let tagged = intake.json("/v1/summary?tag=user=ann@example.com").await;
+    assert_eq!(tagged, intake.json("/v1/summary").await);
+    assert_ne!(tagged, intake.json("/v1/summary?tag=user=bob@example.com").await);
+}
+
+#[tokio::test]
 async fn a_bad_file_is_refused_logged_and_counted_and_the_old_settings_stay() {
     let judge = ScriptedJudge::approving().await;
     let project = Project::judged_by(&judge);

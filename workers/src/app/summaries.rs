@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 use jiff::Timestamp;
 use juror_core::RubricRef;
 use moka::sync::Cache;
+use tokio::sync::watch;
 
 use super::{App, analyses};
 use crate::{
@@ -40,7 +41,9 @@ pub struct View {
 }
 
 pub struct Summaries {
-    app: Arc<App>,
+    /// With the settings in force.
+    apps: watch::Receiver<Arc<App>>,
+    /// By views with their tags as the store has them, which a reload may change.
     slots: Cache<View, Arc<Slot>>,
 }
 
@@ -59,42 +62,51 @@ struct Gathered {
 }
 
 impl Summaries {
-    pub fn new(app: Arc<App>) -> Self {
-        Self { app, slots: Cache::builder().max_capacity(VIEWS).time_to_idle(USABLE_FOR).build() }
+    pub fn new(apps: watch::Receiver<Arc<App>>) -> Self {
+        Self { apps, slots: Cache::builder().max_capacity(VIEWS).time_to_idle(USABLE_FOR).build() }
+    }
+
+    fn app(&self) -> Arc<App> {
+        self.apps.borrow().clone()
+    }
+
+    fn slot(&self, app: &App, view: &View) -> Arc<Slot> {
+        self.slots.get_with(View { tags: app.as_stored(&view.tags), ..view.clone() }, Arc::default)
     }
 
     /// With how long ago the scores were read.
     pub async fn get(&self, view: &View) -> Result<(Summary, Duration)> {
-        let (selection, request) = view.now()?;
+        let (app, (selection, request)) = (self.app(), view.now()?);
         if !self.is_large().await? {
-            return Ok((analyses::summary(&self.app, selection, request).await?, Duration::ZERO));
+            return Ok((analyses::summary(&app, selection, request).await?, Duration::ZERO));
         }
-        let slot = self.slots.get_with_by_ref(view, Arc::default);
+        let slot = self.slot(&app, view);
         let gathered = match slot.usable() {
             Some(gathered) if gathered.is_fresh() || slot.gathering.try_lock().is_err() => gathered,
             Some(gathered) => {
-                tokio::spawn(slot.refresh(self.app.clone(), view.clone()).boxed());
+                tokio::spawn(slot.refresh(app.clone(), view.clone()).boxed());
                 gathered
             }
             // In a task, so that the work is not lost if the client leaves.
-            None => tokio::spawn(slot.refresh(self.app.clone(), view.clone()).boxed())
+            None => tokio::spawn(slot.refresh(app.clone(), view.clone()).boxed())
                 .await
                 .map_err(Error::unavailable)??,
         };
         let Gathered { tallies, selection, request, began, .. } = &*gathered;
-        let source = analyses::source(&self.app, selection.clone()).await?;
+        let source = analyses::source(&app, selection.clone()).await?;
         let labels = source.labels(request.rubric.as_ref()).await?;
         Ok((tallies.summary_with(&source, request.clone(), &labels).await?, began.elapsed()))
     }
 
     /// `None` in place of a wait for a large store, which is then read in the background.
     pub async fn if_ready(&self, view: &View) -> Result<Option<(Summary, Duration)>> {
-        let slot = self.slots.get_with_by_ref(view, Arc::default);
+        let app = self.app();
+        let slot = self.slot(&app, view);
         if slot.usable().is_some() || !self.is_large().await? {
             return self.get(view).await.map(Some);
         }
         if slot.gathering.try_lock().is_ok() {
-            tokio::spawn(slot.refresh(self.app.clone(), view.clone()).boxed());
+            tokio::spawn(slot.refresh(app.clone(), view.clone()).boxed());
         }
         Ok(None)
     }
@@ -105,10 +117,10 @@ impl Summaries {
             return;
         }
         loop {
-            let is_large = self.is_large().await.unwrap_or(false);
+            let (app, is_large) = (self.app(), self.is_large().await.unwrap_or(false));
             for view in views.iter().filter(|_| is_large) {
-                let slot = self.slots.get_with_by_ref(view, Arc::default);
-                if let Err(error) = slot.refresh(self.app.clone(), view.clone()).boxed().await {
+                let slot = self.slot(&app, view);
+                if let Err(error) = slot.refresh(app.clone(), view.clone()).boxed().await {
                     tracing::debug!("a summary is not ready: {error}");
                 }
             }
@@ -117,7 +129,7 @@ impl Summaries {
     }
 
     async fn is_large(&self) -> Result<bool> {
-        let (first, last) = self.app.store().await?.index.extent().await?;
+        let (first, last) = self.app().store().await?.index.extent().await?;
         Ok(last - first >= LARGE)
     }
 }

@@ -73,7 +73,7 @@ pub async fn serve(
         Arc::new(App::new(config.clone(), Arc::new(Log)).with_store(store.clone()))
     };
     let apps = watch::Sender::new(app_for(&config));
-    let summaries = Summaries::new(apps.borrow().clone());
+    let summaries = Summaries::new(apps.subscribe());
     let server = Arc::new(Server { status, access, summaries, apps: apps.clone() });
     tokio::spawn(async move {
         while settings.changed().await.is_ok() {
