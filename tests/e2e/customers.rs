@@ -49,6 +49,17 @@ async fn each_value_has_a_cap_of_its_own_and_jobs_without_the_tag_share_one() {
 }
 
 #[tokio::test]
+async fn what_the_cache_saves_is_summed_over_the_values() {
+    let judge = ScriptedJudge::approving().await;
+    let project = Project::with_config(&format!("{}{EACH}usd = 1", judge.config()));
+    for tenant in ["a", "bb", "ccc"] {
+        project.score(&of(tenant, 0..2)).await.exits(0);
+    }
+    let saved = nanos(&project.budget().await["saved_usd"]["cache"]);
+    assert_eq!((judge.calls(), saved), (2, 2 * judge.bill_nanos()));
+}
+
+#[tokio::test]
 async fn one_customers_empty_budget_skips_no_equal_job_of_anothers() {
     let judge = ScriptedJudge::approving().await;
     let project = Project::with_config(&format!(

@@ -284,8 +284,7 @@ impl Gate {
 
     /// Notes what the route's budgets did not have to pay. It may be below zero.
     pub fn saved(&self, route: &Route<'_>, by: SavedBy, nanos: i64) {
-        let whole = route.budgets.iter().filter(|it| SplitBudget::parts(&it.name).1.is_none());
-        self.store.savings.add(whole, by, nanos);
+        self.store.savings.add(route.budgets.iter(), by, nanos);
     }
 
     /// Ends early when the gate closes.

@@ -76,7 +76,10 @@ async fn rows(app: &App, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Row>> {
         });
     }
     let split = store.ledger.peek_split(&app.config.split_budgets).await?.into_iter();
-    rows.extend(split.filter(|it| is_wanted(&it.each.budget.name)).map(report::split_row));
+    for status in split.filter(|it| is_wanted(&it.each.budget.name)) {
+        let saved_usd = store.savings.of(&status.each.budget, status.each.now).await?;
+        rows.push(Row { saved_usd, ..report::split_row(status) });
+    }
     Ok(rows)
 }
 

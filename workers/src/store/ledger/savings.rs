@@ -11,7 +11,10 @@ use serde::Serialize;
 use strum::IntoStaticStr;
 
 use super::rows::AccountKey;
-use crate::store::{Database, Result, sql::Sql};
+use crate::{
+    model::SplitBudget,
+    store::{Database, Result, sql::Sql},
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -44,10 +47,13 @@ impl Savings {
         self.1.lock().expect("no holder panics")
     }
 
+    /// A budget with `each` has one sum for all of its values.
     pub fn add<'a>(&self, budgets: impl IntoIterator<Item = &'a Budget>, by: SavedBy, nanos: i64) {
         let now = Timestamp::now();
         for budget in budgets.into_iter().filter(|_| nanos != 0) {
-            self.add_to((AccountKey::at(budget, now), by), nanos);
+            let mut key = AccountKey::at(budget, now);
+            key.0.truncate(SplitBudget::parts(&budget.name).0.len());
+            self.add_to((key, by), nanos);
         }
     }
 
