@@ -43,6 +43,7 @@ static ESCAPE: LazyLock<Regex> =
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RedactSettings {
+    /// The kinds of value to replace, by Juror's own patterns.
     builtin: Vec<Builtin>,
     /// Regular expressions, each under the name of its placeholder.
     patterns: BTreeMap<String, String>,

@@ -25,10 +25,12 @@ pub struct Rule {
     /// Without one, all traffic matches.
     #[serde(default, rename = "match")]
     only: Match,
+    /// Each of them scores what the rule chooses.
     pub rubrics: Vec<String>,
     /// The share that is scored, from 0 to 1.
     #[serde(default = "all")]
     sample: f64,
+    /// With `session`, a conversation is scored whole or not at all. `id` by default.
     #[serde(default)]
     sample_by: Unit,
     #[serde(default)]
@@ -82,8 +84,11 @@ impl RuleScope {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Match {
+    /// The model that the application called.
     model: Option<String>,
+    /// The application's `service.name`.
     service: Option<String>,
+    /// Tags or a span's attributes, each with its value.
     #[serde(default)]
     tags: BTreeMap<String, String>,
 }

@@ -128,6 +128,7 @@ fn keys(title: &str, path: &str, table: &Value, root: &Value) -> String {
         };
         let means =
             schema["description"].as_str().or(own["description"].as_str()).unwrap_or_default();
+        assert!(!means.is_empty(), "`{path}` needs a doc comment");
         rows += &format!("| `{key}` | {} | {default} | {} |\n", type_of(schema, root), cell(means));
     }
     let about = table["description"].as_str().map(|it| cell(it) + "\n\n").unwrap_or_default();

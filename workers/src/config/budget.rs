@@ -16,9 +16,12 @@ use crate::model::SplitBudget;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct BudgetConfig {
+    /// The ledger keeps its spend under this name.
     name: String,
     usd: Option<Usd>,
+    /// Input and output tokens together.
     tokens: Option<u64>,
+    /// Calls to a judge.
     calls: Option<u64>,
     per: Period,
     #[serde(default)]

@@ -33,11 +33,13 @@ const PARAMETERS: [&str; 13] = [
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JudgeConfig {
+    /// The protocol that the server speaks. `openai` by default.
     #[serde(default)]
     pub api: Api,
     /// Defaults to OpenAI's or Anthropic's own, by `api`.
     #[schemars(with = "Option<String>")]
     pub base_url: Option<Url>,
+    /// The model's name, as the server knows it.
     pub model: String,
     /// The environment variable that holds the key. A server that needs none may omit it.
     pub api_key_env: Option<String>,
@@ -57,7 +59,9 @@ pub struct JudgeConfig {
     pub priced_as: Option<String>,
     /// The tier to ask for and to pay for. A reply in a dearer one halts the judge.
     pub service_tier: Option<ServiceTier>,
+    /// A limit for the whole fleet.
     pub requests_per_minute: Option<NonZeroU32>,
+    /// A limit for the whole fleet, on an estimate of each call's tokens.
     pub tokens_per_minute: Option<NonZeroU32>,
     #[serde(default)]
     pub structured_output: StructuredOutput,

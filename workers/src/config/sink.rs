@@ -21,6 +21,7 @@ const LANGFUSE: &str = "langfuse";
 pub struct SinkConfig {
     /// For its queues and its metrics.
     pub name: String,
+    /// What is sent, and how.
     pub kind: SinkKind,
     /// Where a webhook is posted, or else the service's base URL.
     #[schemars(with = "Option<String>")]
