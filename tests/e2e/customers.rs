@@ -49,6 +49,21 @@ async fn each_value_has_a_cap_of_its_own_and_jobs_without_the_tag_share_one() {
 }
 
 #[tokio::test]
+async fn a_mistyped_tag_or_value_can_be_seen() {
+    let judge = ScriptedJudge::approving().await;
+    let config = format!("{}{EACH}usd = 0\noverrides = {{ acme = 1 }}", judge.config());
+    let project = Project::with_config(&config.replace("tag:", " tag: "));
+    project.score(&of("acme", 0..1)).await.exits(0);
+    project.score(&jobs(1..2)).await.exits(3).says("jobs without its tag");
+
+    let rows = project.run("budget set customer=akme 2").await.exits(0).json();
+    let values = rows[0]["values"].as_array().unwrap();
+    let akme = values.iter().find(|it| it["value"] == "akme").unwrap();
+    assert_eq!(nanos(&akme["limit_usd"]), 2_000_000_000);
+    project.run("budget unset customer=acme").await.exits(0).says("was not set");
+}
+
+#[tokio::test]
 async fn what_the_cache_saves_is_summed_over_the_values() {
     let judge = ScriptedJudge::approving().await;
     let project = Project::with_config(&format!("{}{EACH}usd = 1", judge.config()));

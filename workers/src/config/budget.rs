@@ -83,8 +83,9 @@ pub(super) fn check(
             budget.longest_deferral = Duration::try_from_secs_f64(hours * 3600.0)
                 .map_err(|_| format!("`{name}`: `defer_hours` must be a number from 0 up"))?;
         }
-        let tag =
-            entry.each.as_deref().map(|each| each.strip_prefix("tag:").filter(|it| !it.is_empty()));
+        let tag = entry.each.as_deref().map(|each| {
+            each.trim().strip_prefix("tag:").map(str::trim).filter(|it| !it.is_empty())
+        });
         match tag {
             None if entry.overrides.is_empty() => budgets.push(budget),
             None => return Err(format!("`{name}`: `overrides` needs `each`")),

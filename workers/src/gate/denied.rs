@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use juror_core::{Amount, Budget, Digest, Fit};
 
 use super::Paused;
-use crate::store::{BlockKind, Claim, JudgeBlock, LOW_PRIORITY_PERCENT, NoRoom, StoreError};
+use crate::{
+    model::SplitBudget,
+    store::{BlockKind, Claim, JudgeBlock, LOW_PRIORITY_PERCENT, NoRoom, StoreError},
+};
 
 /// Where a question's answer is to be had instead.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,8 +82,10 @@ pub(super) fn stopped(judge: &str, block: &JudgeBlock) -> String {
 
 fn no_room(budget: &Budget, fit: Fit, worst_case: &Amount) -> String {
     let state = if fit == Fit::Never { "is too small" } else { "has too little left" };
+    let untagged = SplitBudget::parts(&budget.name).1 == Some("");
+    let whose = if untagged { ", for all jobs without its tag" } else { "" };
     format!(
-        "the budget `{}` ({}) {state} for a call that could take {} and {} tokens",
+        "the budget `{}` ({}{whose}) {state} for a call that could take {} and {} tokens",
         budget.name, budget.cap, worst_case.usd, worst_case.tokens
     )
 }

@@ -33,6 +33,7 @@ pub async fn set(app: &App, name: &str, usd: Usd, by: &Author) -> Result<Vec<Row
 pub async fn unset(app: &App, name: &str, by: &Author) -> Result<Vec<Row>> {
     if !app.store_to_change().await?.controls.unset_budget(&as_stored(app, name), by).await? {
         check_is_known(app, name).await?;
+        app.note(format_args!("The cap of `{name}` was not set by `juror budget set`."));
     }
     rows(app, |it| it == SplitBudget::parts(name).0).await
 }

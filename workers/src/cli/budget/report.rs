@@ -65,8 +65,9 @@ fn values(row: &Row) -> Option<String> {
     let all = row.values.as_ref().filter(|all| !all.is_empty())?;
     let cells = |it: &ValueRow| {
         let cap = it.limit_usd.map_or("-".to_owned(), |usd| usd.to_string());
+        let whose = if it.value.is_empty() { " (jobs without the tag)" } else { "" };
         [
-            format!("{}={}", row.name, it.value),
+            format!("{}={}{whose}", row.name, it.value),
             cap,
             it.spent_usd.to_string(),
             it.held_usd.to_string(),

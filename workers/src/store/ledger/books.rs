@@ -158,7 +158,9 @@ pub(super) async fn split_statuses(
             continue;
         }
         let mut values = rows::values_of(books.session, split, now).await?;
-        values.extend(split.overrides.keys().cloned());
+        let prefix = split.prefix();
+        let set = caps.overrides.keys().filter_map(|name| name.strip_prefix(&prefix));
+        values.extend(set.map(str::to_owned).chain(split.overrides.keys().cloned()));
         let budgets = values.iter().map(|value| caps.for_value(split, value));
         let budgets = BTreeMap::from_iter(budgets.map(|budget| (budget.name.clone(), budget)));
         books.load(budgets.values().map(|budget| AccountKey::at(budget, now)).collect()).await?;
