@@ -14,4 +14,6 @@ pub(crate) fn explain(error: &Error) -> String {
         .to_string()
         .replace("expected string scalar", "expected text (quote a value that starts with `{{`)")
         .replace("invalid floating point", "expected a number, without quotes,")
+        .replace("expected sequence start", "expected a list, such as `[a, b]`,")
+        .replace("expected mapping start", "expected keys, such as `{key: value}`,")
 }

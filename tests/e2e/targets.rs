@@ -45,7 +45,8 @@ async fn a_url_gets_the_case_and_the_judge_gets_its_context_and_steps() {
     let run = project.run("suite run app.yaml").await.exits(0).json();
     let cases = run["cases"].as_array().unwrap();
     assert_eq!(column(cases, "/status"), json!(["new", "new", "error", "error"]));
-    assert!(cases[2].to_string().contains("HTTP 500") && cases[3].to_string().contains("context"));
+    assert!(cases[2].to_string().contains("HTTP 500"));
+    assert!(cases[3].to_string().contains("`context` or `steps` beside `output`"));
     let sent = application.taken(3).await.into_iter().find(|it| it.json()["id"] == "good").unwrap();
     assert_eq!(
         (sent.json(), &sent.headers["authorization"]),
@@ -85,6 +86,8 @@ async fn a_command_runs_only_when_allowed_and_gets_the_case_as_data() {
         (&["/bin/sleep", "600"], "no reply within"),
         (&["/bin/cat", "/dev/zero"], "larger than the limit"),
         (&["./missing"], "cannot start"),
+        (&["/bin/echo", "loading\n{\"output\": \"Hi\"}"], "beside its JSON"),
+        (&["/bin/echo", "{\n  \"output\": \"Hi\"\n}\ndone"], "beside its JSON"),
     ] {
         suite(command);
         assert!(
@@ -96,5 +99,10 @@ async fn a_command_runs_only_when_allowed_and_gets_the_case_as_data() {
                 .contains(cause),
             "{cause}"
         );
+    }
+    for (target, cause) in [("{command: python3 app.py}", "`[a, b]`"), ("app.py", "`{key: value}`")]
+    {
+        project.write("gate/app.yaml", format!("target: {target}\ncases: []"));
+        project.run("suite run gate/app.yaml").await.exits(2).says(cause);
     }
 }

@@ -30,6 +30,7 @@ use crate::{
 const PURPOSE: &str = "suite";
 const DEFAULT_MAX_TOKENS: u32 = 1024;
 const KEPT_OUTPUT_BYTES: usize = 2000;
+const NO_EVIDENCE: &str = "the reply lacks evidence that this rubric reads; a target answers with a JSON object that has `context` or `steps` beside `output`";
 
 enum Tested {
     /// A judge from the config.
@@ -184,7 +185,10 @@ async fn parts(
         // that it lacks is evidence.
         let lacks_evidence = || rubric.evaluate(&job_for(&reply.clone().completed())).is_ok();
         let (score, reason) = match &cause {
-            Some(cause) if cause.kind == CauseKind::InvalidJob && !lacks_evidence() => {
+            Some(cause) if cause.kind == CauseKind::InvalidJob => {
+                if lacks_evidence() {
+                    return Err(failed(NO_EVIDENCE.to_owned()));
+                }
                 (Some(rubric.scale().min), Some(cause.message.clone()))
             }
             _ => (score, reason),

@@ -12,6 +12,7 @@ use juror_core::{
     suite::{Case, Reply, Target},
 };
 use reqwest::header::CONTENT_TYPE;
+use serde_json::Value;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::Command,
@@ -94,8 +95,22 @@ impl Application {
         let late = |_| format!("no reply within {:?}; `timeout_seconds` sets this", self.timeout);
         let bytes = tokio::time::timeout(self.timeout, asking).await.map_err(late)??;
         let text = String::from_utf8(bytes).map_err(|_| "its reply is not UTF-8")?;
+        if matches!(self.way, Way::Command { .. }) && has_json_among_text(&text) {
+            let fix = "write logs to standard error, or put all of the reply in `output`";
+            return Err(format!("it wrote other text beside its JSON; {fix}"));
+        }
         Reply::of_target(text)
     }
+}
+
+/// Whether a line starts an object with `output` that is not all of the text.
+fn has_json_among_text(text: &str) -> bool {
+    let has_output = |start: usize| {
+        let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter::<Value>();
+        matches!(values.next(), Some(Ok(value)) if value.get("output").is_some())
+    };
+    let mut starts = [0].into_iter().chain(text.match_indices("\n{").map(|(at, _)| at + 1));
+    serde_json::from_str::<Value>(text).is_err() && starts.any(has_output)
 }
 
 fn too_large() -> String {
