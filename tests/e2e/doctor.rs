@@ -77,7 +77,8 @@ async fn each_fault_has_the_fix_for_its_own_cause() {
     config += &judge.config_as("away", 1.0).replace(judge.url(), &format!("http://{closed}"));
     config += &(judge.config_as("capped", 1.0) + &juror_tests::budget(1.0));
     config += "[[budgets]]\nname = 'none'\nper = 'day'\nusd = 0\njudge = 'capped'\n";
-    config += "[[sinks]]\nname = 'chat'\nkind = 'slack'\nurl_env = 'NO_URL'";
+    config += "[[sinks]]\nname = 'chat'\nkind = 'slack'\nurl_env = 'NO_URL'\n";
+    config += "on = ['results']\nrubrics = ['polit']";
     let mut project = Project::with_config(&config);
     project.run("judge pause paused").await.exits(0);
     let fixes = async |project: &Project, expected: &[(&str, &str)]| {
@@ -98,6 +99,7 @@ async fn each_fault_has_the_fix_for_its_own_cause() {
         ("judge away", "Nothing answers"),
         ("judge capped", "raises a cap"),
         ("sink chat", "Set that variable"),
+        ("rubrics", "`[[sinks]]`"),
     ];
     fixes(&project, &of_judges).await;
 

@@ -32,7 +32,7 @@ pub struct SinkConfig {
     on: Option<Vec<Topic>>,
     /// Only the results of these rubrics.
     #[serde(default)]
-    rubrics: Vec<String>,
+    pub rubrics: Vec<String>,
     /// Only results with a score, and of at most this.
     max_score: Option<f64>,
     /// The environment variable that holds a webhook's signing secret, or a bearer token for `otlp`

@@ -60,7 +60,10 @@ pub(super) const RUBRICS: Fixes = &[
         "Add a budget, with `name`, `usd` and `per`. No judge is called without one.",
     ),
     (&["needs a model"], "Add that judge to the config, or name another in the rubric."),
-    (&["there is no rubric"], "Correct the name in `[[rules]]`, or add the rubric's file."),
+    (
+        &["there is no rubric"],
+        "Correct the name in `[[rules]]` or `[[sinks]]`, or add the rubric's file.",
+    ),
     (OTHERWISE, "Mend the file. `juror rubric check` checks them all."),
 ];
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     broker::JobSender,
-    catalog::{Catalog, Version},
+    catalog::{Catalog, Found, Version},
     config::Config,
     judge::Judge,
     model::{Error, JobState, Observer, Result},
@@ -128,11 +128,11 @@ async fn rubrics(config: &Config, store: Option<&Store>) -> Result<String> {
     names.extend(config.rules.iter().flat_map(|rule| rule.rubrics.clone()));
     names.sort();
     names.dedup();
+    for name in config.broker.feeds.iter().flat_map(|feed| &feed.sink.rubrics) {
+        find(&catalog, name).await?;
+    }
     for name in &names {
-        let found = catalog
-            .find(&name.parse::<RubricRef>().map_err(Error::invalid)?)
-            .await?
-            .map_err(Error::not_found)?;
+        let found = find(&catalog, name).await?;
         for judge in found.rubric().judges() {
             let rubric = found.rubric().name();
             if !config.judges.contains_key(judge) {
@@ -148,6 +148,11 @@ async fn rubrics(config: &Config, store: Option<&Store>) -> Result<String> {
         }
     }
     Ok(if names.is_empty() { "only the shipped ones".to_owned() } else { names.join(", ") })
+}
+
+async fn find(catalog: &Catalog, name: &str) -> Result<Found> {
+    let wanted = name.parse::<RubricRef>().map_err(Error::invalid)?;
+    catalog.find(&wanted).await?.map_err(Error::not_found)
 }
 
 async fn broker(config: &Config) -> Result<String> {
