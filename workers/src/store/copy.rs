@@ -66,8 +66,10 @@ impl Store {
             }
             let any = format!("LOCK TABLE {table}; SELECT 1 FROM {table} LIMIT 1");
             if to.fetch_optional(AssertSqlSafe(any)).await?.is_some() {
-                let why =
-                    format!("{} is in use: it has {table}; give an empty database", target.place);
+                let why = format!(
+                    "{} is in use, if only by `juror doctor`: its table `{table}` has rows; give an empty database",
+                    target.place
+                );
                 return Err(Error::conflict(why).into());
             }
         }
