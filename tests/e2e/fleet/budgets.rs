@@ -49,7 +49,8 @@ async fn deferred_jobs_resume_when_an_operator_raises_the_cap_and_hold_up_no_oth
     let mut fleet = approving(&format!("{}{scoped}", budget(1.0))).await;
     fleet.project.write("rubrics/other.yaml", RUBRIC.replace("polite", "other"));
     fleet.add_workers(2).await;
-    fleet.project.run("budget set polite 0").await.exits(0);
+    // The store alone is enough, as while the file is broken.
+    fleet.project.run("--config /dev/null budget set polite 0").await.exits(0);
     fleet.send(jobs(0..300)).await;
     fleet.send(vec![json!({"id": "last", "rubric": "other", "output": "Hi"}).to_string()]).await;
     assert_eq!(column(fleet.answered(1).await, "/job_id"), json!(["last"]));
