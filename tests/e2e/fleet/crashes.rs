@@ -47,20 +47,19 @@ async fn four_workers_that_are_killed_at_random_lose_none_of_ten_thousand_jobs()
 }
 
 #[tokio::test]
-async fn a_kill_between_hold_and_settle_is_charged_in_full() {
+async fn a_kill_between_hold_and_settle_is_charged_the_most_that_the_call_could_cost() {
     let mut fleet = Fleet::new(ScriptedJudge::approving().await, &capped(0.025)).await;
     fleet.judge.withhold();
     fleet.add_workers(1).await;
     fleet.send(jobs(0..10)).await;
     fleet.judge.received(10).await;
-    let held = juror_tests::nanos(&fleet.project.budget().await["held_usd"]);
     fleet.workers.remove(0).kill().await;
     fleet.judge.release();
     fleet.add_workers(1).await;
     assert_eq!((count(fleet.answered(10).await, "/score", 1), fleet.judge.calls()), (10, 20));
     fleet.database.advance(Duration::from_secs(700)).await;
-    fleet.send(jobs(10..150)).await;
-    assert_eq!(fleet.finish_at_the_cap().await.presumed_nanos, held);
+    fleet.send(jobs(10..200)).await;
+    assert_eq!(fleet.finish_at_the_cap().await.presumed_nanos, super::lost(&fleet, 10).await);
 }
 
 #[tokio::test]

@@ -38,3 +38,16 @@ fn all_scored_and_charged_exactly(ending: &Ending) {
     assert_eq!(count(&ending.results, "/status", "scored"), ending.results.len());
     assert_eq!((ending.excess_nanos, ending.presumed_nanos), (0, 0));
 }
+
+/// What the first `calls` are presumed to cost, if their worker was lost. The hold of one that was
+/// made again falls to its counted input and a tenth, with the whole output cap.
+async fn lost(fleet: &Fleet, calls: usize) -> u64 {
+    let (log, hold) = (fleet.judge.log(), fleet.project.one_hold().await);
+    let (lost, later) = log.split_at(calls);
+    let presumed = lost.iter().map(|call| {
+        let tokens = call.prompt().len() as u64 / 4 + 50;
+        let is_made_again = later.iter().any(|other| other.prompt() == call.prompt());
+        if is_made_again { (tokens + tokens / 10) * 1000 + 250_000 } else { hold }
+    });
+    presumed.sum()
+}

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use juror_tests::{Fleet, Proxy, ScriptedJudge, Service, Then, Worker, eventually, jobs};
 
-use super::{capped, roomy};
+use super::{capped, lost, roomy};
 use crate::count;
 
-/// PostgreSQL's answers to the ledger's first write, to the removal of one hold, and to a commit.
-const LEDGER_OPENED: &[u8] = b"UPDATE 0\0";
+/// PostgreSQL's answers to the ledger's lock, to a new hold, to the removal of one, and to a commit.
+const LEDGER_OPENED: &[u8] = b"force_generic_plan";
+const HOLD_MADE: &[u8] = b"INSERT 0 ";
 const HOLD_TAKEN: &[u8] = b"DELETE 1\0";
 const COMMITTED: &[u8] = b"COMMIT\0";
 
@@ -59,7 +60,7 @@ async fn no_call_starts_while_the_store_restarts_and_those_in_flight_are_kept() 
 async fn a_worker_that_is_cut_off_starts_no_call_and_goes_on_once_it_is_not() {
     let (mut fleet, proxy) = proxied(&capped(0.005)).await;
     // The cut comes as a hold is committed, so the worker cannot know that it has one.
-    proxy.trap(&[LEDGER_OPENED, COMMITTED], Then::Cut);
+    proxy.trap(&[LEDGER_OPENED, HOLD_MADE, COMMITTED], Then::Cut);
     fleet.send(jobs(0..50)).await;
     proxy.sprung().await;
     loses_the_store(&fleet.workers[0]).await;
@@ -104,5 +105,5 @@ async fn a_worker_that_is_partitioned_with_the_ledgers_lock_holds_up_no_other() 
     );
     fleet.database.advance(Duration::from_secs(700)).await;
     fleet.send(jobs(1000..1200)).await;
-    assert_eq!(fleet.finish_at_the_cap().await.presumed_nanos, 20 * fleet.project.one_hold().await);
+    assert_eq!(fleet.finish_at_the_cap().await.presumed_nanos, lost(&fleet, 20).await);
 }
