@@ -234,6 +234,7 @@ impl ScriptedJudge {
         self.shared.books.borrow().bill_nanos
     }
 
+    /// The first thousand calls.
     pub fn log(&self) -> Vec<Call> {
         self.shared.log.lock().unwrap().clone()
     }

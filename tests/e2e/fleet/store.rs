@@ -96,14 +96,14 @@ async fn a_worker_that_is_partitioned_with_the_ledgers_lock_holds_up_no_other() 
 
     // The network is never mended, so the other worker does all the jobs.
     fleet.add_workers(1).await;
-    fleet.send(jobs(20..1000)).await;
+    fleet.send(jobs(20..900)).await;
     loses_the_store(&fleet.workers[0]).await;
-    assert_eq!(count(fleet.answered(1000).await, "/score", 1), 1000);
+    assert_eq!(count(fleet.answered(900).await, "/score", 1), 900);
     assert_eq!(
         fleet.workers[0].metric(r#"juror_judge_calls_total{judge="default",outcome="ok"}"#).await,
         20.0
     );
     fleet.database.advance(Duration::from_secs(700)).await;
-    fleet.send(jobs(1000..1200)).await;
+    fleet.send(jobs(900..1400)).await;
     assert_eq!(fleet.finish_at_the_cap().await.presumed_nanos, lost(&fleet, 20).await);
 }
