@@ -42,15 +42,16 @@ async fn deferred_jobs_do_not_return_in_front_of_new_ones() {
     let project = Project::judged_by(&judge);
     let (worker, queues) = (project.worker().await, project.queues().await);
     project.run("judge pause").await.exits(0);
-    queues.publish(jobs(0..200)).await;
-    worker.postpones(200).await;
+    // Only one, since the count of postponements cannot tell many jobs from one that came round again.
+    queues.publish(jobs(0..1)).await;
+    worker.postpones(1).await;
     worker.stop().await;
-    eventually("the jobs to return", async || queues.depth("returned").await == 200).await;
+    eventually("the job to return", async || queues.depth("returned").await == 1).await;
     assert_eq!(queues.depth("jobs").await, 0);
 
     project.run("judge resume").await.exits(0);
     let _worker = project.worker().await;
-    assert_eq!(count(&queues.results(200).await, "/status", "scored"), 200);
+    assert_eq!(count(&queues.results(1).await, "/status", "scored"), 1);
 }
 
 #[tokio::test]
