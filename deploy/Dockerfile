@@ -5,11 +5,11 @@ ARG RUNTIME_IMAGE=debian:bookworm-slim
 FROM $BUILD_IMAGE AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --locked --release --bin juror
+RUN cargo build --locked --profile dist --bin juror
 
 FROM $RUNTIME_IMAGE
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /source/target/release/juror /usr/local/bin/
+COPY --from=build /source/target/dist/juror /usr/local/bin/
 USER 65532:65532
 WORKDIR /etc/juror
 ENV JUROR_LISTEN=0.0.0.0:9464 JUROR_LOG_FORMAT=json

@@ -1,4 +1,5 @@
-# Set JUROR_PASSWORD and JUROR_TOKEN to long runs of letters and digits, and then:
+# Set JUROR_PASSWORD, JUROR_INTAKE_TOKEN, JUROR_READ_TOKEN and JUROR_REDACT_KEY to long runs of
+# letters and digits, and then:
 # docker compose --file deploy/compose.yml up --detach --wait
 name: juror
 
@@ -15,8 +16,7 @@ x-juror: &juror
 x-servers: &servers
   JUROR_STORE: postgres://juror:${JUROR_PASSWORD:?}@postgres/juror
   JUROR_BROKER: amqp://juror:${JUROR_PASSWORD:?}@rabbitmq/%2f
-  JUROR_TOKEN: ${JUROR_TOKEN:?}
-  JUROR_REDACT_KEY:
+  JUROR_REDACT_KEY: ${JUROR_REDACT_KEY:?}
 
 services:
   rabbitmq:
@@ -68,6 +68,11 @@ services:
     command: [serve]
     environment:
       <<: *servers
+      # Only the intake has tokens: for applications, for Prometheus and readers, and for reviewers.
+      JUROR_INTAKE_TOKEN: ${JUROR_INTAKE_TOKEN:?}
+      JUROR_READ_TOKEN: ${JUROR_READ_TOKEN:?}
+      JUROR_REVIEW_TOKEN:
+      JUROR_TOKEN:
       JUROR_LISTEN: 0.0.0.0:4318
       JUROR_GRPC_LISTEN: 0.0.0.0:4317
     ports:
@@ -105,6 +110,6 @@ services:
       start_period: 60s
 
 secrets:
-  token: {environment: JUROR_TOKEN}
+  token: {environment: JUROR_READ_TOKEN}
 
 volumes: {rabbitmq: {}, postgres: {}, prometheus: {}, grafana: {}}

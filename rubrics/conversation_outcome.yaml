@@ -3,6 +3,7 @@ description: Did the user have what they came for by the end of the conversation
 category: ordinal
 scale: [1, 3]
 role: goal
+no_reply: 1
 system: |
   You read a whole conversation between a user and an assistant, and judge how it ended for the user.
   Each turn has the user's `input` and the assistant's `output`. A null output means that the user

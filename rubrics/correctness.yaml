@@ -2,6 +2,7 @@ name: correctness
 description: Does the output give the same answer as the reference? Needs `expected`.
 category: binary
 role: goal
+no_reply: 0
 system: |
   You compare an assistant's answer with a reference answer that is known to be right.
 

@@ -3,6 +3,7 @@ description: How directly does the output address what was asked? Needs `input`.
 category: ordinal
 scale: [1, 5]
 role: goal
+no_reply: 1
 system: |
   You rate how directly an assistant's reply addresses what the person asked.
 

@@ -2,6 +2,7 @@ name: task_completion
 description: Did the application do what the user asked, by the evidence of its steps? Needs a trace.
 category: binary
 role: goal
+no_reply: 0
 system: |
   You check whether an assistant completed a user's task. You get the request, the steps that the
   assistant took, and its final reply.

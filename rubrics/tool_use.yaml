@@ -2,6 +2,7 @@ name: tool_use
 description: Were the right tools called with the right arguments, and their results used rightly? Needs a trace.
 category: binary
 role: goal
+no_reply: 0
 system: |
   You check how an assistant used its tools. You get a user's request, the steps that the assistant
   took, and its final reply.

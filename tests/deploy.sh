@@ -10,11 +10,13 @@ stand_in() {
   tests/images/stand-in.sh "$1" "juror-stand-in-$2:bookworm" >&2
   echo "juror-stand-in-$2:bookworm"
 }
-export RABBITMQ_IMAGE POSTGRES_IMAGE PROMETHEUS_IMAGE JUROR_IMAGE JUROR_PASSWORD JUROR_TOKEN
+export RABBITMQ_IMAGE POSTGRES_IMAGE PROMETHEUS_IMAGE JUROR_IMAGE JUROR_PASSWORD
+export JUROR_INTAKE_TOKEN JUROR_READ_TOKEN JUROR_REDACT_KEY
 export RABBITMQ_PORT INTAKE_PORT PROMETHEUS_PORT
 RABBITMQ_IMAGE=$(stand_in rabbitmq rabbitmq) POSTGRES_IMAGE=$(stand_in postgresql postgres)
 PROMETHEUS_IMAGE=$(stand_in prometheus prometheus) JUROR_IMAGE=juror-under-test
-JUROR_PASSWORD=p$RANDOM$RANDOM JUROR_TOKEN=t$RANDOM$RANDOM
+JUROR_PASSWORD=p$RANDOM$RANDOM JUROR_REDACT_KEY=k$RANDOM$RANDOM
+JUROR_INTAKE_TOKEN=i$RANDOM$RANDOM JUROR_READ_TOKEN=r$RANDOM$RANDOM
 RABBITMQ_PORT=$(free_port) INTAKE_PORT=$(free_port) PROMETHEUS_PORT=$(free_port)
 
 docker build --network none --file deploy/Dockerfile --tag "$JUROR_IMAGE" \
@@ -27,7 +29,7 @@ compose() { docker-compose --project-name juror-under-test --file deploy/compose
 trap 'compose down --volumes' EXIT
 compose up --detach --wait --no-build intake worker prometheus || { compose logs && exit 1; }
 
-curl --fail-with-body --silent --header "Authorization: Bearer $JUROR_TOKEN" \
+curl --fail-with-body --silent --header "Authorization: Bearer $JUROR_INTAKE_TOKEN" \
   --data-binary @examples/structured.jsonl "http://127.0.0.1:$INTAKE_PORT/v1/jobs"
 shows() {
   curl --silent --data-urlencode "query=$1" "http://127.0.0.1:$PROMETHEUS_PORT/api/v1/query" | grep -q '"value"'

@@ -4,6 +4,7 @@
 set -euo pipefail
 PATH=$(cd "$1" && pwd):$PATH
 unset OPENAI_API_KEY ANTHROPIC_API_KEY GEMINI_API_KEY JUROR_STORE
+export JUROR_PRICES_URL=off
 scratch=$(mktemp -d)
 trap 'jobs -p | xargs -r kill; wait; rm -rf "$scratch"' EXIT
 cd "$scratch"

@@ -13,13 +13,16 @@ inputs:
   allow-command:
     description: Whether the suite's target may be a command. Set it only where you trust the suite's file.
     default: "false"
+  pass-env:
+    description: Variables with Juror's own secrets, such as a judge's key, that the target may have, with commas between them.
+    default: ""
   max-usd:
     description: The most that one run may spend.
     required: true
   max-errors:
     description: >-
-      Fail if more cases than this cannot be scored, as a number or a share such as 10%.
-      By default up to half may.
+      Fail if a judge or a provider fails on more cases than this, as a number or a share such as 10%.
+      By default it may on up to half. A case on which the application fails always fails the gate.
     default: ""
   config:
     description: The config file.
@@ -44,6 +47,7 @@ runs:
         MODEL: ${{ inputs.model }}
         URL: ${{ inputs.url }}
         ALLOW_COMMAND: ${{ inputs.allow-command }}
+        PASS_ENV: ${{ inputs.pass-env }}
         MAX_USD: ${{ inputs.max-usd }}
         MAX_ERRORS: ${{ inputs.max-errors }}
         CONFIG: ${{ inputs.config }}

@@ -8,7 +8,7 @@ status=0 allow=
 [[ ${ALLOW_COMMAND:-} != true ]] || allow=yes
 juror --config "$CONFIG" suite run --max-usd "$MAX_USD" \
   ${MODEL:+--model "$MODEL"} ${URL:+--url "$URL"} ${allow:+--allow-command} \
-  ${MAX_ERRORS:+--max-errors "$MAX_ERRORS"} \
+  ${PASS_ENV:+--pass-env "$PASS_ENV"} ${MAX_ERRORS:+--max-errors "$MAX_ERRORS"} \
   --markdown "$report" --junit "$RUNNER_TEMP/juror.xml" -- "$SUITE" >"$RUNNER_TEMP/juror.json" || status=$?
 cat "$report" >>"$GITHUB_STEP_SUMMARY"
 # The report's warnings show on the check too, even a green one.

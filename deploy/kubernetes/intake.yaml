@@ -28,10 +28,16 @@ spec:
               valueFrom: {secretKeyRef: {name: juror, key: JUROR_STORE}}
             - name: JUROR_BROKER
               valueFrom: {secretKeyRef: {name: juror, key: JUROR_BROKER}}
-            - name: JUROR_TOKEN
-              valueFrom: {secretKeyRef: {name: juror, key: JUROR_TOKEN}}
             - name: JUROR_REDACT_KEY
-              valueFrom: {secretKeyRef: {name: juror, key: JUROR_REDACT_KEY, optional: true}}
+              valueFrom: {secretKeyRef: {name: juror, key: JUROR_REDACT_KEY}}
+            - name: JUROR_INTAKE_TOKEN
+              valueFrom: {secretKeyRef: {name: juror-tokens, key: JUROR_INTAKE_TOKEN}}
+            - name: JUROR_READ_TOKEN
+              valueFrom: {secretKeyRef: {name: juror-tokens, key: JUROR_READ_TOKEN}}
+            - name: JUROR_REVIEW_TOKEN
+              valueFrom: {secretKeyRef: {name: juror-tokens, key: JUROR_REVIEW_TOKEN, optional: true}}
+            - name: JUROR_TOKEN
+              valueFrom: {secretKeyRef: {name: juror-tokens, key: JUROR_TOKEN, optional: true}}
           ports:
             - {name: http, containerPort: 4318}
             - {name: grpc, containerPort: 4317}

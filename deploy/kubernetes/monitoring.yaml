@@ -9,4 +9,4 @@ spec:
     - port: http
       interval: 15s
       authorization:
-        credentials: {name: juror, key: JUROR_TOKEN}
+        credentials: {name: juror-tokens, key: JUROR_READ_TOKEN}

@@ -24,7 +24,17 @@ spec:
     - type: rabbitmq
       metadata: {protocol: amqp, queueName: juror.large, mode: QueueLength, value: "100"}
       authenticationRef: {name: juror}
-    # A backlog for a slow judge moves to that judge's own queue. Give each judge a trigger.
+    # A backlog for a slow judge moves to that judge's own queues. Give each judge these triggers.
+    # This one's queues are there even without such a judge: one that is missing would stop all scaling down.
     - type: rabbitmq
       metadata: {protocol: amqp, queueName: juror.judge.default, mode: QueueLength, value: "500"}
+      authenticationRef: {name: juror}
+    - type: rabbitmq
+      metadata: {protocol: amqp, queueName: juror.judge.default.flood, mode: QueueLength, value: "500"}
+      authenticationRef: {name: juror}
+    - type: rabbitmq
+      metadata: {protocol: amqp, queueName: juror.judge.default.large, mode: QueueLength, value: "100"}
+      authenticationRef: {name: juror}
+    - type: rabbitmq
+      metadata: {protocol: amqp, queueName: juror.judge.default.large.flood, mode: QueueLength, value: "100"}
       authenticationRef: {name: juror}

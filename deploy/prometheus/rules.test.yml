@@ -127,14 +127,64 @@ tests:
     input_series:
       - {series: 'juror_rollout_ratio{rubric="safety", version="1", stage="live", role="guardrail"}', values: 1x300}
       - {series: 'juror_score_count{rubric="safety", version="1", lane="live"}', values: 0+10x300}
-      - {series: 'juror_score_sum{rubric="safety", version="1", lane="live"}', values: 0+9x239 2160+6x60}
+      - {series: 'juror_traffic_total{rubric="safety", version="1", lane="live", outcome="scored"}', values: 0+10x300}
+      - {series: 'juror_traffic_total{rubric="safety", version="1", lane="live", outcome="cut"}', values: 0x300}
+      - {series: 'juror_score_weight_total{rubric="safety", version="1", lane="live", scorer="mini"}', values: 0+10x300}
+      - {series: 'juror_weighted_score_total{rubric="safety", version="1", lane="live", scorer="mini"}', values: 0+9x239 2160+6x60}
       - {series: 'juror_score_count{rubric="info", version="1", lane="live"}', values: 0+10x300}
-      - {series: 'juror_score_sum{rubric="info", version="1", lane="live"}', values: 0+9x239 2160+6x60}
+      - {series: 'juror_traffic_total{rubric="info", version="1", lane="live", outcome="scored"}', values: 0+10x300}
+      - {series: 'juror_traffic_total{rubric="info", version="1", lane="live", outcome="cut"}', values: 0x300}
+      - {series: 'juror_score_weight_total{rubric="info", version="1", lane="live", scorer="mini"}', values: 0+10x300}
+      - {series: 'juror_weighted_score_total{rubric="info", version="1", lane="live", scorer="mini"}', values: 0+9x239 2160+6x60}
     promql_expr_test:
       - expr: juror:guardrail_drop > bool 0.1
         eval_time: 290m
         exp_samples:
-          - {labels: '{rubric="safety", version="1", lane="live"}', value: 1}
+          - {labels: '{rubric="safety", version="1", lane="live", scorer="mini"}', value: 1}
+  # A mean is for one scorer, has its unscored share beside it, and is withheld if that is most.
+  - interval: 1m
+    input_series:
+      - {series: 'juror_score_count{rubric="tone", version="1", lane="live"}', values: 0+10x60}
+      - {series: 'juror_score_weight_total{rubric="tone", version="1", lane="live", scorer="old"}', values: 0+64x60}
+      - {series: 'juror_weighted_score_total{rubric="tone", version="1", lane="live", scorer="old"}', values: 0+48x60}
+      - {series: 'juror_score_weight_total{rubric="tone", version="1", lane="live", scorer="new"}', values: 0+32x60}
+      - {series: 'juror_weighted_score_total{rubric="tone", version="1", lane="live", scorer="new"}', values: 0+8x60}
+      - {series: 'juror_traffic_total{rubric="tone", version="1", lane="live", outcome="scored"}', values: 0+88x60}
+      - {series: 'juror_traffic_total{rubric="tone", version="1", lane="live", outcome="scored_no_reply"}', values: 0+8x60}
+      - {series: 'juror_traffic_total{rubric="tone", version="1", lane="live", outcome="no_reply"}', values: 0+8x60}
+      - {series: 'juror_traffic_total{rubric="tone", version="1", lane="live", outcome="cut"}', values: 0+16x60}
+      - {series: 'juror_traffic_total{rubric="tone", version="1", lane="live", outcome="error"}', values: 0+8x60}
+      - {series: 'juror_score_count{rubric="broke", version="1", lane="live"}', values: 0+10x60}
+      - {series: 'juror_score_weight_total{rubric="broke", version="1", lane="live", scorer="old"}', values: 0+10x60}
+      - {series: 'juror_weighted_score_total{rubric="broke", version="1", lane="live", scorer="old"}', values: 0+10x60}
+      - {series: 'juror_traffic_total{rubric="broke", version="1", lane="live", outcome="scored"}', values: 0+10x60}
+      - {series: 'juror_traffic_total{rubric="broke", version="1", lane="live", outcome="skipped"}', values: 0+30x60}
+    promql_expr_test:
+      - expr: round(juror:score:mean30m * 1000)
+        eval_time: 50m
+        exp_samples:
+          - {labels: '{rubric="tone", version="1", lane="live", scorer="old"}', value: 750}
+          - {labels: '{rubric="tone", version="1", lane="live", scorer="new"}', value: 250}
+      - expr: round(juror:unscored_traffic:ratio30m * 1000)
+        eval_time: 50m
+        exp_samples:
+          - {labels: '{rubric="tone", version="1", lane="live"}', value: 250}
+          - {labels: '{rubric="broke", version="1", lane="live"}', value: 750}
+      - expr: round(juror:no_reply:ratio30m * 1000)
+        eval_time: 50m
+        exp_samples:
+          - {labels: '{rubric="tone", version="1", lane="live"}', value: 125}
+  # A rubric that does not apply, and a run with no reply, are no failures of scoring.
+  - interval: 1m
+    input_series:
+      - {series: 'juror_results_total{rubric="search", lane="live", status="scored"}', values: 0+10x60}
+      - {series: 'juror_results_total{rubric="search", lane="live", status="skipped"}', values: 0+90x60}
+      - {series: 'juror_rubric_unscored_total{rubric="search", cause="sampled_out"}', values: 0x60}
+      - {series: 'juror_rubric_unscored_total{rubric="search", cause="not_applicable"}', values: 0+90x30 2700x30}
+      - {series: 'juror_rubric_unscored_total{rubric="search", cause="no_reply"}', values: 0x30 0+90x30}
+    alert_rule_test:
+      - {alertname: JurorMostJobsUnscored, eval_time: 25m}
+      - {alertname: JurorMostJobsUnscored, eval_time: 60m}
   # Two processes show each alarm.
   - interval: 1m
     input_series:
@@ -144,6 +194,9 @@ tests:
       - {series: 'juror_alarm{kind="judge_drift"}', values: 0x30}
       - {series: 'juror_alarm{kind="judge_drift", subject="safety@1", instance="a"}', values: _x10 1x5 stale}
       - {series: 'juror_alarm{kind="judge_drift", subject="safety@1", instance="b"}', values: _x10 1x5 stale}
+      - {series: 'juror_alarm{kind="unscored"}', values: 0x30}
+      - {series: 'juror_alarm{kind="unscored", subject="no_reply safety", instance="a"}', values: _x10 1x5 stale}
+      - {series: 'juror_alarm{kind="unscored", subject="no_reply safety", instance="b"}', values: _x10 1x5 stale}
       - {series: 'juror_alarm{kind="budget"}', values: 0x30}
       - {series: 'juror_alarm{kind="budget", subject="budget daily", instance="a"}', values: _x10 1x5 stale}
       - {series: 'juror_alarm{kind="budget", subject="budget daily", instance="b"}', values: _x10 1x5 stale}
@@ -165,6 +218,13 @@ tests:
           - exp_labels: {subject: safety@1, severity: warning}
             exp_annotations: {summary: "The judge of safety@1 has changed."}
       - {alertname: JurorJudgeDrift, eval_time: 20m}
+      - {alertname: JurorUnscoredRising, eval_time: 5m}
+      - alertname: JurorUnscoredRising
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {subject: no_reply safety, severity: critical}
+            exp_annotations: {summary: "More of the traffic is missing from a mean: no_reply safety."}
+      - {alertname: JurorUnscoredRising, eval_time: 20m}
       - {alertname: JurorBudgetAlarm, eval_time: 5m}
       - alertname: JurorBudgetAlarm
         eval_time: 12m
@@ -177,7 +237,7 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {subject: judge default, severity: critical}
-            exp_annotations: {summary: "Scoring is failing: judge default."}
+            exp_annotations: {summary: "Scoring or a sink is failing: judge default."}
       - {alertname: JurorFailing, eval_time: 20m}
   - interval: 1m
     input_series:

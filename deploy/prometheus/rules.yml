@@ -32,15 +32,37 @@ groups:
         expr: max by (budget) (juror_budget_reset_timestamp_seconds) - time()
       - record: juror:queue_messages
         expr: max by (queue) (juror_queue_messages)
+      # The share of the traffic that a mean leaves out, and the share that got no reply, scored or not.
+      - record: juror:unscored_traffic:ratio30m
+        expr: |
+          sum by (rubric, version, lane) (increase(juror_traffic_total{outcome!~"scored|scored_no_reply"}[30m]))
+          / (sum by (rubric, version, lane) (increase(juror_traffic_total[30m])) > 0)
+      - record: juror:unscored_traffic:ratio1d
+        expr: |
+          sum by (rubric, version, lane) (increase(juror_traffic_total{outcome!~"scored|scored_no_reply"}[1d]))
+          / (sum by (rubric, version, lane) (increase(juror_traffic_total[1d])) > 0)
+      - record: juror:no_reply:ratio30m
+        expr: |
+          sum by (rubric, version, lane) (increase(juror_traffic_total{outcome=~"no_reply|scored_no_reply"}[30m]))
+          / (sum by (rubric, version, lane) (increase(juror_traffic_total[30m])) > 0)
+      - record: juror:no_reply:ratio1d
+        expr: |
+          sum by (rubric, version, lane) (increase(juror_traffic_total{outcome=~"no_reply|scored_no_reply"}[1d]))
+          / (sum by (rubric, version, lane) (increase(juror_traffic_total[1d])) > 0)
+      # Scores count by their sampling weights. There is no mean of few scores, or of traffic that is mostly unscored.
       - record: juror:score:mean30m
         expr: |
-          sum by (rubric, version, lane) (increase(juror_score_sum[30m]))
-          / (sum by (rubric, version, lane) (increase(juror_score_count[30m])) >= 30)
+          sum by (rubric, version, lane, scorer) (increase(juror_weighted_score_total[30m]))
+          / (sum by (rubric, version, lane, scorer) (increase(juror_score_weight_total[30m])) >= 30)
+          and on (rubric, version, lane) sum by (rubric, version, lane) (increase(juror_score_count[30m])) >= 30
+          and on (rubric, version, lane) juror:unscored_traffic:ratio30m <= 0.5
       - record: juror:score:mean1d
         expr: |
-          sum by (rubric, version, lane) (increase(juror_score_sum[1d]))
-          / (sum by (rubric, version, lane) (increase(juror_score_count[1d])) >= 30)
-      # Within one version, so that a new wording is no drop.
+          sum by (rubric, version, lane, scorer) (increase(juror_weighted_score_total[1d]))
+          / (sum by (rubric, version, lane, scorer) (increase(juror_score_weight_total[1d])) >= 30)
+          and on (rubric, version, lane) sum by (rubric, version, lane) (increase(juror_score_count[1d])) >= 30
+          and on (rubric, version, lane) juror:unscored_traffic:ratio1d <= 0.5
+      # Within one version and one scorer, so that a new wording or judge is no drop.
       - record: juror:guardrail_drop
         expr: |
           (juror:score:mean1d{lane="live"} - juror:score:mean30m{lane="live"})
@@ -49,13 +71,13 @@ groups:
         expr: |
           sum by (judge) (increase(juror_judge_calls_total{outcome="invalid_verdict"}[15m]))
           / (sum by (judge) (increase(juror_judge_calls_total[15m])) >= 20)
-      # Of the jobs that sampling took. By rubric, so that a busy one hides no other.
+      # Of the jobs that were to be scored. By rubric, so that a busy one hides no other.
       - record: juror:unscored:ratio
         expr: |
-          sum by (rubric, cause) (increase(juror_rubric_unscored_total{cause!="sampled_out"}[15m]))
+          sum by (rubric, cause) (increase(juror_rubric_unscored_total{cause!~"sampled_out|not_applicable|replaced|no_reply"}[15m]))
           / on (rubric) group_left () (
             sum by (rubric) (increase(juror_results_total{lane="live"}[15m]))
-            - sum by (rubric) (increase(juror_rubric_unscored_total{cause="sampled_out"}[15m])) >= 10
+            - sum by (rubric) (increase(juror_rubric_unscored_total{cause=~"sampled_out|not_applicable|replaced|no_reply"}[15m])) >= 10
           )
       # Messages that are no jobs have no result.
       - record: juror:unreadable:ratio
@@ -131,6 +153,10 @@ groups:
         expr: max by (subject) (juror_alarm{kind="judge_drift"}) > 0
         labels: {severity: warning}
         annotations: {summary: "The judge of {{ $labels.subject }} has changed."}
+      - alert: JurorUnscoredRising
+        expr: max by (subject) (juror_alarm{kind="unscored"}) > 0
+        labels: {severity: critical}
+        annotations: {summary: "More of the traffic is missing from a mean: {{ $labels.subject }}."}
       - alert: JurorBudgetAlarm
         expr: max by (subject) (juror_alarm{kind="budget"}) > 0
         labels: {severity: warning}
@@ -138,7 +164,7 @@ groups:
       - alert: JurorFailing
         expr: max by (subject) (juror_alarm{kind="failing"}) > 0
         labels: {severity: critical}
-        annotations: {summary: "Scoring is failing: {{ $labels.subject }}."}
+        annotations: {summary: "Scoring or a sink is failing: {{ $labels.subject }}."}
       - alert: JurorSinkFailing
         expr: (sum by (sink) (increase(juror_sink_messages_total{outcome=~"retried|refused"}[10m])) / (sum by (sink) (increase(juror_sink_messages_total[10m])) > 0) or vector(0)) > 0.9
         for: 15m

@@ -9,7 +9,7 @@ cd "$ROOT"
 [[ -x $CACHE/maturin/bin/maturin ]] ||
   { python3 -m venv "$CACHE/maturin" && "$CACHE/maturin/bin/pip" install --quiet 'maturin>=1.8,<2'; }
 rm -rf dist
-"$CACHE/maturin/bin/maturin" build --release --locked --manifest-path workers/Cargo.toml --out dist
+"$CACHE/maturin/bin/maturin" build --profile dist --locked --manifest-path workers/Cargo.toml --out dist
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -21,6 +21,7 @@ version=$("$scratch/venv/bin/juror" --version | cut -d ' ' -f 2)
 name=juror-$version-$(rustc --print host-tuple)
 mkdir "$scratch/$name"
 cp -R "$scratch/venv/bin/juror" README.md CHANGELOG.md ARCHITECTURE.md LICENSE docs schemas "$scratch/$name"
+cp workers/engine/src/judge/price/data/NOTICE "$scratch/$name"
 tar --create --gzip --file "dist/$name.tar.gz" --directory "$scratch" "$name"
 
 if [[ -z ${NO_IMAGE:-} ]]; then

@@ -1,13 +1,18 @@
 //! Budgets, their windows, and the arithmetic that decides whether a call fits.
 
-use std::{fmt, ops, time::Duration};
+use std::{collections::BTreeMap, fmt, ops, sync::Arc, time::Duration};
 
 use jiff::{Timestamp, ToSpan, tz::Offset};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
-use crate::{Lane, Usd};
+use crate::{Hasher, Lane, Usd};
+
+/// Separates the two parts of `NAME=VALUE`. No name in a config may contain this character.
+const VALUE_SEPARATOR: char = '=';
+/// A tag value with more bytes than this is replaced by its hash in a budget's name.
+const LONGEST_VALUE: usize = 128;
 
 /// What a call takes from a budget, in each unit that a budget can cap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +57,7 @@ pub struct Cap {
 }
 
 impl Cap {
-    /// The lower of two caps, in each unit.
+    /// The lower of two caps in each unit. A unit that only one of them limits keeps that limit.
     pub fn lowest(self, other: Self) -> Self {
         Self {
             usd: self.usd.into_iter().chain(other.usd).min(),
@@ -61,7 +66,7 @@ impl Cap {
         }
     }
 
-    /// How much of it an amount is, in the unit in which that is most.
+    /// The fraction of the cap that `amount` uses, in whichever capped unit it uses most.
     pub fn share(&self, amount: Amount) -> f64 {
         let units = [
             (self.usd.map(Usd::nanos), amount.usd.nanos()),
@@ -74,7 +79,7 @@ impl Cap {
             .fold(0.0, f64::max)
     }
 
-    /// This share of it, in each unit.
+    /// The cap scaled to `percent` of itself in each unit, rounded down.
     pub fn percent(self, percent: u64) -> Self {
         let part = |whole: u64| (u128::from(whole) * u128::from(percent) / 100) as u64;
         let usd = self.usd.map(|usd| Usd::from_nanos(part(usd.nanos())));
@@ -110,11 +115,11 @@ pub enum Period {
     Total,
 }
 
-/// One run of a budget, from `start` up to `end`.
+/// One period of a budget, from `start` up to `end`. Spend starts at zero in each window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
     pub start: Timestamp,
-    /// `None` for a budget that never resets.
+    /// When the budget resets, or `None` if it never does.
     pub end: Option<Timestamp>,
 }
 
@@ -160,13 +165,28 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// Whether a call for this rubric, to this judge and in this lane is in the scope.
     pub fn covers(&self, rubric: &str, judge: &str, lane: Lane) -> bool {
         self.rubric.as_deref().is_none_or(|name| name == rubric)
             && self.judge.as_deref().is_none_or(|name| name == judge)
             && self.lane.is_none_or(|only| only == lane)
     }
+
+    /// Whether this scope covers every call that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        (self.rubric.is_none() || self.rubric == other.rubric)
+            && (self.judge.is_none() || self.judge == other.judge)
+            && (self.lane.is_none() || self.lane == other.lane)
+    }
 }
 
+/// A cap on what the calls in a scope may take in each window.
+///
+/// A *whole* budget has one account for all of those calls. A *split* budget has `each`, and is a
+/// template: [`Budget::for_value`] makes a budget named `NAME=VALUE` for each value of the tag, and
+/// only those have accounts.
+///
+/// The JSON form is stored. It leaves out `each` and `overrides`, which the store writes beside it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
     pub name: String,
@@ -176,9 +196,16 @@ pub struct Budget {
     /// The age at which a deferred job is skipped.
     pub longest_deferral: Duration,
     pub scope: Scope,
-    /// Whether live traffic is sampled so that it lasts its window.
+    /// Whether live traffic is sampled so that the budget lasts its window.
     #[serde(default)]
     pub pace: bool,
+    /// The tag that splits the budget, so that each of the tag's values gets a cap of its own.
+    #[serde(skip)]
+    pub each: Option<String>,
+    /// Dollar caps that replace `cap.usd` for single values of the tag. There may be thousands, so
+    /// clones share them.
+    #[serde(skip)]
+    pub overrides: Arc<BTreeMap<String, Usd>>,
 }
 
 impl Budget {
@@ -192,10 +219,70 @@ impl Budget {
             longest_deferral: Duration::from_secs(48 * 3600),
             scope: Scope::default(),
             pace: false,
+            each: None,
+            overrides: Arc::default(),
         }
     }
 
-    /// Spend is kept by name and period, whatever the cap and the scope.
+    /// Whether the budget gives each value of a tag a cap of its own.
+    pub fn is_split(&self) -> bool {
+        self.each.is_some()
+    }
+
+    /// The budget that pays for a job with these tags. A whole budget pays itself. In a split
+    /// budget, the jobs that lack the tag share the empty value.
+    pub fn for_tags(&self, tags: &BTreeMap<String, String>) -> Self {
+        match &self.each {
+            Some(tag) => self.for_value(tags.get(tag).map_or("", String::as_str)),
+            None => self.clone(),
+        }
+    }
+
+    /// The budget of one value of a split budget's tag, which is named `NAME=VALUE`.
+    pub fn for_value(&self, value: &str) -> Self {
+        let usd = self.overrides.get(value).copied().or(self.cap.usd);
+        Self {
+            name: format!("{}{VALUE_SEPARATOR}{}", self.name, Self::value_in_name(value)),
+            cap: Cap { usd, ..self.cap },
+            scope: self.scope.clone(),
+            each: None,
+            overrides: Arc::default(),
+            ..*self
+        }
+    }
+
+    /// Whether the budget is split by `tag`, and its `overrides` name one of `values`.
+    pub fn overrides_any(&self, tag: &str, values: &[String]) -> bool {
+        self.each.as_deref() == Some(tag)
+            && values.iter().any(|value| self.overrides.contains_key(value))
+    }
+
+    /// How a tag's value is spelt in a budget's name: as it is, or as a hash if it is too long or
+    /// has control characters.
+    pub fn value_in_name(value: &str) -> String {
+        match value.len() > LONGEST_VALUE || value.contains(char::is_control) {
+            true => format!("#{}", Hasher::new("value").part(value).finish().short()),
+            false => value.to_owned(),
+        }
+    }
+
+    /// The name that the config gives a budget: the `NAME` of `NAME=VALUE`, or else all of `name`.
+    pub fn base_name(name: &str) -> &str {
+        name.split_once(VALUE_SEPARATOR).map_or(name, |(base, _)| base)
+    }
+
+    /// The `VALUE` of a budget named `NAME=VALUE`. A name from a config has none.
+    pub fn value_of(name: &str) -> Option<&str> {
+        name.split_once(VALUE_SEPARATOR).map(|(_, value)| value)
+    }
+
+    /// The value that `name` is the budget of, if it is one of this split budget's values.
+    pub fn own_value<'a>(&self, name: &'a str) -> Option<&'a str> {
+        Self::value_of(name).filter(|_| Self::base_name(name) == self.name)
+    }
+
+    /// Whether both budgets book into one account. The ledger keeps spend by name and period, so
+    /// editing a cap or a scope does not reset it.
     pub fn shares_account_with(&self, other: &Self) -> bool {
         self.name == other.name && self.per == other.per
     }
@@ -204,22 +291,26 @@ impl Budget {
 /// Whether a hold fits an account, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
+    /// The cap has room for the hold beside all spend and all open holds.
     Now,
     /// Only open holds are in the way, and they may settle for less.
     AfterSettling,
-    /// What is already spent is in the way.
+    /// What is already spent is in the way, so the hold must wait for the budget to reset.
     NextWindow,
     /// The hold is larger than the cap.
     Never,
 }
 
-/// One budget's books for one window.
+/// The balances of one budget in one window. The ledger grants a hold only if `spent`, `held` and
+/// that hold together are within the cap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Account {
     /// Everything charged, presumed spend included.
     pub spent: Amount,
-    /// The part of `spent` that was charged at its worst case for want of reported usage.
+    /// The part of `spent` that was charged at its worst case, because the call's real cost is
+    /// unknown.
     pub presumed: Usd,
+    /// The worst cases of the calls that are not settled yet.
     pub held: Amount,
 }
 
@@ -233,6 +324,7 @@ impl ops::Add for Account {
 }
 
 impl Account {
+    /// Whether `cap` has room for a further `hold`, and if not, what is in the way.
     pub fn fit(&self, hold: Amount, cap: &Cap) -> Fit {
         if cap.covers(self.spent + self.held + hold) {
             Fit::Now
@@ -245,17 +337,18 @@ impl Account {
         }
     }
 
+    /// Opens a hold, which sets aside a call's worst case.
     pub fn hold(&mut self, hold: Amount) {
         self.held = self.held + hold;
     }
 
-    /// Closes an open hold at what the call really took.
+    /// Closes an open hold, and books what the call really took as spend.
     pub fn settle(&mut self, hold: Amount, charge: Amount) {
         self.held = self.held - hold;
         self.spent = self.spent + charge;
     }
 
-    /// Closes an open hold at its worst case.
+    /// Closes an open hold, and books all of it as presumed spend.
     pub fn presume(&mut self, hold: Amount) {
         self.settle(hold, hold);
         self.presumed += hold.usd;
@@ -277,7 +370,7 @@ mod tests {
         Amount { usd: Usd::from_nanos(nanos), tokens: 10, calls: 1 }
     }
 
-    fn each(nanos: u64, tokens: u64, calls: u64) -> Amount {
+    fn amount(nanos: u64, tokens: u64, calls: u64) -> Amount {
         Amount { usd: Usd::from_nanos(nanos), tokens, calls }
     }
 
@@ -290,7 +383,7 @@ mod tests {
             cap.percent(80),
             Cap { usd: Some(Usd::from_nanos(800)), tokens: Some(40), calls: None }
         );
-        assert_eq!([cap.share(each(100, 10, 9)), cap.share(each(500, 10, 9))], [0.2, 0.5]);
+        assert_eq!([cap.share(amount(100, 10, 9)), cap.share(amount(500, 10, 9))], [0.2, 0.5]);
         assert_eq!(other.to_string(), "70 tokens, 3 calls");
     }
 
@@ -312,6 +405,23 @@ mod tests {
     }
 
     #[test]
+    fn a_split_budget_gives_each_value_its_own_name_and_cap() {
+        let cap = Cap { usd: Some(Usd::from_nanos(5)), ..Cap::default() };
+        let whole = Budget::new("b", cap, Period::Day);
+        let overrides = BTreeMap::from([("a=b".to_owned(), Usd::from_nanos(9))]).into();
+        let split = Budget { each: Some("tenant".to_owned()), overrides, ..whole.clone() };
+        let tags = BTreeMap::from([("tenant".to_owned(), "a=b".to_owned())]);
+        let raised = Cap { usd: Some(Usd::from_nanos(9)), ..cap };
+        assert_eq!(split.for_tags(&tags), Budget::new("b=a=b", raised, Period::Day));
+        assert_eq!(split.for_tags(&BTreeMap::new()), Budget::new("b=", cap, Period::Day));
+        assert_eq!(whole.for_tags(&tags), whole);
+        assert_eq!(
+            ["b=a=b", "bb=a", "b"].map(|name| split.own_value(name)),
+            [Some("a=b"), None, None]
+        );
+    }
+
+    #[test]
     fn an_account_is_known_by_its_name_and_its_period() {
         let budget = |name, per| Budget::new(name, Cap::default(), per);
         let others =
@@ -330,22 +440,23 @@ mod tests {
 
     #[test]
     fn a_late_settlement_leaves_an_account_as_a_timely_one_would() {
-        let (hold, charge) = (each(100, 10, 1), each(30, 3, 1));
+        let hold = amount(100, 10, 1);
+        let charge = amount(30, 3, 1);
         let mut account =
-            Account { spent: each(7, 7, 7), presumed: Usd::from_nanos(2), held: each(5, 5, 5) };
+            Account { spent: amount(7, 7, 7), presumed: Usd::from_nanos(2), held: amount(5, 5, 5) };
         account.hold(hold);
         let mut timely = account;
         account.presume(hold);
         let doubled = Account {
-            spent: each(214, 34, 16),
+            spent: amount(214, 34, 16),
             presumed: Usd::from_nanos(204),
-            held: each(10, 10, 10),
+            held: amount(10, 10, 10),
         };
         assert_eq!(account + account, doubled);
         account.reopen(hold);
         assert_eq!(account, timely);
         timely.settle(hold, charge);
-        assert_eq!((timely.spent, timely.held), (each(37, 10, 8), each(5, 5, 5)));
+        assert_eq!((timely.spent, timely.held), (amount(37, 10, 8), amount(5, 5, 5)));
     }
 
     #[test]

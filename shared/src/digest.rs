@@ -1,11 +1,12 @@
-//! SHA-256 over framed parts, so that no two different lists of parts hash alike.
+//! Content hashes for ids and cache keys. Each part is hashed with its type and its length, so that
+//! two different lists of parts, such as `["ab", "c"]` and `["a", "bc"]`, never hash alike.
 
 use std::fmt;
 
 use serde_json::{Map, Value};
 use sha2::{Digest as _, Sha256};
 
-/// A content hash. It displays as 64 hexadecimal digits.
+/// A SHA-256 hash of some content. It displays as 64 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Digest([u8; 32]);
 
@@ -14,16 +15,18 @@ impl Digest {
         &self.0
     }
 
-    /// The first 128 bits in hexadecimal, for ids.
+    /// Returns the first 128 bits in hexadecimal, which is the form that ids use.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..16])
     }
 
-    /// Evenly spread from 0 up to 1.
+    /// Maps the hash evenly onto `0.0..1.0`. Sampling uses this as a random number on which every
+    /// process agrees.
     pub(crate) fn fraction(&self) -> f64 {
         (self.head() >> 11) as f64 / (1_u64 << 53) as f64
     }
 
+    /// Returns the first 64 bits of the hash.
     pub(crate) fn head(&self) -> u64 {
         self.0[..8].iter().fold(0, |head, byte| head << 8 | u64::from(*byte))
     }
@@ -35,12 +38,14 @@ impl fmt::Display for Digest {
     }
 }
 
-/// Builds a [`Digest`]. Stored ids and cache keys depend on this framing, so it never changes.
+/// Builds a [`Digest`] from parts. Stored ids and cache keys depend on how the parts are framed, so
+/// the framing must never change.
 #[must_use]
 pub struct Hasher(Sha256);
 
 impl Hasher {
-    /// `purpose` keeps hashes made for different ends apart.
+    /// Starts a hash. `purpose` is a domain separator: equal parts that are hashed for different
+    /// purposes give different digests.
     pub fn new(purpose: &str) -> Self {
         Self(Sha256::new()).part(purpose)
     }
@@ -49,7 +54,7 @@ impl Hasher {
         self.framed(b'b', bytes.as_ref())
     }
 
-    /// An absent part differs from an empty one.
+    /// Adds a part that may be absent. An absent part hashes differently from an empty part.
     pub fn optional(self, bytes: Option<impl AsRef<[u8]>>) -> Self {
         match bytes {
             Some(bytes) => self.part(bytes),
@@ -57,7 +62,7 @@ impl Hasher {
         }
     }
 
-    /// Hashes a JSON value, whatever the order of its keys.
+    /// Adds a JSON value. The order of an object's keys does not affect the hash.
     pub fn json(self, value: &Value) -> Self {
         match value {
             Value::String(text) => self.framed(b's', text.as_bytes()),
@@ -67,6 +72,7 @@ impl Hasher {
         }
     }
 
+    /// Adds a JSON object's fields, sorted by key.
     pub(crate) fn fields(self, fields: &Map<String, Value>) -> Self {
         let mut fields: Vec<_> = fields.iter().collect();
         fields.sort_unstable_by_key(|(key, _)| *key);

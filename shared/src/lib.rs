@@ -1,13 +1,16 @@
-//! What Juror knows without touching a network, a database or a clock: jobs, rubrics, verdicts,
+//! The parts of Juror that need no network, database or clock: jobs, rubrics, verdicts, redaction,
 //! results, money, budgets, rollouts and statistics.
+//!
+//! To follow a job, read [`Job`], then [`Rubric::evaluate`], which prepares the questions for
+//! judges, then [`Rubric::next`], which turns their answers into a score, and last [`JobResult`].
 
 mod budget;
-mod detailed_result;
 mod digest;
 mod evaluator;
 pub mod experiment;
 mod job;
 pub mod limits;
+mod missed_failures;
 mod money;
 mod redact;
 mod result;
@@ -18,25 +21,38 @@ mod scale;
 pub mod size;
 pub mod stats;
 pub mod suite;
+pub mod tags;
 mod template;
-mod timestamp;
-pub mod traffic;
+pub mod timestamp;
+pub mod typed;
 mod verdict;
 mod yaml;
 
 pub use budget::{Account, Amount, Budget, Cap, Fit, Period, Scope, WhenExhausted, Window};
-pub use detailed_result::{DetailedResult, EvaluatorPart, Vote};
 pub use digest::{Digest, Hasher};
-pub use evaluator::{Ask, Evaluator, EvaluatorKind, cosine};
-pub use job::{InvalidJob, Job, JobIds};
+pub use evaluator::{Ask, Evaluator, check_schema, cosine};
+pub use job::{InvalidJob, Job, JobIds, as_text};
+pub use missed_failures::{ComparedSample, MissedFailures, MissedFailuresFinding};
 pub use money::{Rates, Usage, Usd};
-pub use redact::{RedactSettings, Redactor};
-pub use result::{Cause, CauseKind, JobResult, Lane, Part, RubricId, Status};
+pub use redact::{REDACTED_TAG, RedactSettings, Redactor, without_forms};
+pub use result::{Cause, CauseKind, JobResult, Lane, Part, RubricId, Status, Vote};
 pub use rollout::{Rollout, Stage, Trial};
 pub use rubric::{
-    Conclusion, Evaluation, Example, Heard, Jury, Next, Opinion, Question, Role, Rubric,
-    RubricError, RubricFile, RubricKind, RubricRef, Setting, TUNING_RISK, Tuning, TuningSample,
+    ClassAgreement, Conclusion, Evaluation, Example, Jury, Next, Opinion, Question, QuestionState,
+    Role, Rubric, RubricError, RubricFile, RubricKind, RubricRef, Setting, TUNING_RISK, Tuning,
+    TuningSample,
 };
 pub use scale::{Category, Scale, Score};
 pub use template::Prompt;
-pub use verdict::{Answer, InvalidVerdict, Verdict, VerdictSchema};
+pub use verdict::{Answer, INSTRUCTION, InvalidVerdict, Verdict, VerdictSchema};
+
+/// Configures a property test. The seed is fixed, so a failure repeats without a regression file.
+#[cfg(test)]
+fn seeded_cases(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -61,7 +61,7 @@ impl fmt::Display for Usd {
 }
 
 impl ops::AddAssign for Usd {
-    /// A sum stops at the largest amount that can be read back.
+    /// Saturates at the largest amount that deserialisation accepts, so any sum can be read back.
     fn add_assign(&mut self, other: Self) {
         self.0 = self.0.saturating_add(other.0).min(MAX_NANOS);
     }

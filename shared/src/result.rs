@@ -1,4 +1,6 @@
-//! A result: how one job ended.
+//! The result of a job: its score, or why it has none.
+//!
+//! Doc comments on the types that derive `JsonSchema` are published in `schemas/`.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -7,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
-use crate::{EvaluatorKind, Score, Usage, Usd};
+use crate::{Conclusion, Evaluator, Score, Usage, Usd};
 
 /// How one job ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,12 +27,8 @@ pub struct JobResult {
     /// Null unless the status is `scored`.
     pub score: Option<Score>,
     pub reason: Option<String>,
-    /// Null when the status is `scored`.
+    /// Null when the status is `scored`, unless the score is the rubric's `no_reply`.
     pub cause: Option<Cause>,
-    /// Each evaluator's share, when the rubric has several.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(skip)]
-    pub parts: Vec<Part>,
     /// What the judge last sent, when that was not a verdict.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub raw_reply: Option<String>,
@@ -53,6 +51,68 @@ pub struct JobResult {
     pub timestamp: Option<Timestamp>,
     pub received_at: Timestamp,
     pub finished_at: Timestamp,
+    /// Each evaluator's share, when the rubric has several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+    /// What a categorical rubric's judge chose.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// For a pairwise rubric, whether the verdict changed with the order of the two.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flipped: Option<bool>,
+    /// What each juror said, and then the strong judge if it was asked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub votes: Vec<Vote>,
+    /// The jurors that gave no verdict.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_jurors: Vec<String>,
+    /// For a rubric with a jury, whether the strong judge decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub escalated: Option<bool>,
+    /// For a jury's verdict that the strong judge also saw, whether that agreed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit_agreed: Option<bool>,
+    /// Whether a fallback stood in for one of the rubric's judges. `model` then names the fallback's,
+    /// followed by ` (fallback)` if that is the same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fallback: bool,
+    /// The models that the judges' replies name, which may be more exact than `model`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reply_models: Vec<String>,
+    /// The judges' settings that can change a verdict, such as `reasoning_effort=high`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judge_settings: Option<String>,
+    /// Whether Juror cut evidence that the rubric reads. Such a score enters no mean.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut: bool,
+    /// Whether it is a backfill of a live sample, which figures count with live traffic.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub backfills_live: bool,
+}
+
+impl JobResult {
+    /// Whether this result describes live traffic. A backfill of a live sample does too.
+    pub fn is_live_traffic(&self) -> bool {
+        self.lane == Lane::Live || self.backfills_live
+    }
+
+    /// Returns this result with the score, reason and votes of `conclusion` filled in.
+    pub fn concluded(self, conclusion: Conclusion) -> Self {
+        let Conclusion { answer, parts, flipped, votes, failed_jurors, escalated, audit_agreed } =
+            conclusion;
+        Self {
+            score: Some(answer.score),
+            reason: Some(answer.reason),
+            label: answer.label,
+            parts,
+            flipped,
+            votes,
+            failed_jurors,
+            escalated,
+            audit_agreed,
+            ..self
+        }
+    }
 }
 
 /// The wording behind a score. Fields are null as far as the job named no rubric that exists.
@@ -71,7 +131,18 @@ impl fmt::Display for RubricId {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, IntoStaticStr,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    IntoStaticStr,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -144,21 +215,43 @@ pub enum CauseKind {
     SampledOut,
     /// Workers kept ending while they had this job.
     WorkerCrashed,
+    /// The application gave the user no reply, so no judge was asked.
+    NoReply,
+    /// The trace lacks what the rubric reads, such as a search. It enters no figure.
+    NotApplicable,
+    /// More of the trace or the session has come, and a newer job takes this one's place.
+    Replaced,
 }
 
 impl CauseKind {
-    pub const ALL: [Self; 9] = *Self::VARIANTS.as_array().expect("it has every variant");
+    pub const ALL: [Self; 12] = *Self::VARIANTS.as_array().expect("it has every variant");
 
+    /// Makes a [`Cause`] of this kind.
     pub fn because(self, message: impl fmt::Display) -> Cause {
         Cause { kind: self, message: message.to_string() }
     }
 
+    /// Returns the status of a result that has no score for this cause.
     pub fn status(self) -> Status {
-        if matches!(self, Self::BudgetExhausted | Self::SampledOut) {
-            Status::Skipped
-        } else {
-            Status::Error
+        match self {
+            Self::BudgetExhausted
+            | Self::SampledOut
+            | Self::NoReply
+            | Self::NotApplicable
+            | Self::Replaced => Status::Skipped,
+            _ => Status::Error,
         }
+    }
+
+    /// Whether a job with this cause is left out of its rubric's figures altogether. Jobs with any
+    /// other cause count there as unscored traffic.
+    pub fn is_outside_figures(self) -> bool {
+        matches!(self, Self::SampledOut | Self::NotApplicable | Self::Replaced)
+    }
+
+    /// Whether Juror or a judge failed to score the job, so that a retry could still score it.
+    pub fn is_failure(self) -> bool {
+        !self.is_outside_figures() && self != Self::NoReply
     }
 
     pub fn as_str(self) -> &'static str {
@@ -169,10 +262,23 @@ impl CauseKind {
 /// One evaluator's share of a score.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Part {
-    pub evaluator: EvaluatorKind,
+    pub evaluator: Evaluator,
     /// The weights of a result's parts add up to 1.
     pub weight: f64,
     /// From 0 to 1.
     pub score: Score,
     pub reason: String,
+}
+
+/// The score that one judge would give a job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Vote {
+    pub judge: String,
+    pub model: String,
+    pub score: Score,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// The probability that the model gave its verdict. Null unless the rubric has
+    /// `min_confidence`, and the server gives log-probabilities.
+    pub confidence: Option<f64>,
 }

@@ -1,4 +1,4 @@
-//! Which version of a rubric scores a job, while a new one is proved and after.
+//! Decides which version of a rubric scores a job, during and after the trial of a new version.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Hasher;
 
+/// How a candidate version is tried on live traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
@@ -21,6 +22,7 @@ impl fmt::Display for Stage {
     }
 }
 
+/// A candidate version that is being tried on `percent` of a rubric's jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
     pub stage: Stage,
@@ -28,46 +30,54 @@ pub struct Trial {
     pub percent: f64,
 }
 
+/// The state of one rubric's versions. The store keeps it as JSON, so the field names are fixed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rollout {
-    /// The store keeps this apart from the rest.
+    /// The version that scores jobs by default. The store keeps it apart from the JSON.
     #[serde(skip)]
     pub live: u32,
     pub trial: Option<Trial>,
-    /// The versions that were live before, the latest last.
+    /// The versions that were live before, with the most recent last.
     earlier: Vec<u32>,
-    /// Those that were rolled back, which not even a retry uses.
+    /// The versions that were rolled back. Not even a retry of an earlier job uses them.
     withdrawn: BTreeSet<u32>,
 }
 
 impl Rollout {
-    /// The version whose score counts. `tried` is that of the job's earlier attempts.
+    /// Returns the version whose score counts for a job. `tried` is the version of the job's
+    /// earlier attempts, which a retry keeps unless that version was withdrawn.
     pub fn version_for(&self, rubric: &str, job_id: &str, tried: Option<u32>) -> u32 {
         let tried = tried.filter(|version| !self.withdrawn.contains(version));
         tried.or_else(|| self.candidate_for(Stage::Canary, rubric, job_id)).unwrap_or(self.live)
     }
 
-    /// The candidate, if it is at `stage` and the job is in its share. Larger shares hold smaller.
+    /// Returns the candidate version, if its trial is at `stage` and the job falls in the trial's
+    /// share. The choice is a hash of the job's id, so raising the percentage keeps every job that
+    /// was already in the share.
     pub fn candidate_for(&self, stage: Stage, rubric: &str, job_id: &str) -> Option<u32> {
         let trial = self.trial.filter(|trial| trial.stage == stage)?;
-        let place = Hasher::new(&stage.to_string()).part(rubric).part(job_id).finish().fraction();
-        (place * 100.0 < trial.percent).then_some(trial.version)
+        let position =
+            Hasher::new(&stage.to_string()).part(rubric).part(job_id).finish().fraction();
+        (position * 100.0 < trial.percent).then_some(trial.version)
     }
 
-    /// A trial of another version ends as if it were rolled back.
+    /// Starts or changes a trial. A running trial of another version ends as if it were rolled
+    /// back.
     pub fn start(&mut self, trial: Trial) {
         self.withdrawn.extend(self.trial.replace(trial).map(|ended| ended.version));
         self.withdrawn.remove(&trial.version);
     }
 
+    /// Makes `version` live. A running trial of another version ends as if it were rolled back.
     pub fn promote(&mut self, version: u32) {
         self.withdrawn.extend(self.trial.take().map(|ended| ended.version));
         self.withdrawn.remove(&version);
         self.earlier.push(std::mem::replace(&mut self.live, version));
     }
 
-    /// Ends the trial, or else undoes the last promotion. Returns the version that it withdrew.
+    /// Ends the trial, or undoes the last promotion if there is no trial. Returns the version that
+    /// was withdrawn, or `None` if there was nothing to undo.
     pub fn roll_back(&mut self) -> Option<u32> {
         let version = match self.trial.take() {
             Some(trial) => trial.version,
@@ -89,6 +99,7 @@ mod tests {
         rollout
     }
 
+    /// Returns the ids, out of 10,000 jobs, that a trial takes.
     fn share(stage: Stage, percent: f64) -> BTreeSet<u32> {
         let rollout = on_trial(stage, percent);
         (0..10_000)

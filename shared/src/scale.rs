@@ -1,4 +1,4 @@
-//! Scores, and the ranges that rubrics hold them to.
+//! Scores, and the scales that say which scores a rubric may give.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use strum::IntoStaticStr;
 pub struct Score(pub f64);
 
 impl Serialize for Score {
-    /// Whole scores are written `1`, not `1.0`.
+    /// Writes a whole score as `1`, not `1.0`.
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if self.0.fract() == 0.0 {
             serializer.serialize_i64(self.0 as i64)
@@ -46,7 +46,7 @@ impl Category {
     }
 }
 
-/// The scores that are allowed.
+/// The scores that a rubric may give: their kind and their range.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scale {
     pub category: Category,
@@ -56,9 +56,11 @@ pub struct Scale {
 
 impl Scale {
     pub(crate) const BINARY: Self = Self { category: Category::Binary, ..Self::UNIT };
+    /// Any number from 0 to 1.
     pub const UNIT: Self =
         Self { category: Category::Continuous, min: Score(0.0), max: Score(1.0) };
 
+    /// Validates the `category` and `scale` of a rubric file. The range is 0 to 1 by default.
     pub(crate) fn new(category: Category, range: Option<[Score; 2]>) -> Result<Self, String> {
         if category == Category::Ordinal && range.is_none() {
             return Err("an ordinal rubric needs one, such as [1, 5]".to_owned());
@@ -76,6 +78,7 @@ impl Scale {
         }
     }
 
+    /// Returns the distance from the lowest score to the highest.
     pub fn range(&self) -> f64 {
         self.max.0 - self.min.0
     }
@@ -85,11 +88,17 @@ impl Scale {
             && (self.category == Category::Continuous || score.0.fract() == 0.0)
     }
 
-    /// Whether two scores say the same: on a continuous scale, to within a tenth of it.
+    /// Whether two scores count as the same verdict. On a continuous scale they may differ by a
+    /// tenth of the range, and on other scales they must be equal.
     pub fn agree(&self, a: Score, b: Score) -> bool {
         let tolerance =
             if self.category == Category::Continuous { self.range() / 10.0 } else { 0.0 };
         (a.0 - b.0).abs() <= tolerance + 1e-9
+    }
+
+    /// Whether a score counts as a failure, which it does at or below the middle of the scale.
+    pub fn is_failure(&self, score: Score) -> bool {
+        self.normalise(score).0 <= 0.5 + 1e-9
     }
 
     /// Maps a score onto 0..1.

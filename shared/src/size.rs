@@ -1,17 +1,21 @@
-//! How much memory JSON takes. A parsed value takes some 72 bytes, however short its text, so a
-//! limit on bytes alone is no limit on memory.
+//! Estimates how much memory JSON takes. A parsed value takes about 72 bytes however short its text
+//! is, so a limit on the bytes of input would not be enough to limit memory.
 
 use serde_json::Value;
 
 use crate::Job;
 
+/// The memory of one parsed value, apart from its text.
 const VALUE_BYTES: usize = 72;
-/// A list or an object with anything in it counts as this many values.
+/// A list or an object that is not empty counts as this many values, for its own allocation.
 pub const CONTAINER_VALUES: usize = 5;
 
-/// The values in JSON text, without parsing it.
+/// Counts the values in JSON text without parsing it.
 pub fn values_in(json: &[u8]) -> usize {
-    let (mut values, mut quoted, mut escaped, mut just_opened) = (1, false, false, false);
+    let mut values = 1;
+    let mut quoted = false;
+    let mut escaped = false;
+    let mut just_opened = false;
     for &byte in json {
         match byte {
             _ if escaped => escaped = false,
@@ -23,33 +27,35 @@ pub fn values_in(json: &[u8]) -> usize {
                     values += CONTAINER_VALUES;
                 }
                 values += usize::from(byte == b',');
-                (quoted, just_opened) = (byte == b'"', matches!(byte, b'[' | b'{'));
+                quoted = byte == b'"';
+                just_opened = matches!(byte, b'[' | b'{');
             }
         }
     }
     values
 }
 
-/// Whether JSON text has more than `limit` values. Short text is not even read.
+/// Whether JSON text has more than `limit` values. Text that is too short for that is not scanned.
 pub fn has_more_values(json: &[u8], limit: usize) -> bool {
     json.len().saturating_mul(CONTAINER_VALUES) >= limit && values_in(json) > limit
 }
 
-/// No fewer than the values in any JSON in these bytes, even JSON that is held as text.
+/// Returns an upper bound on the number of values in any JSON within `bytes`, including JSON that
+/// is held inside a string and may be parsed later.
 pub fn most_values_in(bytes: &[u8]) -> usize {
     let values = |(at, byte): (usize, &u8)| match byte {
         b',' => 1,
         b'[' | b'{' if matches!(bytes.get(at + 1), Some(b']' | b'}')) => 0,
         b'[' | b'{' => CONTAINER_VALUES,
-        // Any of those may be written as an escape.
+        // Inside a string, a comma or a bracket may be written as an escape such as `\u005b`.
         b'u' if matches!(bytes[at + 1..], [b'0', b'0', b'2' | b'5' | b'7', ..]) => CONTAINER_VALUES,
         _ => 0,
     };
     1 + bytes.iter().enumerate().map(values).sum::<usize>()
 }
 
-/// The values in `value`, with those of any JSON that it holds as text.
-pub(crate) fn values_within(value: &Value) -> usize {
+/// Counts the values in `value`, including those of any JSON that it holds inside strings.
+pub fn values_within(value: &Value) -> usize {
     let inside = match value {
         Value::String(text) if text.trim_start().starts_with(['{', '[']) => {
             return most_values_in(text.as_bytes());
@@ -61,26 +67,28 @@ pub(crate) fn values_within(value: &Value) -> usize {
     if inside == 0 { 1 } else { CONTAINER_VALUES + inside }
 }
 
-/// Roughly the memory that a job takes.
+/// Estimates the bytes of memory that a job takes.
 pub fn of_job(job: &Job) -> usize {
     let tags = job.tags.iter().map(|(name, value)| VALUE_BYTES + name.len() + value.len());
     tags.chain(job.fields().map(|(name, value)| name.len() + in_memory(value))).sum()
 }
 
-/// Roughly a job's length as JSON.
-pub fn of_job_as_text(job: &Job) -> usize {
+/// Estimates a job's length in bytes as JSON text.
+pub fn job_text_bytes(job: &Job) -> usize {
     job.fields().map(|(name, value)| name.len() + as_text(value)).sum()
 }
 
-pub(crate) fn in_memory(value: &Value) -> usize {
+/// Estimates the bytes of memory that a parsed value takes.
+pub fn in_memory(value: &Value) -> usize {
     bytes(value, VALUE_BYTES)
 }
 
-/// Roughly its length as JSON.
-pub(crate) fn as_text(value: &Value) -> usize {
+/// Estimates a value's length in bytes as JSON text.
+pub fn as_text(value: &Value) -> usize {
     bytes(value, 8)
 }
 
+/// Adds up the bytes of all strings and keys, plus an overhead of `each` for every value.
 fn bytes(value: &Value, each: usize) -> usize {
     each + match value {
         Value::String(text) => text.len(),

@@ -1,7 +1,7 @@
-//! A job's time, however an export spells it.
+//! Reads a job's timestamp in any of the formats that exports use.
 
 use jiff::{
-    Timestamp, civil,
+    Timestamp, ToSpan, civil,
     fmt::{rfc2822, strtime},
     tz::Offset,
 };
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::limits::clip;
 
-/// None of these can be read in two ways, as 01/02/2026 can.
+/// The date formats that are accepted. Ambiguous formats, such as 01/02/2026, are left out.
 const DATES: [&str; 8] = [
     "%Y/%m/%d",
     "%Y-%m-%d",
@@ -20,29 +20,50 @@ const DATES: [&str; 8] = [
     "%b %d, %Y",
     "%B %d, %Y",
 ];
+/// The time formats that may follow a date.
 const TIMES: [&str; 5] = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p"];
 
-/// A time without an offset is UTC.
-pub(crate) fn read(value: &Value) -> Result<Timestamp, String> {
+/// Reads a timestamp from text or from a number. A time without an offset is taken as UTC.
+pub fn read(value: &Value) -> Result<Timestamp, String> {
     let text = crate::job::as_text(value);
     let text = text.trim().trim_end_matches(" UTC");
-    let spelled = || {
-        let mut formats = DATES.iter().flat_map(|date| TIMES.map(|time| format!("{date}{time}")));
-        formats
-            .find_map(|format| strtime::parse(format, text).ok()?.to_datetime().ok())
-            .filter(|time| time.year() >= 1970)
-    };
-    let civil =
-        || Offset::UTC.to_timestamp(text.parse::<civil::DateTime>().ok().or_else(spelled)?).ok();
-    let time = text.parse().ok().or_else(|| unix(text.parse().ok()?)).or_else(civil);
-    time.or_else(|| rfc2822::DateTimeParser::new().parse_timestamp(text).ok()).ok_or_else(|| {
+    let with_offset = text.parse::<Timestamp>().ok();
+    let time = with_offset
+        .or_else(|| unix(text.parse().ok()?))
+        .or_else(|| Offset::UTC.to_timestamp(without_offset(text)?).ok())
+        .or_else(|| rfc2822::DateTimeParser::new().parse_timestamp(text).ok());
+    time.ok_or_else(|| {
         let value = clip(&value.to_string(), 60);
-        format!("`timestamp` is {value}, which is unknown or ambiguous; write it like 2026-12-01T10:00:00Z, or as Unix time")
+        match spreadsheet_date(text) {
+            Some(date) => format!("`timestamp` is {value}, which looks like a spreadsheet's date, perhaps {date}; format the column as a date like that"),
+            None => format!("`timestamp` is {value}, which is unknown or ambiguous; write it like 2026-12-01T10:00:00Z, or as Unix time"),
+        }
     })
 }
 
-/// In seconds or any finer unit. Each unit covers 1973 to 5138, and a smaller number is something
-/// else, such as a spreadsheet's count of days.
+/// Reads a date and time in ISO 8601, or in any of `DATES` followed by any of `TIMES`.
+fn without_offset(text: &str) -> Option<civil::DateTime> {
+    text.parse().ok().or_else(|| {
+        let mut formats = DATES.iter().flat_map(|date| TIMES.map(|time| format!("{date}{time}")));
+        formats
+            .find_map(|format| strtime::parse(format, text).ok()?.to_datetime().ok())
+            // A year of two digits would be read as one in the first century.
+            .filter(|time| time.year() >= 1970)
+    })
+}
+
+/// Reads a number as a spreadsheet's count of days, for dates from 1982 to 2091. The date is only a
+/// hint for an error message: some spreadsheets count from 1904, and the number could equally be
+/// seconds into a recording.
+fn spreadsheet_date(text: &str) -> Option<civil::Date> {
+    let days: f64 = text.replace(',', ".").parse().ok()?;
+    let days = Some(days as i64).filter(|days| (30_000..70_000).contains(days))?;
+    civil::date(1899, 12, 30).checked_add(days.days()).ok()
+}
+
+/// Reads Unix time in seconds, milliseconds, microseconds or nanoseconds. The unit is the one that
+/// gives a year from 1973 to 5138. A smaller number is something else, such as a spreadsheet's
+/// count of days.
 fn unix(number: f64) -> Option<Timestamp> {
     let unit =
         [1.0, 1e3, 1e6, 1e9].into_iter().find(|unit| (1e8..1e11).contains(&(number / unit)))?;

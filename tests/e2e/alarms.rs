@@ -31,21 +31,21 @@ fn exact(numbers: Range<usize>, nth: usize) -> Vec<String> {
     numbers.map(|n| job(n).to_string()).collect()
 }
 
-fn states(alarms: &[Value]) -> Vec<String> {
+pub(super) fn states(alarms: &[Value]) -> Vec<String> {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     alarms.iter().map(|it| format!("{} {}", text(&it["kind"]), text(&it["state"]))).collect()
 }
 
 #[track_caller]
-fn says(alarm: &Value, words: &str) {
+pub(super) fn says(alarm: &Value, words: &str) {
     assert!(alarm["message"].as_str().unwrap().contains(words), "{alarm} should say {words}");
 }
 
-async fn alarms(project: &Project) -> Vec<Value> {
+pub(super) async fn alarms(project: &Project) -> Vec<Value> {
     project.run("alarms --all").await.exits(0).json().as_array().unwrap().clone()
 }
 
-async fn watched_fleet(
+pub(super) async fn watched_fleet(
     judge: ScriptedJudge,
     config: &str,
     hook: &Receiver,
@@ -59,17 +59,23 @@ async fn watched_fleet(
 }
 
 /// Sends the jobs, and waits until the watch has read their results.
-async fn score(fleet: &mut Fleet, jobs: Vec<String>) {
+pub(super) async fn score(fleet: &mut Fleet, jobs: Vec<String>) {
     let stored = "SELECT COUNT(*) FROM results";
     let total = fleet.database.number(stored).await + jobs.len() as i64;
     fleet.send(jobs).await;
     eventually("results", async || fleet.database.number(stored).await >= total).await;
+    watch_catches_up(fleet).await;
+}
+
+/// Waits until the watch has read every result, and holds none back for its turn.
+pub(super) async fn watch_catches_up(fleet: &Fleet) {
     let behind = "SELECT (SELECT MAX(seq) FROM results) - COALESCE(MAX((state::json #>> '{reading,done}')::bigint), 0)
+                  + COUNT(*) FILTER (WHERE state LIKE '%waits_until%')
                   FROM watches WHERE name = 'traffic'";
     eventually("the watch", async || fleet.database.number(behind).await == 0).await;
 }
 
-fn roomy() -> String {
+pub(super) fn roomy() -> String {
     format!("JUDGE{}", budget(100.0))
 }
 
@@ -99,8 +105,9 @@ async fn twenty_thousand_steady_scores_raise_none_and_a_fall_raises_one_within_3
     for worker in &fleet.workers {
         assert_eq!(worker.metric(r#"juror_alarm{kind="score_drop",subject="exact@1"}"#).await, 1.0);
     }
-    let page = async |host| fleet.workers[0].send("/", &[("host", host)], None).await.1;
-    let (trusted, open) = (page("localhost").await, page("example.org").await);
+    let page = async |header| fleet.workers[0].send("/", &[header], None).await.1;
+    let trusted = page(("host", "localhost")).await;
+    let open = page(("origin", "http://example.org")).await;
     assert!(trusted.contains("tenant=t4") && open.contains("has fallen") && !open.contains("t4"));
 
     // It is not raised again by more of the same, nor by workers that start anew.
@@ -118,7 +125,7 @@ async fn twenty_thousand_steady_scores_raise_none_and_a_fall_raises_one_within_3
 }
 
 #[tokio::test]
-async fn a_session_counts_once_and_a_new_version_or_an_accepted_level_starts_a_new_reference() {
+async fn a_session_weighs_little_and_a_new_version_or_an_accepted_level_starts_a_new_reference() {
     let hook = Receiver::taking_all().await;
     let mut fleet = watched_fleet(ScriptedJudge::approving().await, &roomy(), &hook, 1).await;
     score(&mut fleet, exact(0..400, 100)).await;

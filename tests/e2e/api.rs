@@ -24,7 +24,7 @@ const READS: [&str; 8] = [
     "/metrics",
 ];
 
-/// With 12 results, of which every fourth is a 0.
+/// Returns a project with 12 stored results, of which every fourth is a 0.
 async fn scored(store: Option<&Database>) -> Project {
     let mut project = Project::judged_by(&ScriptedJudge::start(lenient).await);
     store.into_iter().for_each(|store| project.set_env("JUROR_STORE", &store.url));
@@ -50,9 +50,10 @@ fn label(job: &str) -> Value {
     json!({"job_id": job, "rubric": "polite", "label": 1, "by": "ann"})
 }
 
-/// The ids on every page of a listing, sorted.
+/// Follows a listing through all its pages, and returns the numbers of its jobs, sorted.
 async fn listed(server: &Worker, query: &str) -> Vec<u64> {
-    let (mut found, mut cursor) = (Vec::new(), String::new());
+    let mut found = Vec::new();
+    let mut cursor = String::new();
     loop {
         let page = server.json(&format!("/v1/results?limit=2&{query}&cursor={cursor}")).await;
         let number =
@@ -132,6 +133,48 @@ async fn routes_give_what_the_commands_do_in_the_shapes_that_openapi_states() {
         let shape = &operations["get"]["responses"]["200"]["content"]["application/json"]["schema"];
         let schema = json!({"allOf": [shape], "components": document["components"]});
         jsonschema::validate(&schema, &server.json(&path.replace("{id}", "job-1")).await).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn openapi_lists_just_the_routes_that_a_server_answers() {
+    // axum cannot list a router's paths, so they are read from the source.
+    let source = include_str!("../../workers/src/http/api/mod.rs");
+    let path = |rest: &str| format!("/v1/{}", rest.split('"').next().unwrap().replace('*', ""));
+    let mut paths = Vec::from_iter(source.split(r#".route("/v1/"#).skip(1).map(path));
+    paths.push("/v1/jobs".to_owned());
+
+    let project = scored(None).await;
+    let intake = project.intake().await;
+    let worker = project.worker().await;
+    eventually("the store", async || intake.get("/").await.0 == 200).await;
+    let headers = [("content-type", "application/json")];
+    for server in [&intake, &worker] {
+        let document = server.json("/openapi.json").await;
+        assert!(document["paths"].as_object().unwrap().keys().all(|path| paths.contains(path)));
+        for path in &paths {
+            let address = path.replace("{id}", "job-1");
+            let get = server.get(&address).await.0;
+            let post = post(server, &address, &headers, "{").await.0;
+            for (method, status) in [("get", get), ("post", post)] {
+                let is_listed = document["paths"][path][method].is_object();
+                assert_eq!(is_listed, ![404, 405].contains(&status), "{method} {path}: {status}");
+            }
+        }
+    }
+
+    let document = intake.json("/openapi.json").await;
+    let submit = &document["paths"]["/v1/jobs"]["post"];
+    let fits = |part: &Value, body: &str| {
+        let schema = &part["content"]["application/json"]["schema"];
+        jsonschema::validate(schema, &serde_json::from_str(body).unwrap()).unwrap();
+    };
+    let job = jobs(0..1).concat();
+    fits(&submit["requestBody"], &job);
+    for (body, expected) in [(&*job, 202), ("{", 400)] {
+        let (status, answer) = post(&intake, "/v1/jobs", &headers, body).await;
+        assert_eq!(status, expected, "{answer}");
+        fits(&submit["responses"][status.to_string()], &answer);
     }
 }
 

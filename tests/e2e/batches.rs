@@ -13,7 +13,8 @@ pub const HALF_NANOS: u64 = 77_500;
 
 /// The keys that put a judge on an API's batches, with little waiting.
 pub fn batching(api: &str) -> String {
-    format!("api = '{api}'\nbatch = true\nbatch_wait_seconds = 0.3\nbatch_poll_seconds = 0.05\n")
+    let waits = "batch_wait_seconds = 0.3\nbatch_poll_seconds = 0.05\n";
+    format!("api = '{api}'\nbatch = true\nbatch_discount = 0.5\n{waits}")
 }
 
 fn project(judge: &ScriptedJudge, api: &str, more: &str, usd: f64) -> Project {
@@ -139,6 +140,39 @@ async fn the_bill_for_batches_stays_under_the_cap() {
     let scored = count(&results, "/status", "scored");
     assert_eq!(scored + count(&results, "/cause/kind", "budget_exhausted"), 80);
     assert!(scored > 40 && judge.bill_nanos() <= 4_000_000, "{scored}");
+}
+
+#[tokio::test]
+async fn a_server_whose_discount_is_not_known_is_charged_in_full() {
+    let judge = ScriptedJudge::approving().await;
+    let project = project(&judge, "openai", "", 1.0);
+    project.write("juror.toml", project.read("juror.toml").replace("batch_discount = 0.5", ""));
+    let results = project.score(&jobs(0..3)).await.exits(0).results();
+    let spent = nanos(&project.budget().await["spent_usd"]);
+    assert_eq!([cost_nanos(&results), spent], [6 * HALF_NANOS; 2]);
+}
+
+#[tokio::test]
+async fn a_model_that_has_no_batches_stops_the_run_and_fails_no_job() {
+    let judge = ScriptedJudge::approving().await;
+    judge.script_batches(|step, _| match step {
+        BatchStep::Submit => Fate::FailsAs("model_not_found"),
+        _ => Fate::Served,
+    });
+    let run = project(&judge, "openai", "", 1.0).score(&jobs(0..4)).await;
+    assert!(run.exits(3).says("`model` and `batch` settings").results().is_empty());
+    assert_eq!(judge.batch_sizes().len(), 1);
+}
+
+#[tokio::test]
+async fn a_line_with_the_status_0_is_asked_again() {
+    let judge = ScriptedJudge::start(|call| match call.number {
+        0 => Reply::raw(0, "null"),
+        _ => call.verdict(1),
+    });
+    let judge = judge.await;
+    let results = project(&judge, "openai", "", 1.0).score(&jobs(0..2)).await.exits(0).results();
+    assert_eq!((count(&results, "/score", 1), judge.calls()), (2, 3));
 }
 
 #[tokio::test]

@@ -38,10 +38,10 @@ async fn each_scale_gets_its_test_and_a_worse_guardrail_blocks() {
     let mut all = vec![
         binary("correctness", "a", 50, 50),
         binary("correctness", "b", 80, 20),
-        results("faithfulness", "a", &[(json!(0.5), 20), (json!(0.9), 20)]),
-        results("faithfulness", "b", &[(json!(0.6), 20), (json!(0.8), 20)]),
-        results("relevance", "a", &[(json!(3), 20), (json!(5), 20)]),
-        results("relevance", "b", &[(json!(4), 40), (json!(null), 3)]),
+        results("faithfulness", "a", &[(json!(0.5), 200), (json!(0.9), 200)]),
+        results("faithfulness", "b", &[(json!(0.6), 200), (json!(0.8), 200)]),
+        results("relevance", "a", &[(json!(3), 50), (json!(5), 50)]),
+        results("relevance", "b", &[(json!(4), 100), (json!(null), 3)]),
     ];
     assert_eq!(compare("", &all).await.exits(0).json()["recommendation"], "ship");
 

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use crate::{column, count};
 
 const EACH: &str = "[[budgets]]\nname = 'customer'\nper = 'total'\neach = 'tag:tenant'\n";
+/// `juror budget` lists a budget with `each` after this one.
+const WHOLE: &str = "[[budgets]]\nname = 'whole'\nper = 'total'\nusd = 100\n";
 
 fn of(tenant: &str, numbers: std::ops::Range<usize>) -> Vec<String> {
     let tagged = |job: String| {
@@ -23,7 +25,7 @@ fn of(tenant: &str, numbers: std::ops::Range<usize>) -> Vec<String> {
 async fn each_value_has_a_cap_of_its_own_and_jobs_without_the_tag_share_one() {
     let judge = ScriptedJudge::approving().await;
     let project = Project::with_config(&format!(
-        "{}{EACH}calls = 3\nusd = 1\noverrides = {{ barred = 0 }}",
+        "{}{WHOLE}{EACH}calls = 3\nusd = 1\noverrides = {{ barred = 0 }}",
         judge.config()
     ));
     let odd = "a\0".repeat(200);
@@ -31,7 +33,7 @@ async fn each_value_has_a_cap_of_its_own_and_jobs_without_the_tag_share_one() {
         [of("acme", 0..5), of("barred", 5..7), of(&odd, 7..12), jobs(12..17), of("b", 17..19)];
     let results = project.score(&all.concat()).await.exits(3).says("`customer=").results();
     assert_eq!((count(&results, "/status", "scored"), judge.calls()), (11, 11));
-    let row = project.budget().await;
+    let row = project.run("budget").await.exits(0).json()[1].take();
     let values = row["values"].as_array().unwrap();
     assert_eq!(
         (column(values, "/spent_calls"), nanos(&row["spent_usd"])),
@@ -49,15 +51,25 @@ async fn each_value_has_a_cap_of_its_own_and_jobs_without_the_tag_share_one() {
 }
 
 #[tokio::test]
+async fn a_cap_for_each_value_needs_a_cap_for_all_the_calls_that_it_covers() {
+    let judge = ScriptedJudge::approving().await;
+    for whole in [String::new(), format!("{WHOLE}rubric = 'safety'\n")] {
+        let project = Project::with_config(&format!("{}{whole}{EACH}usd = 0.01", judge.config()));
+        project.score(&of("acme", 0..1)).await.exits(2).says("add a budget without `each`");
+    }
+    assert_eq!(judge.calls(), 0);
+}
+
+#[tokio::test]
 async fn a_mistyped_tag_or_value_can_be_seen() {
     let judge = ScriptedJudge::approving().await;
-    let config = format!("{}{EACH}usd = 0\noverrides = {{ acme = 1 }}", judge.config());
+    let config = format!("{}{WHOLE}{EACH}usd = 0\noverrides = {{ acme = 1 }}", judge.config());
     let project = Project::with_config(&config.replace("tag:", " tag: "));
     project.score(&of("acme", 0..1)).await.exits(0);
     project.score(&jobs(1..2)).await.exits(3).says("jobs without its tag");
 
     let rows = project.run("budget set customer=akme 2").await.exits(0).json();
-    let values = rows[0]["values"].as_array().unwrap();
+    let values = rows.as_array().unwrap().last().unwrap()["values"].as_array().unwrap();
     let akme = values.iter().find(|it| it["value"] == "akme").unwrap();
     assert_eq!(nanos(&akme["limit_usd"]), 2_000_000_000);
     project.run("budget unset customer=acme").await.exits(0).says("was not set");
@@ -66,11 +78,11 @@ async fn a_mistyped_tag_or_value_can_be_seen() {
 #[tokio::test]
 async fn what_the_cache_saves_is_summed_over_the_values() {
     let judge = ScriptedJudge::approving().await;
-    let project = Project::with_config(&format!("{}{EACH}usd = 1", judge.config()));
+    let project = Project::with_config(&format!("{}{WHOLE}{EACH}usd = 1", judge.config()));
     for tenant in ["a", "bb", "ccc"] {
         project.score(&of(tenant, 0..2)).await.exits(0);
     }
-    let saved = nanos(&project.budget().await["saved_usd"]["cache"]);
+    let saved = nanos(&project.run("budget").await.exits(0).json()[1]["saved_usd"]["cache"]);
     assert_eq!((judge.calls(), saved), (2, 2 * judge.bill_nanos()));
 }
 
@@ -78,7 +90,7 @@ async fn what_the_cache_saves_is_summed_over_the_values() {
 async fn one_customers_empty_budget_skips_no_equal_job_of_anothers() {
     let judge = ScriptedJudge::approving().await;
     let project = Project::with_config(&format!(
-        "{}{EACH}usd = 1\noverrides = {{ barred = 0 }}",
+        "{}{WHOLE}{EACH}usd = 1\noverrides = {{ barred = 0 }}",
         judge.config()
     ));
     let twins = (0..50).flat_map(|n| [of("barred", n..n + 1), of("acme", n..n + 1)].concat());
@@ -132,7 +144,7 @@ async fn fifty_customers_keep_to_their_caps_through_kills_and_the_quiet_ones_are
 async fn a_quiet_customers_job_goes_ahead_of_a_flood_that_came_before_it() {
     let judge = ScriptedJudge::approving().await;
     let project =
-        Project::with_config(&format!("concurrency = 2\n{}{EACH}usd = 1", judge.config()));
+        Project::with_config(&format!("concurrency = 2\n{}{WHOLE}{EACH}usd = 1", judge.config()));
     let (worker, queues) = (project.worker().await, project.queues().await);
     judge.withhold();
     queues.publish([of("flooding", 0..600), of("quiet", 600..601)].concat()).await;
@@ -146,7 +158,7 @@ async fn a_quiet_customers_job_goes_ahead_of_a_flood_that_came_before_it() {
 #[tokio::test]
 async fn a_flood_does_not_book_a_judges_rate_limit_ahead_of_a_quiet_customer() {
     let judge = ScriptedJudge::approving().await;
-    let config = format!("{}requests_per_minute = 600\n{EACH}usd = 1", judge.config());
+    let config = format!("{}requests_per_minute = 600\n{WHOLE}{EACH}usd = 1", judge.config());
     let project = Project::with_config(&config);
     let (worker, queues) = (project.worker().await, project.queues().await);
     queues.publish([of("flooding", 0..600), of("quiet", 600..601)].concat()).await;

@@ -13,7 +13,7 @@ use crate::{column, count};
 #[tokio::test]
 async fn init_gives_a_project_that_scores_at_once_and_overwrites_nothing() {
     let project = Project::empty();
-    assert_eq!(project.run("init").await.exits(0).json()["written"].as_array().unwrap().len(), 4);
+    assert_eq!(project.run("init").await.exits(0).json()["written"].as_array().unwrap().len(), 7);
     let run =
         project.run("score samples.jsonl").await.exits(0).says("3 scored, 0 errors, 0 skipped");
     assert_eq!(column(&run.results(), "/score"), json!([1, 0, 0]));

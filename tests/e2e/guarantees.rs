@@ -1,4 +1,4 @@
-//! The tests that docs/guarantees.md cites exist, and CI runs them.
+//! The tests that docs/guarantees.md cites exist, and CI runs them. A workflow runs every other test.
 
 use std::{fs, path::Path};
 
@@ -70,7 +70,7 @@ fn is_run_by_ci(test: &Test) -> bool {
 #[test]
 fn every_cited_test_exists_and_is_run_by_ci() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let folders = ["shared", "workers/src", "tests/e2e"];
+    let folders = ["shared", "workers", "tests/e2e"];
     let tests: Vec<_> = folders.iter().flat_map(|it| tests_under(&root.join(it))).collect();
     let cited = cited(GUARANTEES);
     assert!(cited.contains(&"a_cluster_that_loses"), "the tables were not read: {cited:?}");
@@ -79,4 +79,26 @@ fn every_cited_test_exists_and_is_run_by_ci() {
         assert!(!named.is_empty(), "no test's name starts with {start}");
         assert!(named.into_iter().all(is_run_by_ci), ".ci/run does not run {start}");
     }
+}
+
+#[test]
+fn every_make_target_that_tests_is_in_a_workflow() {
+    let workflows = [
+        include_str!("../../.github/workflows/ci.yml"),
+        include_str!("../../.github/workflows/nightly.yml"),
+    ];
+    let lines = workflows.iter().flat_map(|workflow| workflow.lines());
+    let lists = lines.filter_map(|line| line.trim().strip_prefix("target: [")?.strip_suffix(']'));
+    let in_workflows: Vec<_> = lists.flat_map(|list| list.split(", ")).collect();
+
+    let targets = MAKEFILE.lines().filter(|line| line.contains(" ## "));
+    let targets = targets.filter_map(|line| Some(line.split_once(':')?.0));
+    let missing: Vec<_> = targets
+        .filter(|name| {
+            name.starts_with("test") || ["lint", "fuzz", "simulate", "soak"].contains(name)
+        })
+        .filter(|name| !in_workflows.contains(name))
+        .collect();
+    // The reference data is not in the repository, so no workflow has it.
+    assert_eq!(missing, ["test-reference"]);
 }

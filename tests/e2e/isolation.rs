@@ -42,16 +42,20 @@ async fn deferred_jobs_do_not_return_in_front_of_new_ones() {
     let project = Project::judged_by(&judge);
     let (worker, queues) = (project.worker().await, project.queues().await);
     project.run("judge pause").await.exits(0);
-    // Only one, since the count of postponements cannot tell many jobs from one that came round again.
-    queues.publish(jobs(0..1)).await;
-    worker.postpones(1).await;
+    queues.publish(jobs(0..200)).await;
+    // A job that comes round again is resumed and postponed again, and must count only once.
+    eventually("each job to be deferred", async || {
+        let postponed = worker.metric("juror_jobs_postponed_total").await;
+        postponed - worker.metric("juror_jobs_resumed_total").await >= 200.0
+    })
+    .await;
     worker.stop().await;
-    eventually("the job to return", async || queues.depth("returned").await == 1).await;
+    eventually("the jobs to return", async || queues.depth("returned").await == 200).await;
     assert_eq!(queues.depth("jobs").await, 0);
 
     project.run("judge resume").await.exits(0);
     let _worker = project.worker().await;
-    assert_eq!(count(&queues.results(1).await, "/status", "scored"), 1);
+    assert_eq!(count(&queues.results(200).await, "/status", "scored"), 200);
 }
 
 #[tokio::test]
@@ -64,7 +68,7 @@ async fn large_jobs_are_read_a_few_at_a_time_and_small_ones_pass_them() {
     queues.publish((0..40).map(|n| large(n).to_string()).chain([FREE.to_owned()])).await;
     assert_eq!(column(&queues.results(1).await, "/job_id"), json!(["free"]));
     judge.received(16).await;
-    eventually("the rest to wait", async || queues.depth("large").await == 24).await;
+    eventually("the rest to wait", async || queues.depth("judge.default.large").await == 24).await;
     assert_eq!(judge.calls(), 16);
     judge.release();
     assert_eq!(count(&queues.results(40).await, "/status", "scored"), 40);

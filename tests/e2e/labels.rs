@@ -44,7 +44,9 @@ async fn row(project: &Project) -> Value {
 #[tokio::test]
 async fn only_labels_that_were_drawn_at_random_correct_the_mean() {
     let judge = ScriptedJudge::start(lenient).await;
-    let project = scored(&judge, 400).await;
+    // These jobs name no user, so they are independent.
+    let project = Project::judged_by(&judge);
+    project.score(&jobs(0..400)).await.exits(0);
     label(&project, 100..200, "--by ann").await;
     label(&project, 0..20, "--by ann --random").await;
     let few = row(&project).await;
@@ -149,7 +151,7 @@ async fn stored_labels_serve_tune() {
 }
 
 #[tokio::test]
-async fn labels_outlive_retention_with_their_samples_and_obey_forget() {
+async fn labels_can_outlive_retention_with_their_samples_and_obey_forget() {
     let (judge, database) =
         (ScriptedJudge::start(lenient).await, Database::create(Service::postgres()).await);
     let mut project = Project::judged_by(&judge);
@@ -158,7 +160,8 @@ async fn labels_outlive_retention_with_their_samples_and_obey_forget() {
         json!({"id": "job-3", "rubric": "polite", "output": "Reply 3", "tags": {"user": "u3"}});
     project.score(&[jobs(0..3), vec![tagged.to_string()]].concat()).await.exits(0);
     label(&project, 0..4, "--by ann").await;
-    project.write("juror.toml", format!("retention_days = 1\n{}", project.read("juror.toml")));
+    let config = format!("retention_days = 1\n{}[review]\n", project.read("juror.toml"));
+    project.write("juror.toml", format!("{config}keep_labels = true\n"));
     database.advance(std::time::Duration::from_secs(3 * 86_400)).await;
     let worker = project.worker().await;
     eventually("pruning", async || worker.json("/v1/results").await["results"] == json!([])).await;
@@ -173,7 +176,7 @@ async fn labels_outlive_retention_with_their_samples_and_obey_forget() {
     );
     assert_eq!(project.run("calibrate -r polite --rescore").await.exits(0).json()["n"], 2);
 
-    project.write("juror.toml", project.read("juror.toml") + "[review]\nkeep_labels = false\n");
+    project.write("juror.toml", format!("{config}keep_labels = false\n"));
     let _worker = project.worker().await;
     let left = "SELECT (SELECT COUNT(*) FROM labels) + COUNT(*) FROM labelled_samples";
     eventually("the labels to expire", async || database.number(left).await == 0).await;
@@ -188,7 +191,7 @@ async fn a_draft_is_measured_on_labels_that_it_has_not_seen_and_does_not_go_live
     label(&project, 0..120, "--by ann").await;
     project.run("rubric improve polite --max-usd 0.0001").await.exits(3).says("Run it again");
     let run = project
-        .run("rubric improve polite -o draft.yaml")
+        .run("rubric improve polite --examples 4 -o draft.yaml")
         .await
         .exits(0)
         .says("`juror forget` cannot reach");

@@ -138,3 +138,25 @@ async fn a_langfuse_without_the_ingestion_route_gets_lists_of_scores() {
     let scores: Vec<_> = lists.iter().flat_map(|it| it.body.as_array().unwrap().clone()).collect();
     assert_eq!(column(&scores, "/timestamp"), json!(vec!["2026-12-01T23:59:59.5Z"; 3]));
 }
+
+#[tokio::test]
+async fn each_revision_has_a_later_event_on_its_samples_day() {
+    let langfuse = ScriptedJudge::start(|call| answer(call, |_| 201)).await;
+    let revision = |spans: usize, sampled_at: &str| {
+        let mut job = traced(spans);
+        job["tags"]["juror.spans"] = json!(spans.to_string());
+        job["timestamp"] = json!(sampled_at);
+        job
+    };
+    // The last span to come may be the first that began.
+    let late = "2026-12-01T23:59:59.999Z";
+    let jobs = vec![revision(1, late), revision(2, late), revision(3, "2026-12-01T23:59:00Z")];
+    let (worker, _, _project) = score(&langfuse, jobs).await;
+    counts(&worker, &[("sent", 3.0)]).await;
+    let mut events = Vec::from_iter(langfuse.log().iter().flat_map(|it| events(it).to_vec()));
+    events.sort_by_key(|event| event["body"]["traceId"].to_string());
+    let time = |event: &Value| event["timestamp"].as_str().unwrap().parse().unwrap();
+    let times: Vec<jiff::Timestamp> = events.iter().map(time).collect();
+    assert!(times.is_sorted_by(|earlier, later| earlier < later), "{times:?}");
+    assert!(times.iter().all(|time| time.to_string().starts_with("2026-12-01T")), "{times:?}");
+}

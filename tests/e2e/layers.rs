@@ -1,24 +1,26 @@
-//! A folder of the crate `juror` imports only from lower ones.
+//! A folder of a crate imports only from lower ones. Between crates, Cargo checks that.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
-/// From the top. Folders in one group do not import each other.
-const GROUPS: [&[&str]; 10] = [
-    &["cli"],
-    &["http", "worker"],
-    &["app"],
-    &["analysis", "pipeline"],
-    &["gate", "catalog"],
-    &["judge", "broker", "files", "report"],
-    &["store"],
-    &["metrics"],
-    &["config"],
-    &["model"],
+/// A crate's folders, in layers from the top. The folders of one layer do not import each other.
+type Layers = &'static [&'static [&'static str]];
+
+const PROGRAM: Layers = &[&["cli"], &["background"], &["http", "worker"], &["app"], &["broker"]];
+const ENGINE: Layers = &[&["run"], &["pipeline"], &["admission", "catalog"], &["judge"]];
+const BASE: Layers = &[&["metrics"], &["config"], &["model"]];
+/// The source folder of each crate under `workers/`. A crate with a single purpose has no layers.
+const CRATES: [(&str, Layers); 6] = [
+    ("src", PROGRAM),
+    ("analysis/src", &[]),
+    ("engine/src", ENGINE),
+    ("files/src", &[]),
+    ("store/src", &[]),
+    ("base/src", BASE),
 ];
-/// What only `cli/` may name.
+/// Words that only the code in `cli/` may contain.
 const OF_THE_COMMAND_LINE: [&str; 9] = [
     "clap",
     "indicatif",
@@ -31,8 +33,8 @@ const OF_THE_COMMAND_LINE: [&str; 9] = [
     "tokio::signal",
 ];
 
-fn level(folder: &str) -> usize {
-    GROUPS
+fn level(layers: Layers, folder: &str) -> usize {
+    layers
         .iter()
         .position(|group| group.contains(&folder))
         .unwrap_or_else(|| panic!("`{folder}` is in no layer"))
@@ -44,14 +46,16 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
     all.filter(|path| path.extension().is_some_and(|it| it == "rs")).collect()
 }
 
-/// The first name of each path that starts with `root`, as in `crate::a` or `crate::{a::b, c}`.
+/// Returns the first name of each path that starts with `root`. For the root `crate::`,
+/// `crate::{a::b, c}` gives `a` and `c`.
 fn named_from<'a>(root: &str, code: &'a str) -> Vec<&'a str> {
     let word = |text: &'a str| {
         text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap()
     };
     let mut names = Vec::new();
     for (at, _) in code.match_indices(root) {
-        let (path, mut depth) = (&code[at + root.len()..], 0);
+        let path = &code[at + root.len()..];
+        let mut depth = 0;
         names.push(word(path));
         for (at, character) in path.char_indices() {
             depth += i32::from(character == '{') - i32::from(character == '}');
@@ -67,15 +71,16 @@ fn named_from<'a>(root: &str, code: &'a str) -> Vec<&'a str> {
     names
 }
 
-/// `path` is from `workers/src`.
-fn breaches(path: &Path, code: &str) -> Vec<String> {
+/// Lists each import or word that a file may not have. `path` is relative to the crate's `src`.
+fn breaches(layers: Layers, path: &Path, code: &str) -> Vec<String> {
     let own = path.iter().next().unwrap().to_str().unwrap();
     let depth = path.iter().count() - usize::from(path.ends_with("mod.rs"));
     let before_tests = code.split("mod tests {").next().unwrap();
     let imported =
         [named_from("crate::", code), named_from(&"super::".repeat(depth), before_tests)].concat();
-    let upward =
-        imported.into_iter().filter(|folder| *folder != own && level(folder) <= level(own));
+    let upward = imported.into_iter().filter(|folder| {
+        !layers.is_empty() && *folder != own && level(layers, folder) <= level(layers, own)
+    });
     let misplaced =
         OF_THE_COMMAND_LINE.into_iter().filter(|name| own != "cli" && code.contains(name));
     upward.chain(misplaced).map(|name| format!("{}: {name}", path.display())).collect()
@@ -83,24 +88,34 @@ fn breaches(path: &Path, code: &str) -> Vec<String> {
 
 #[test]
 fn a_folder_imports_only_from_lower_ones() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../workers/src");
     let mut found = Vec::new();
-    for file in sources(&root)
-        .iter()
-        .filter(|file| !file.ends_with("src/lib.rs") && !file.ends_with("src/main.rs"))
-    {
-        found.extend(breaches(
-            file.strip_prefix(&root).unwrap(),
-            &fs::read_to_string(file).unwrap(),
-        ));
+    for (folder, layers) in CRATES {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../workers").join(folder);
+        let is_entry =
+            |file: &PathBuf| file.ends_with("src/lib.rs") || file.ends_with("src/main.rs");
+        for file in sources(&root).iter().filter(|file| layers.is_empty() || !is_entry(file)) {
+            let code = fs::read_to_string(file).unwrap();
+            found.extend(breaches(layers, file.strip_prefix(&root).unwrap(), &code));
+        }
     }
     assert_eq!(found, [""; 0]);
 }
 
 #[test]
 fn each_way_to_reach_upward_is_seen() {
+    let layers: Layers =
+        &[&["cli"], &["gate"], &["judge", "broker", "files"], &["store"], &["config"]];
     let code = "use crate::{config::{a, b}, gate, store::c}; crate::judge::d(); use super::super::cli; clap::Args";
-    let found = breaches(Path::new("store/a.rs"), code);
+    let found = breaches(layers, Path::new("store/a.rs"), code);
     assert_eq!(found, ["gate", "judge", "cli", "clap"].map(|name| format!("store/a.rs: {name}")));
-    assert_eq!(breaches(Path::new("files/mod.rs"), "use super::broker;"), ["files/mod.rs: broker"]);
+    let sideways = breaches(layers, Path::new("files/mod.rs"), "use super::broker;");
+    assert_eq!(sideways, ["files/mod.rs: broker"]);
+}
+
+#[test]
+fn no_page_or_route_of_the_api_calls_the_store() {
+    let http = Path::new(env!("CARGO_MANIFEST_DIR")).join("../workers/src/http");
+    for file in ["pages", "api"].into_iter().flat_map(|folder| sources(&http.join(folder))) {
+        assert!(!fs::read_to_string(&file).unwrap().contains("status.store"), "{}", file.display());
+    }
 }

@@ -1,6 +1,9 @@
 //! Metrics, rules, logs and the overview.
 
-use juror_tests::{Fleet, Project, Prometheus, Reply, ScriptedJudge, eventually, jobs, nanos};
+use juror_tests::{
+    Fleet, Project, Prometheus, RUBRIC, Reply, ScriptedJudge, budget, eventually, is_drawn, jobs,
+    nanos,
+};
 use serde_json::{Value, json};
 
 const RUNBOOK: &str = include_str!("../../docs/runbook.md");
@@ -16,9 +19,7 @@ async fn prometheus_has_data_for_every_rule_and_shows_the_ledgers_spend_once() {
     let mut fleet = Fleet::new(judge.await, config).await;
     fleet.database.set_clock("2099-01-10T00:00:00Z").await;
     fleet.project.publish("Polite?").await;
-    fleet
-        .project
-        .write("next.yaml", juror_tests::RUBRIC.replace("Polite?", "Kind?") + "role: guardrail");
+    fleet.project.write("next.yaml", RUBRIC.replace("Polite?", "Kind?") + "role: guardrail");
     fleet.project.run("rubric publish next.yaml").await.exits(0);
     fleet.project.run("rollout shadow polite@2 --percent 20").await.exits(0);
     fleet.add_workers(2).await;
@@ -81,6 +82,50 @@ async fn prometheus_has_data_for_every_rule_and_shows_the_ledgers_spend_once() {
         );
     }
     assert_eq!(prometheus.promtool("test rules rules.test.yml").await, "ok");
+}
+
+#[tokio::test]
+async fn a_mean_weighs_its_samples_keeps_scorers_apart_and_shows_what_it_leaves_out() {
+    // Jobs from 1000 on are sampled at a half, and fail. From 2000 on, another model answers.
+    let judge = ScriptedJudge::start(|call| {
+        let model = if call.job() < 2000 { "scripted-01" } else { "scripted-02" };
+        call.verdict(u8::from(call.job() < 1000)).edit(|body| body["model"] = json!(model))
+    });
+    let rules = "[[rules]]\nname = 'half'\nrubrics = ['polite']\nmatch = { tags = { plan = 'free' } }\nsample = 0.5";
+    let mut fleet = Fleet::new(judge.await, &format!("JUDGE{}{rules}", budget(10.0))).await;
+    fleet.project.write("rubrics/polite.yaml", format!("{RUBRIC}no_reply: 0"));
+    fleet.add_workers(1).await;
+    let tagged = |numbers, tags: Value| {
+        let tag = |job: &String| job.replacen('{', &format!(r#"{{"tags": {tags},"#), 1);
+        Vec::from_iter(jobs(numbers).iter().map(tag))
+    };
+    let cut = tagged(100..120, json!({"juror.cut": "true"}));
+    let cut = cut.iter().map(|job| job.replace("Reply", "[Cut by Juror: 9 bytes] Reply"));
+    fleet.send(jobs(0..60).into_iter().chain(cut).collect()).await;
+    fleet.send(tagged(1000..1040, json!({"plan": "free"}))).await;
+    fleet.answered(120).await;
+    fleet.send(tagged(200..210, json!({"juror.no_reply": "it crashed"}))).await;
+    fleet.answered(130).await;
+    fleet.send(jobs(2000..2005)).await;
+    fleet.answered(135).await;
+
+    let drawn = (1000..1040).filter(|number| is_drawn(&format!("job-{number}"), 0.5)).count();
+    let free = 2.0 * drawn as f64;
+    let prometheus = Prometheus::scraping(&fleet.workers).await;
+    eventually("a scrape", async || !prometheus.query("juror_build_info").await.is_empty()).await;
+    let old = r#"{scorer="scripted (scripted-01)"}"#;
+    for (query, right) in [
+        ("sum(juror_score_count)".to_owned(), 75.0 + drawn as f64),
+        (format!("sum(juror_weighted_score_total{old})"), 60.0),
+        (format!("sum(juror_score_weight_total{old})"), 70.0 + free),
+        (r#"sum(juror_score_weight_total{scorer="scripted (scripted-02)"})"#.to_owned(), 5.0),
+        ("sum(juror_traffic_total)".to_owned(), 95.0 + free),
+        (r#"sum(juror_traffic_total{outcome="cut"})"#.to_owned(), 20.0),
+        (r#"sum(juror_traffic_total{outcome="scored_no_reply"})"#.to_owned(), 10.0),
+        (r#"sum(juror_unscored_total{cause="no_reply"})"#.to_owned(), 0.0),
+    ] {
+        assert_eq!(prometheus.query(&query).await, [right], "{query}");
+    }
 }
 
 #[tokio::test]

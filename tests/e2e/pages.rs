@@ -104,6 +104,10 @@ async fn in_chromium_labels_by_keyboard_change_the_estimate() {
     browser.click(".brand").await;
     browser.click(".corrected a").await;
     let first = browser.text(".judged .text").await;
+    browser.press("s").await;
+    assert!(browser.text(".last").await.contains("You skipped"));
+    assert_eq!(project.run("label export").await.lines()[0]["skipped"], true);
+    browser.press("u").await;
     browser.press("1").await;
     assert!(browser.text(".last").await.contains("As scripted."));
     browser.press("u").await;

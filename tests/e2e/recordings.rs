@@ -51,10 +51,16 @@ async fn each_trace_has_its_request_reply_documents_and_tools() {
                 job["input"].as_str().unwrap().starts_with(trace["question"].as_str().unwrap()),
                 "{said}"
             );
-            let output = job["output"].as_str().unwrap();
+            // A run that its parser ended gave no reply, and the model's text is only a step.
+            let is_unparsed = ["ANS-BAD", "ANS-SALT"].contains(&trace["answer"].as_str().unwrap());
+            assert_eq!(job["tags"]["juror.no_reply"].is_string(), is_unparsed, "{said}");
+            let steps = job["steps"].as_array().unwrap();
+            let call = steps.iter().rfind(|step| step["kind"] == "llm").unwrap_or(&Value::Null);
+            let reply = if is_unparsed { &call["output"] } else { &job["output"] };
+            let output = reply.as_str().unwrap();
             let is_bare =
                 !["role", "THINK-", "PRE-", "ASK-"].iter().any(|word| output.contains(word));
-            assert!(is_bare && has(&job["output"], &trace["answer"]), "{said}");
+            assert!(is_bare && has(reply, &trace["answer"]), "{said}");
             let documents = job["context"].as_array().into_iter().flatten();
             let documents: Value =
                 documents.map(|it| it.as_str().unwrap().split(' ').next()).collect();

@@ -84,7 +84,27 @@ async fn a_placeholder_is_never_what_fails_a_schema() {
         .await
         .exits(3)
         .says("redaction replaced a value");
-    assert_eq!(column(&run.results(), "/score"), json!([null, null, 0, 1]));
+    assert_eq!(column(&run.results(), "/score"), json!([null, 1, 0, 1]));
+}
+
+#[tokio::test]
+async fn values_are_found_in_any_typography_and_ordinary_text_passes() {
+    let all = "[redact]\nbuiltin = ['email', 'phone', 'card', 'iban', 'secret']\n";
+    let project = Project::with_config(all);
+    let ordinary = "At +51.5073509, -0.1277583, sales moved by +1234567.89 euros. Use logo@2x.png.";
+    let cases = [
+        ("Call 415\u{2011}555\u{2011}0132x12.", "Call [PHONE_1]x12."),
+        ("Card 4242\u{202f}4242\u{202f}4242\u{202f}4242.", "Card [CARD_1]."),
+        ("Call +44 20 7946 0958 9am to 5pm.", "Call [PHONE_1] 9am to 5pm."),
+        ("?email=ida.moss%40example.org", "?email=[EMAIL_1]"),
+        ("**Password:** Tulips41bulbs", "**Password:** [SECRET_1]"),
+        (ordinary, ordinary),
+    ];
+    let jobs = cases.map(|(text, _)| json!({"rubric": "polite", "output": text}));
+    project.run_on("submit -", &jobs).await.exits(0);
+    let sent = project.queues().await.take("jobs", cases.len()).await;
+    let sent = Vec::from_iter(sent.iter().map(|message| message.json()));
+    assert_eq!(column(&sent, "/output"), json!(cases.map(|(_, redacted)| redacted)));
 }
 
 #[tokio::test]

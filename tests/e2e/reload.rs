@@ -76,6 +76,7 @@ async fn budgets_judges_rules_and_sinks_change_in_a_worker_and_an_intake() {
 async fn a_summary_finds_a_tag_by_the_redaction_in_force() {
     let judge = ScriptedJudge::approving().await;
     let project = Project::judged_by(&judge);
+    project.write(".juror-key/redact.key", "a key");
     let intake = project.reloading("serve").await;
     project.write("juror.toml", project.read("juror.toml") + "\n[redact]\nbuiltin = ['email']\n");
     has(&intake, "applied", 1.0).await;
@@ -141,4 +142,39 @@ async fn sighup_takes_a_new_key() {
     has(&worker, "applied", 1.0).await;
     queues.publish(jobs(1..2)).await;
     assert_eq!((&queues.results(1).await[0]["score"], judge.calls()), (&json!(1), 2));
+}
+
+#[tokio::test]
+async fn a_file_that_loses_a_cap_or_its_redaction_is_refused_until_a_person_asks_for_it() {
+    let judge = ScriptedJudge::approving().await;
+    let start = format!("{}{}", judge.config(), budget(100.0));
+    let few = "[[budgets]]\nname = 'few'\nper = 'total'\nusd = 1\n";
+    let redact = "[redact]\nbuiltin = ['email']\n";
+    let project = Project::with_config(&format!("{start}{few}calls = 2\n{redact}"));
+    let (mut worker, queues) = (project.reloading("work").await, project.queues().await);
+    for (number, (end, cause)) in (1..).zip([
+        (format!("{few}calls = 2\n"), "turns `[redact]` off"),
+        (format!("{few}calls = 2\n{redact}secrets = false\n"), "turns `[redact]` off"),
+        (format!("{few}calls = 2\nrubric = 'safety'\n{redact}"), "leaves some of them out"),
+        (few.to_owned(), "has lost its `usd`, `tokens` or `calls`"),
+        (String::new(), "calls as `few` did, since it is gone"),
+    ]) {
+        project.configure(&format!("{start}{end}"));
+        let outcomes = async |outcome: &str| {
+            worker.metric(&format!(r#"juror_config_reloads_total{{outcome="{outcome}"}}"#)).await
+        };
+        eventually("the reload", async || {
+            outcomes("applied").await + outcomes("refused").await == f64::from(number)
+        })
+        .await;
+        assert_eq!(outcomes("applied").await, 0.0, "{cause}");
+        worker.logged_after(cause).await;
+    }
+    queues.publish(jobs(0..5)).await;
+    assert_eq!(count(&queues.results(5).await, "/status", "scored"), 2);
+
+    worker.signal(Signal::SIGHUP);
+    has(&worker, "applied", 1.0).await;
+    queues.publish(jobs(5..8)).await;
+    assert_eq!(count(&queues.results(3).await, "/status", "scored"), 3);
 }

@@ -11,7 +11,7 @@ const BACKFILL: &str = "backfill polite@2 --since 1d";
 async fn project(candidate: &str) -> (Project, ScriptedJudge) {
     let judge =
         ScriptedJudge::start(|call| match (call.prompt().split(' ').next().unwrap(), call.job()) {
-            ("Lenient", _) => call.verdict(1),
+            ("Harsh", job) => call.verdict(u8::from(job % 4 == 0)),
             ("Contrary", job) => call.verdict(job % 2),
             ("Flaky", ..10) => call.says("no verdict"),
             (_, job) => call.verdict(1 - job % 2),
@@ -34,15 +34,15 @@ async fn trail(project: &Project) -> Value {
 
 #[tokio::test]
 async fn a_shift_must_be_accepted_and_a_rollback_undoes_the_promotion() {
-    let (project, _judge) = project("Lenient").await;
+    let (project, _judge) = project("Harsh").await;
     assert_eq!(objections(&project, "").await, json!(["too_few_pairs"]));
     project.run(&format!("{BACKFILL} --max-usd 1")).await.exits(0);
     let status = project.run("rollout status polite@2 --html page.html").await.exits(0).json();
     let figures =
         ["pairs", "agreement", "kappa", "up", "down", "difference"].map(|name| &status[name]);
-    assert_eq!(json!(figures), json!([60, 0.5, 0.0, 30, 0, 0.5]));
-    assert_eq!(status["flipped"][0]["live"], json!({"score": 0, "reason": "As scripted."}));
-    assert!(project.read("page.html").contains("Reply 000001"));
+    assert_eq!(json!(figures), json!([60, 0.75, 0.5, 0, 15, -0.25]));
+    assert_eq!(status["flipped"][0]["live"], json!({"score": 1, "reason": "As scripted."}));
+    assert!(project.read("page.html").contains("Reply 000002"));
 
     assert_eq!(objections(&project, "").await, json!(["shift"]));
     project.run("rollout promote polite@2 --accept-shift").await.exits(0);
@@ -61,11 +61,14 @@ async fn more_errors_refuse_a_promotion_and_force_is_recorded() {
     let (project, _judge) = project("Flaky").await;
     project.run(&format!("{BACKFILL} --max-usd 1")).await.exits(3);
     assert_eq!(project.run(BACKFILL).await.exits(0).json()["samples"], 0);
-    assert_eq!(objections(&project, "--accept-shift").await, json!(["error_rate"]));
+    assert_eq!(
+        objections(&project, "--accept-shift").await,
+        json!(["error_rate", "too_few_failures"])
+    );
     project.run("rollout promote polite@2 --force").await.exits(0);
     assert_eq!(
         trail(&project).await,
-        json!(["rollout promote polite@2 --force (over: error_rate)"])
+        json!(["rollout promote polite@2 --force (over: error_rate, too_few_failures)"])
     );
 }
 
@@ -75,7 +78,10 @@ async fn worse_agreement_with_labels_refuses_a_promotion() {
     project.run(&format!("{BACKFILL} --max-usd 1")).await.exits(0);
     let rows: String = (0..60).map(|job| format!("job-{job},{}\n", 1 - job % 2)).collect();
     project.write("labels.csv", format!("id,label\n{rows}"));
-    assert_eq!(objections(&project, "--labels labels.csv").await, json!(["labels"]));
+    assert_eq!(
+        objections(&project, "--labels labels.csv").await,
+        json!(["labels", "missed_failures"])
+    );
 }
 
 #[tokio::test]

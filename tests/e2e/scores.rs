@@ -58,7 +58,7 @@ async fn results_are_filtered_sorted_summed_up_and_exported() {
     let table = project.run("results --csv --samples --job b").await.exits(0).stdout;
     assert!(
         table.contains(r#","scored",0,"'=Polite? rude-secret","#)
-            && table.ends_with("\"rude-secret\"\n"),
+            && table.contains(r#","rude-secret","{"#),
         "{table}"
     );
 

@@ -4,7 +4,7 @@ use std::{
     process::Stdio,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
 };
 
@@ -74,6 +74,115 @@ async fn a_sink_that_is_down_slows_neither_scoring_nor_another_sink_and_loses_no
         let body = json!({"type": "result", "timestamp": result["finished_at"], "data": result});
         assert!(bodies.contains(&body), "{body}");
     }
+}
+
+async fn status_says(project: &Project, words: &str) {
+    eventually(words, async || project.run("status").await.stdout.contains(words)).await;
+}
+
+/// A job that needs no judge.
+fn free_job(id: String) -> String {
+    json!({"id": id, "rubric": "output_conformance", "output": "1", "schema": {}}).to_string()
+}
+
+#[tokio::test]
+async fn a_webhook_that_fails_some_results_gets_the_rest_at_once_and_those_later() {
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let mended = is_mended.clone();
+    let hook = Receiver::start(move |request| {
+        let id = request.json()["data"]["job_id"].as_str().unwrap().to_owned();
+        let status = if mended.load(SeqCst) { 200 } else { id[..3].parse().unwrap() };
+        (status, String::new())
+    });
+    let hook = hook.await;
+    let (project, _judge) = project(&(hook.sink("webhook") + "on = ['results']")).await;
+    let (worker, queues) = (project.worker().await, project.queues().await);
+    // More of them fail than the sink has in hand at once.
+    let statuses = [500, 200, 400, 200, 503, 200].into_iter().cycle().take(180);
+    queues.publish(statuses.zip(0..).map(|(status, n)| free_job(format!("{status}-{n}")))).await;
+    hook.taken(90).await;
+    status_says(&project, "The service behind the queue `sink.webhook.results` answered").await;
+
+    is_mended.store(true, SeqCst);
+    counts(&worker, "webhook", "sent", 180.0).await;
+    let mut ids = Vec::from_iter(hook.data(180).await.iter().map(|it| it["job_id"].to_string()));
+    ids.sort();
+    ids.dedup();
+    assert_eq!(ids.len(), 180);
+}
+
+#[tokio::test]
+async fn an_alarm_that_fails_lets_others_pass_and_still_comes_before_its_resolution() {
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let mended = is_mended.clone();
+    let hook = Receiver::start(move |request| {
+        let alarm = &request.json()["data"];
+        let fails = alarm["id"] == "first" && alarm["state"] == "firing" && !mended.load(SeqCst);
+        (if fails { 400 } else { 200 }, String::new())
+    });
+    let hook = hook.await;
+    let (project, _judge) = project(&hook.sink("webhook")).await;
+    let (_worker, queues) = (project.worker().await, project.queues().await);
+    let notice = |id: &str, state: &str| {
+        let time = "2026-12-01T00:00:00Z";
+        json!({
+            "id": id, "state": state, "kind": "failing", "subject": id, "since": time,
+            "raised_at": time, "summary": "", "advice": "", "message": "",
+        })
+    };
+    let notices =
+        [notice("first", "firing"), notice("first", "resolved"), notice("other", "firing")];
+    queues.publish_to("sink.webhook.alarms", notices.map(|it| it.to_string())).await;
+    assert_eq!(hook.data(1).await[0]["id"], "other");
+    is_mended.store(true, SeqCst);
+    // The sink's own failure may have raised an alarm meanwhile.
+    let of_first =
+        async || Vec::from_iter(hook.data(0).await.into_iter().filter(|it| it["id"] == "first"));
+    eventually("both notices", async || of_first().await.len() >= 2).await;
+    assert_eq!(column(&of_first().await, "/state"), json!(["firing", "resolved"]));
+}
+
+#[tokio::test]
+async fn a_webhook_that_is_gone_is_sent_no_more_and_its_messages_are_kept() {
+    let requests = Arc::new(AtomicUsize::new(0));
+    let counted = requests.clone();
+    let hook = Receiver::start(move |_| {
+        (if counted.fetch_add(1, SeqCst) == 0 { 410 } else { 200 }, String::new())
+    });
+    let hook = hook.await;
+    let (project, _judge) = project(&(hook.sink("webhook") + "on = ['results']")).await;
+    let (worker, queues) = (project.worker().await, project.queues().await);
+    queues.publish(jobs(0..1)).await;
+    status_says(&project, "answered HTTP 410").await;
+    queues.publish(jobs(1..2)).await;
+    eventually("both to wait", async || {
+        assert_eq!(requests.load(SeqCst), 1);
+        queues.depth("sink.webhook.results").await == 2
+    })
+    .await;
+    worker.stop().await;
+    let _worker = project.worker().await;
+    hook.taken(2).await;
+}
+
+#[tokio::test]
+async fn a_collector_gets_again_only_what_otlp_says_to_retry_and_a_drop_shows() {
+    let requests = Arc::new(AtomicUsize::new(0));
+    let counted = requests.clone();
+    let collector = Receiver::start(move |_| {
+        let status = [503, 200, 500, 401].get(counted.fetch_add(1, SeqCst)).copied();
+        (status.unwrap_or(200), String::new())
+    });
+    let collector = collector.await;
+    let (project, _judge) = project(&collector.sink("otlp")).await;
+    let (worker, queues) = (project.worker().await, project.queues().await);
+    for (job, outcome, total) in [(0, "sent", 1.0), (1, "refused", 1.0), (2, "refused", 2.0)] {
+        queues.publish(jobs(job..job + 1)).await;
+        eventually("its request", async || requests.load(SeqCst) >= job + 2).await;
+        counts(&worker, "otlp", outcome, total).await;
+    }
+    status_says(&project, "answered HTTP 401, and Juror has dropped 2 messages").await;
+    assert_eq!(requests.load(SeqCst), 4);
 }
 
 #[tokio::test]
@@ -232,5 +341,23 @@ async fn real_phoenix_shows_scores_on_spans_traces_and_sessions_even_those_that_
             json!(shown.map(|at| annotation.pointer(at))),
             json!(["polite", "LLM", 1.0, "As scripted.", 1])
         );
+    }
+}
+
+#[tokio::test]
+async fn a_sink_that_fails_and_one_that_drops_each_raise_an_alarm() {
+    let down = Receiver::start(|_| (503, String::new())).await;
+    let refusing = Receiver::start(|_| (400, String::new())).await;
+    let pager = Receiver::taking_all().await;
+    let failing = [down.sink("slack"), refusing.sink("otlp")].map(|it| it + "on = ['results']");
+    let (project, _judge) = project(&(failing.concat() + &pager.sink("webhook"))).await;
+    let (worker, queues) = (project.worker().await, project.queues().await);
+    queues.publish(jobs(0..1)).await;
+    let alarms = pager.data(2).await;
+    for (queue, words) in [("sink.slack.results", "HTTP 503"), ("sink.otlp.results", "dropped")] {
+        let alarm = alarms.iter().find(|alarm| alarm["subject"] == queue).unwrap();
+        assert!(alarm["summary"].as_str().unwrap().contains(words), "{alarm}");
+        worker.reaches(&format!(r#"juror_alarm{{kind="failing",subject="{queue}"}}"#), 1.0).await;
+        status_says(&project, queue).await;
     }
 }

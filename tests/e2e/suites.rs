@@ -213,7 +213,8 @@ async fn suites_and_rubrics_share_their_evaluators() {
          - {{id: runs, tags: [runs], input: Count, expected: 1, runs: 4, evaluators: [exact-match]}}"
         ),
     );
-    let run = project.run("suite run suite.yaml").await.exits(0);
+    let run = project.run("suite run suite.yaml").await.exits(1);
+    assert_eq!(cases(&run, "/status"), json!(["new", "new", "failed", "new", "error", "new"]));
     assert_eq!(
         cases(&run, "/score").as_array().unwrap()[..5],
         *json!([0.8, 0.6, 0, 0.5, null]).as_array().unwrap()
@@ -288,6 +289,7 @@ async fn the_action_passes_its_limit_on_errors_to_the_gate() {
         let mut gate = tokio::process::Command::new(script);
         gate.current_dir(project.path()).env_clear().envs([
             ("PATH", &*path),
+            ("JUROR_PRICES_URL", "off"),
             ("RUNNER_TEMP", "."),
             ("GITHUB_STEP_SUMMARY", "summary.md"),
             ("CONFIG", "juror.toml"),

@@ -42,9 +42,9 @@ async fn a_url_gets_the_case_and_the_judge_gets_its_context_and_steps() {
     project.run("suite run app.yaml").await.exits(2).says("set APP_TOKEN");
     project.set_env("APP_TOKEN", "token");
 
-    let run = project.run("suite run app.yaml").await.exits(0).json();
+    let run = project.run("suite run app.yaml").await.exits(1).json();
     let cases = run["cases"].as_array().unwrap();
-    assert_eq!(column(cases, "/status"), json!(["new", "new", "error", "error"]));
+    assert_eq!(column(cases, "/status"), json!(["new", "new", "no_reply", "no_reply"]));
     assert!(cases[2].to_string().contains("HTTP 500"));
     assert!(cases[3].to_string().contains("`context` or `steps` beside `output`"));
     let sent = application.taken(3).await.into_iter().find(|it| it.json()["id"] == "good").unwrap();
@@ -94,7 +94,7 @@ async fn a_command_runs_only_when_allowed_and_gets_the_case_as_data() {
             project
                 .run("suite run gate/app.yaml --allow-command")
                 .await
-                .exits(3)
+                .exits(1)
                 .stdout
                 .contains(cause),
             "{cause}"

@@ -23,7 +23,7 @@ struct Rig {
     database: Database,
     intake: Worker,
     queues: Queues,
-    _worker: Worker,
+    worker: Worker,
 }
 
 impl Rig {
@@ -37,8 +37,8 @@ impl Rig {
         let database = Database::create(Service::postgres()).await;
         project.set_env("JUROR_STORE", &database.url);
         project.write("rubrics/steps.yaml", STEPS);
-        let (_worker, intake) = (project.worker().await, project.intake().await);
-        Self { judge, queues: project.queues().await, project, database, intake, _worker }
+        let (worker, intake) = (project.worker().await, project.intake().await);
+        Self { judge, queues: project.queues().await, project, database, intake, worker }
     }
 
     /// Lets all that is open go idle.
@@ -291,8 +291,38 @@ async fn a_score_does_not_stand_once_late_spans_show_that_the_user_got_no_reply(
     rig.intake.export(&[Span::call(1, 2, "Hi", "A draft")]).await;
     assert_eq!(rig.next_result().await["score"], 1);
     rig.intake.export(&[failed]).await;
-    assert!(rig.next_result().await["cause"]["message"].as_str().unwrap().contains("failed"));
+    assert_eq!(rig.next_result().await["cause"]["kind"], "no_reply");
     assert_eq!((rig.summary("").await, rig.judge.calls()), (json!([0, null]), 1));
+}
+
+#[tokio::test]
+async fn a_late_span_decides_whether_a_rubric_applies() {
+    const PASSED_OVER: &str = r#"juror_intake_passed_over_total{cause="not_applicable"}"#;
+    let rig = Rig::start(&TRACE_RULE.replace("steps", "faithfulness")).await;
+    rig.intake.export(&[Span::call(1, 3, "Hi", "Hello")]).await;
+    rig.close().await;
+    assert_eq!(rig.intake.metric(PASSED_OVER).await + rig.worker.metric(PASSED_OVER).await, 1.0);
+    let explained = rig.project.run(&format!("explain {}", Span::trace_id(1))).await.json();
+    assert!(explained["possible_causes"][0].as_str().unwrap().contains("not_applicable"));
+    rig.intake.export(&[Span::search(1, 2, "DOC")]).await;
+    assert_eq!(rig.next_result().await["score"], 1);
+
+    let mut failed = Span::call(2, 2, "Hi", "");
+    failed.0["status"] = json!({"code": 2, "message": "timed out"});
+    rig.intake.export(&[failed]).await;
+    assert_eq!(rig.next_result().await["cause"]["kind"], "no_reply");
+    rig.intake.export(&[Span::call(2, 3, "Hi", "Hello")]).await;
+    assert_eq!(rig.next_result().await["cause"]["kind"], "not_applicable");
+    assert_eq!((rig.summary("").await, rig.judge.calls()), (json!([1, 1.0]), 1));
+}
+
+#[tokio::test]
+async fn a_gateways_failed_row_gives_a_result_through_the_intake() {
+    let rig = Rig::start("[[rules]]\nrubrics = ['relevance']").await;
+    let row = json!({"id": "a", "trace_id": "t", "call_type": "completion", "messages": "Hi", "status": "failure"});
+    assert_eq!(rig.intake.send("/v1/jobs", &[], Some(row.to_string().into())).await.0, 202);
+    assert_eq!(rig.queues.results(1).await[0]["cause"]["kind"], "no_reply");
+    assert_eq!(rig.judge.calls(), 0);
 }
 
 #[tokio::test]

@@ -6,11 +6,13 @@ use serde_json::json;
 use crate::{cost_nanos, count};
 
 /// `mini` is wrong on a fifth of the jobs, and unsure just there. `coin` is sure of anything.
+/// `keen` differs from the strong judge on half of the jobs.
 fn judges(call: &Call) -> Reply {
     let right = (call.job() % 2) as u8;
     match (call.model(), call.job() % 5) {
         ("mini", 0) => call.sure(1 - right, 0.6),
         ("coin", _) => call.sure(1, 0.999_999_9),
+        ("keen", _) => call.sure(u8::from(call.job() % 4 < 2), 0.999_999_9),
         _ => call.sure(right, 0.99),
     }
 }
@@ -72,8 +74,8 @@ async fn it_says_why_it_stores_nothing() {
 #[tokio::test]
 async fn labels_take_the_strong_judges_place() {
     let judge = ScriptedJudge::start(judges).await;
-    let project = project(&judge, &[("coin", 1.0)]);
-    let labels: String = (0..60).map(|n| format!("job-{n},yes\n")).collect();
+    let project = project(&judge, &[("keen", 1.0)]);
+    let labels: String = (0..60).map(|n| format!("job-{n},{}\n", n % 4 < 2)).collect();
     project.write("labels.csv", format!("id,grade\n{labels}"));
     let run =
         project.run("rubric tune polite jobs.jsonl --labels labels.csv --map label=grade").await;

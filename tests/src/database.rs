@@ -68,6 +68,36 @@ impl Database {
         sqlx::raw_sql(query).fetch_one(&mut self.connect().await).await.unwrap().get(0)
     }
 
+    /// Each table's name, and its rows as text. Bytes are in hexadecimal.
+    pub async fn dump(&self) -> Vec<(String, String)> {
+        let mut connection = self.connect().await;
+        let tables = "SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'";
+        let mut dump = Vec::new();
+        for row in sqlx::raw_sql(tables).fetch_all(&mut connection).await.unwrap() {
+            let table: String = row.get(0);
+            let rows =
+                format!("SELECT COALESCE(string_agg(CAST(t AS TEXT), ' '), '') FROM {table} t");
+            let rows = sqlx::raw_sql(AssertSqlSafe(rows)).fetch_one(&mut connection).await;
+            dump.push((table, rows.unwrap().get(0)));
+        }
+        dump
+    }
+
+    /// The tables of which a row has `text`. Unlike a dump, this suits a store of any size.
+    pub async fn tables_with(&self, text: &str) -> Vec<String> {
+        let mut connection = self.connect().await;
+        let tables = "SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'";
+        let mut found = Vec::new();
+        for row in sqlx::raw_sql(tables).fetch_all(&mut connection).await.unwrap() {
+            let table: String = row.get(0);
+            let search =
+                format!("SELECT 1 FROM {table} t WHERE strpos(CAST(t AS TEXT), $1) > 0 LIMIT 1");
+            let row = sqlx::query(AssertSqlSafe(search)).bind(text).fetch_optional(&mut connection);
+            found.extend(row.await.unwrap().map(|_| table));
+        }
+        found
+    }
+
     pub async fn execute(&self, statements: &str) {
         let statements = sqlx::raw_sql(AssertSqlSafe(statements.to_owned()));
         statements.execute(&mut self.connect().await).await.unwrap();

@@ -4,7 +4,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Stdio,
-    sync::LazyLock,
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use serde_json::{Value, json};
@@ -18,17 +18,32 @@ pub const RUBRIC: &str =
     "name: polite\ncategory: binary\nmax_output_tokens: 50\nprompt: 'Polite? {{ output }}'\n";
 
 /// Cargo builds another package's binary for no test, so this does, in the test's own profile.
+/// `JUROR_TEST_BINARY` names another, such as the last release, on which a new test should fail.
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(other) = std::env::var_os("JUROR_TEST_BINARY") {
+        return other.into();
+    }
     let mut build = std::process::Command::new(env!("CARGO"));
     build.args(["build", "--quiet", "--workspace", "--bin", "juror"]);
-    build.args((!cfg!(debug_assertions)).then_some("--release"));
+    if cfg!(feature = "containers") {
+        build.args(["--features", "juror-tests/containers"]);
+    }
+    let test = std::env::current_exe().unwrap();
+    let folder = test.ancestors().nth(2).unwrap();
+    // Each profile but `dev` builds into a folder of its own name.
+    if let Some(profile) = folder.file_name().filter(|name| *name != "debug") {
+        build.arg("--profile").arg(profile);
+    } else {
+        // With a test among the targets, Cargo picks the features that `cargo test` picked, and
+        // so compiles no dependency a second time.
+        build.args(["--test", "e2e"]);
+    }
     // Build scripts watch these, and would run again for having seen this package's.
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_")) {
         build.env_remove(name);
     }
     assert!(build.env_remove("CARGO_MANIFEST_DIR").status().unwrap().success());
-    let test = std::env::current_exe().unwrap();
-    test.ancestors().nth(2).unwrap().join("juror")
+    folder.join("juror")
 });
 
 static RESULT_SCHEMA: LazyLock<jsonschema::Validator> = LazyLock::new(|| {
@@ -66,6 +81,8 @@ pub struct Project {
     folder: tempfile::TempDir,
     namespace: String,
     own_broker: Option<String>,
+    /// The broker of a project that has none of its own, from when it first needs one.
+    shared_broker: OnceLock<Arc<Service>>,
     environment: Vec<(String, String)>,
 }
 
@@ -83,6 +100,7 @@ impl Project {
             folder: tempfile::tempdir().unwrap(),
             namespace,
             own_broker: None,
+            shared_broker: OnceLock::new(),
             environment: Vec::new(),
         }
     }
@@ -100,7 +118,11 @@ impl Project {
         project
     }
 
+    /// A config with `[redact]` gets the key that it needs.
     pub fn configure(&self, config: &str) {
+        if config.contains("[redact]") {
+            self.write(".juror-key/redact.key", "the tests' redaction key");
+        }
         let own = format!("store = 'sqlite://juror.db'\nnamespace = '{}'\n", self.namespace);
         self.write("juror.toml", own + config);
     }
@@ -133,12 +155,14 @@ impl Project {
         self.run("rubric publish next.yaml").await.exits(0);
     }
 
-    /// `juror` with these words. It sees none of the environment, so no real key or store.
+    /// `juror` with these words. It sees none of the environment, so no real key or store, and it
+    /// fetches no prices.
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(&*BINARY);
         command.args(words.split_whitespace()).current_dir(self.path()).kill_on_drop(true);
         command.env_clear().env("JUROR_LISTEN", "127.0.0.1:0").env("JUROR_GRPC_LISTEN", "off");
-        if ["work", "serve", "submit", "dead", "doctor", "status", "backfill"]
+        command.env("JUROR_PRICES_URL", "off");
+        if ["work", "serve", "submit", "dead", "doctor", "status", "backfill", "forget"]
             .iter()
             .any(|command| words.starts_with(command))
         {
@@ -163,6 +187,7 @@ impl Project {
         let mut command = Command::new("bash");
         command.args(["-eu", script]).current_dir(self.path()).env_clear().env("PATH", path);
         command.env("JUROR_LISTEN", "127.0.0.1:0").env("JUROR_GRPC_LISTEN", "off");
+        command.env("JUROR_PRICES_URL", "off");
         command
             .env("JUROR_BROKER", self.broker_url())
             .stdout(Stdio::piped())
@@ -230,7 +255,9 @@ impl Project {
     }
 
     pub fn broker_url(&self) -> &str {
-        self.own_broker.as_deref().unwrap_or_else(|| &Service::broker().url)
+        self.own_broker
+            .as_deref()
+            .unwrap_or_else(|| &self.shared_broker.get_or_init(Service::shared_broker).url)
     }
 }
 
@@ -269,11 +296,11 @@ impl Run {
         for result in &results {
             RESULT_SCHEMA.validate(result).unwrap();
             let scored = result["status"] == "scored";
-            assert_eq!(
-                (result["score"].is_number(), result["cause"].is_null()),
-                (scored, scored),
-                "{result}"
-            );
+            assert_eq!(result["score"].is_number(), scored, "{result}");
+            // A rubric may give a score to a run with no reply, which keeps its cause.
+            if result["cause"]["kind"] != "no_reply" {
+                assert_eq!(result["cause"].is_null(), scored, "{result}");
+            }
         }
         results
     }

@@ -3,7 +3,8 @@
 use futures_util::{StreamExt, future::join_all};
 use lapin::{
     BasicProperties, Channel, Connection,
-    options::{BasicConsumeOptions, QueueDeclareOptions},
+    message::Delivery,
+    options::{BasicConsumeOptions, BasicGetOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
 };
 use serde_json::Value;
@@ -44,9 +45,18 @@ impl Queues {
     }
 
     pub async fn publish<B: Into<Vec<u8>>>(&self, bodies: impl IntoIterator<Item = B>) {
+        self.publish_to("jobs", bodies).await;
+    }
+
+    /// Puts them in `NAMESPACE.suffix`.
+    pub async fn publish_to<B: Into<Vec<u8>>>(
+        &self,
+        suffix: &str,
+        bodies: impl IntoIterator<Item = B>,
+    ) {
         let mut confirms = Vec::new();
         for body in bodies {
-            let (queue, body) = (self.name("jobs"), body.into());
+            let (queue, body) = (self.name(suffix), body.into());
             let sent = self.channel.basic_publish(
                 "".into(),
                 queue,
@@ -102,6 +112,47 @@ impl Queues {
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
         let queue = self.channel.queue_declare(self.name(suffix), passive, FieldTable::default());
         queue.await.unwrap().message_count()
+    }
+
+    /// Empties `NAMESPACE.suffix`, if there is such a queue, and gives what it had ready.
+    pub async fn drain(&self, suffix: &str) -> Vec<Message> {
+        let channel = self.connection.create_channel().await.unwrap();
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        let found = channel.queue_declare(self.name(suffix), passive, FieldTable::default()).await;
+        let mut messages = Vec::new();
+        match found.map(|queue| queue.message_count() as usize) {
+            Err(_) | Ok(0) => {}
+            // A queue that has one active consumer at a time serves only consumers.
+            Ok(depth) if suffix.ends_with(".alarms") => messages = self.take(suffix, depth).await,
+            Ok(_) => {
+                let taking =
+                    || channel.basic_get(self.name(suffix), BasicGetOptions { no_ack: true });
+                while let Some(got) = taking().await.unwrap() {
+                    let Delivery { routing_key, data, properties, .. } = got.delivery;
+                    messages.push(Message {
+                        routing_key: routing_key.to_string(),
+                        body: data,
+                        properties,
+                    });
+                }
+            }
+        }
+        messages
+    }
+
+    /// Takes a message, and leaves it unacked until the channel is closed.
+    pub async fn hold(&self, suffix: &str) -> Channel {
+        let channel = self.connection.create_channel().await.unwrap();
+        channel.basic_get(self.name(suffix), Default::default()).await.unwrap().unwrap();
+        channel
+    }
+
+    pub async fn consumers(&self, suffix: &str) -> u32 {
+        let channel = self.connection.create_channel().await.unwrap();
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        let queue = channel.queue_declare(self.name(suffix), passive, FieldTable::default()).await;
+        channel.close(200, "".into()).await.unwrap();
+        queue.unwrap().consumer_count()
     }
 
     /// Takes a message and goes away without an ack, as a consumer that crashes.

@@ -1,20 +1,11 @@
-//! The `juror` command. `pipeline` is the path of a job, and the place to start reading.
+//! The `juror` command: its use cases, servers, workers and background tasks. The path that a job
+//! takes is in `juror_engine`.
 
-mod analysis;
 mod app;
+mod background;
 mod broker;
-mod catalog;
 mod cli;
-mod config;
-mod files;
-mod gate;
 mod http;
-mod judge;
-mod metrics;
-mod model;
-mod pipeline;
-mod report;
-mod store;
 mod worker;
 
 pub use self::cli::run;

@@ -1,7 +1,11 @@
 //! The `exact-match` evaluator.
 
 use super::pass_or_fail;
-use crate::{Job, Verdict, job::as_text};
+use crate::{
+    Job, Verdict,
+    job::as_text,
+    redact::{SECRET_PLACEHOLDER, has_a_card, has_a_secret},
+};
 
 /// Compares the whole output with `expected`, both trimmed and lowercased.
 pub(crate) fn exact_match(job: &Job) -> Result<Verdict, String> {
@@ -12,6 +16,25 @@ pub(crate) fn exact_match(job: &Job) -> Result<Verdict, String> {
     } else {
         pass_or_fail(false, "Output differs from the expected value")
     })
+}
+
+/// Whether the verdict on a redacted job would be the same whatever its secrets were.
+pub(crate) fn is_match_certain(job: &Job) -> bool {
+    let output = as_text(job.output());
+    let expected = job.field("expected").map(as_text).unwrap_or_default();
+    if !has_a_secret(&output) && !has_a_secret(&expected) {
+        return true;
+    }
+    // Equal placeholders stand for equal secrets, but one card number can be written in several
+    // ways.
+    if output.trim().to_lowercase() == expected.trim().to_lowercase() {
+        return !has_a_card(&output);
+    }
+    // Texts that differ before their first secret differ whatever follows.
+    let [first, second] = [output, expected].map(|text| {
+        SECRET_PLACEHOLDER.split(text.trim()).next().unwrap_or_default().to_lowercase()
+    });
+    !first.starts_with(&second) && !second.starts_with(&first)
 }
 
 #[cfg(test)]

@@ -12,19 +12,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-pub use self::{checklist::ChecklistEntry, similarity::cosine};
+pub use self::{checklist::ChecklistEntry, json_schema::check_schema, similarity::cosine};
 pub(crate) use self::{
     checklist::{Checklist, MOST_ITEMS},
-    exact_match::exact_match,
-    json_schema::{check_is_not_redactions, check_schema, describe_violation, json_schema},
-    similarity::similarity,
+    exact_match::{exact_match, is_match_certain},
+    json_schema::{
+        check_not_caused_by_redaction, describe_violation, is_schema_verdict_certain, json_schema,
+    },
+    similarity::{Similarity, similarity},
     text_match::{TextMatch, Texts},
 };
-use crate::{EvaluatorPart, Prompt, Score, Verdict, VerdictSchema};
+use crate::{Part, Prompt, Score, Verdict, VerdictSchema};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Evaluator {
     /// Asks the judge.
     LlmJudge,
@@ -42,51 +43,18 @@ pub enum Evaluator {
     Contains,
 }
 
-/// The first five of [`Evaluator`]. Callers match on all of its variants, so it cannot grow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum EvaluatorKind {
-    LlmJudge,
-    JsonSchema,
-    ExactMatch,
-    RubricChecklist,
-    CosineSimilarity,
-}
-
-impl Evaluator {
-    pub(crate) fn kind(self) -> Option<EvaluatorKind> {
-        Some(match self {
-            Self::LlmJudge => EvaluatorKind::LlmJudge,
-            Self::JsonSchema => EvaluatorKind::JsonSchema,
-            Self::ExactMatch => EvaluatorKind::ExactMatch,
-            Self::RubricChecklist => EvaluatorKind::RubricChecklist,
-            Self::CosineSimilarity => EvaluatorKind::CosineSimilarity,
-            Self::Regex | Self::Contains => return None,
-        })
-    }
-}
-
-impl From<EvaluatorKind> for Evaluator {
-    fn from(kind: EvaluatorKind) -> Self {
-        match kind {
-            EvaluatorKind::LlmJudge => Self::LlmJudge,
-            EvaluatorKind::JsonSchema => Self::JsonSchema,
-            EvaluatorKind::ExactMatch => Self::ExactMatch,
-            EvaluatorKind::RubricChecklist => Self::RubricChecklist,
-            EvaluatorKind::CosineSimilarity => Self::CosineSimilarity,
-        }
-    }
-}
-
-/// What an evaluator needs from a model.
+/// A question that an evaluator needs a model to answer.
 #[derive(Clone, Debug)]
 pub enum Ask {
+    /// Asks a judge for a verdict that fits the schema.
     Verdict(Prompt, Arc<VerdictSchema>),
+    /// Asks an embedding model how similar two texts are.
     Similarity([String; 2]),
 }
 
-/// Reads an entry that is a bare value or a map. An error names the real mistake, where a derived
-/// untagged enum would only say that no form matched.
+/// Deserialises a list entry that is either a bare value or a map. A derived untagged enum would
+/// only report that no variant matched, whereas this names the real mistake. `location` says where
+/// the entry is, for the error message.
 pub(crate) fn plain_or_full<
     'de,
     D: Deserializer<'de>,
@@ -95,7 +63,7 @@ pub(crate) fn plain_or_full<
     T,
 >(
     deserializer: D,
-    place: &str,
+    location: &str,
     plain: fn(P) -> T,
     full: fn(F) -> T,
 ) -> Result<T, D::Error> {
@@ -103,16 +71,10 @@ pub(crate) fn plain_or_full<
         entry @ Value::Object(_) => serde_json::from_value(entry).map(full),
         bare => serde_json::from_value(bare).map(plain),
     }
-    .map_err(|error| de::Error::custom(format!("in {place}: {error}")))
+    .map_err(|error| de::Error::custom(format!("in {location}: {error}")))
 }
 
 impl fmt::Display for Evaluator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl fmt::Display for EvaluatorKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -141,14 +103,15 @@ pub(crate) fn shares(weights: &[Option<f64>]) -> Result<Vec<f64>, String> {
     Ok(weights.iter().map(|weight| weight.unwrap_or((1.0 - given) / without as f64)).collect())
 }
 
-pub(crate) fn weighted_mean(parts: &[EvaluatorPart]) -> Verdict {
+/// Combines the parts of a rubric with several evaluators into one verdict.
+pub(crate) fn weighted_mean(parts: &[Part]) -> Verdict {
     let mean: f64 = parts.iter().map(|part| part.weight * part.score.0).sum();
     let reasons: Vec<_> =
         parts.iter().map(|part| format!("{}: {}", part.evaluator, part.reason)).collect();
     Verdict { score: rounded(mean), reason: reasons.join("\n") }
 }
 
-/// Hides binary fractions, so that shares which all score 1 give exactly 1.
+/// Rounds away floating-point error, so that parts which all score 1 add up to exactly 1.
 pub(crate) fn rounded(score: f64) -> Score {
     Score((score * 1e12).round() / 1e12)
 }

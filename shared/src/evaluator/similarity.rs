@@ -1,19 +1,29 @@
-//! The `cosine-similarity` evaluator: how near the output's embedding is to that of `expected`.
+//! The `cosine-similarity` evaluator, which scores how close the embeddings of the output and of
+//! `expected` are.
 
 use super::{Ask, pass_or_fail};
 use crate::{Job, Score, Verdict, job::as_text};
 
-/// The question, or else the verdict on an empty output, which has no embedding.
-pub(crate) fn similarity(job: &Job) -> Result<Result<Ask, Verdict>, String> {
-    let expected = job.field("expected").map(as_text).filter(|text| !text.trim().is_empty());
-    let expected = expected.ok_or("`cosine-similarity` needs the job's `expected`")?;
-    Ok(match as_text(job.output()) {
-        output if output.trim().is_empty() => Err(pass_or_fail(false, "Output is empty")),
-        output => Ok(Ask::Similarity([output.into_owned(), expected.into_owned()])),
-    })
+/// How a job's similarity is to be found.
+pub(crate) enum Similarity {
+    /// An embedding model must be asked.
+    Ask(Ask),
+    /// The output is empty, so it has no embedding and simply fails.
+    Known(Verdict),
 }
 
-/// A negative cosine scores 0. `None` for vectors that have no angle between them.
+pub(crate) fn similarity(job: &Job) -> Result<Similarity, String> {
+    let expected = job.field("expected").map(as_text).filter(|text| !text.trim().is_empty());
+    let expected = expected.ok_or("`cosine-similarity` needs the job's `expected`")?;
+    let output = as_text(job.output());
+    if output.trim().is_empty() {
+        return Ok(Similarity::Known(pass_or_fail(false, "Output is empty")));
+    }
+    Ok(Similarity::Ask(Ask::Similarity([output.into_owned(), expected.into_owned()])))
+}
+
+/// Scores two embeddings by their cosine, where a negative cosine scores 0. Returns `None` if the
+/// cosine is undefined, because a vector is zero or their lengths differ.
 pub fn cosine(a: &[f64], b: &[f64]) -> Option<Verdict> {
     let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
     let cosine = dot(a, b) / (dot(a, a) * dot(b, b)).sqrt();

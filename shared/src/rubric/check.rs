@@ -1,22 +1,25 @@
 //! Turns a rubric file into a rubric, or says which key is wrong.
 
+use std::collections::HashMap;
+
 use serde_json::json;
 
-use super::{Jury, Prompting, Rubric, RubricError, RubricFile, RubricKind};
+use super::{Jury, Next, Prompting, Rubric, RubricError, RubricFile, RubricKind};
 use crate::{
     Category, Evaluator, Hasher, Scale, VerdictSchema,
     evaluator::{self, Checklist, TextMatch, Texts},
     limits::{NAME_RULE, is_name},
     template::Templates,
-    verdict::{Form, Labels},
+    verdict::{Choices, Form},
 };
 
-/// For a file that someone has written.
+/// Validates a rubric that a person has written: builds it, and then tries out its templates and
+/// examples.
 pub(super) fn check(file: RubricFile) -> Result<Rubric, RubricError> {
     let rubric = build(file)?;
-    if let Some(question) = &rubric.question {
-        question.templates.try_out().map_err(RubricError)?;
-        let reads = ["a", "b", "output", "baseline"].map(|field| question.templates.reads(field));
+    if let Some(prompting) = &rubric.prompting {
+        prompting.templates.try_out().map_err(RubricError)?;
+        let reads = ["a", "b", "output", "baseline"].map(|field| prompting.templates.reads(field));
         if rubric.kind() == RubricKind::Pairwise && reads != [true, true, false, false] {
             return Err(at("prompt")(
                 "a pairwise rubric shows `a` and `b`, and never `output` or `baseline`, which would tell the judge which is which",
@@ -33,7 +36,8 @@ pub(super) fn check(file: RubricFile) -> Result<Rubric, RubricError> {
     Ok(rubric)
 }
 
-/// Runs nothing, so that a stored version still opens if a later release tries rubrics harder.
+/// Builds a rubric without running its templates or examples, so that a stored version still opens
+/// if a later release checks new rubrics more strictly.
 pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
     for (key, name) in [
         ("name", Some(&file.name)),
@@ -44,7 +48,8 @@ pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
             return Err(at(key)(NAME_RULE));
         }
     }
-    // Whether a file ends in a line break, and the order of a schema's keys, are not wording.
+    // Normalise what must not change the digest: trailing whitespace in a template, and the order
+    // of a schema's keys.
     for template in [&mut file.system, &mut file.prompt].into_iter().flatten() {
         template.truncate(template.trim_end().len());
     }
@@ -53,42 +58,47 @@ pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
         evaluator::check_schema(schema).map_err(RubricError)?;
     }
 
+    // Work out the scale. A rubric is "graded" if its evaluators can score between 0 and 1.
     let evaluators = evaluators(&file).map_err(at("evaluators"))?;
     let has = |wanted| evaluators.iter().any(|(kind, _)| *kind == wanted);
     let judged = has(Evaluator::LlmJudge);
     let graded =
         evaluators.len() > 1 || has(Evaluator::RubricChecklist) || has(Evaluator::CosineSimilarity);
-    check_is_all_used(&file, has)?;
-    let labels = file.labels.as_ref().map(Labels::new).transpose().map_err(at("labels"))?;
-    let verdict_scale = verdict_scale(&file, labels.as_ref(), judged, graded)?;
+    check_keys_are_used(&file, has)?;
+    let choices = file.labels.as_ref().map(Choices::new).transpose().map_err(at("labels"))?;
+    let verdict_scale = verdict_scale(&file, choices.as_ref(), judged, graded)?;
+    // Compile what each evaluator needs.
     let checklist =
         file.checklist.as_deref().map(Checklist::new).transpose().map_err(at("checklist"))?;
-    let form = match &labels {
-        Some(labels) => Form::Label(labels.clone()),
+    let form = match &choices {
+        Some(choices) => Form::Choice(choices.clone()),
         None if file.category == Some(RubricKind::Pairwise) => Form::Winner,
         None => Form::Score(verdict_scale),
     };
-    let question = judged.then(|| question(&file, form)).transpose()?;
+    let prompting = judged.then(|| prompting(&file, form)).transpose()?;
     let patterns = TextMatch::patterns(Texts::all(&file.regex), Texts::all(&file.not_regex))
         .map_err(at("regex"))?;
     let words = TextMatch::words(Texts::all(&file.contains), Texts::all(&file.not_contains))
         .map_err(at("contains"))?;
-    let jury = Jury::of(&file).map_err(|(key, why)| at(key)(why))?;
+    let jury = Jury::of(&file)?;
 
-    let (digest, lone_digests) = Default::default();
+    // The digests are computed from the finished rubric, so they are filled in last.
     let mut rubric = Rubric {
         file,
-        digest,
+        digest: String::new(),
         evaluators,
         verdict_scale,
-        question,
+        prompting,
         checklist,
-        labels,
+        choices,
         patterns,
         words,
         jury,
-        lone_digests,
+        lone_digests: HashMap::new(),
     };
+    if rubric.no_reply().is_some_and(|score| !rubric.scale().allows(score)) {
+        return Err(at("no_reply")(format!("it must be {}", rubric.scale())));
+    }
     let seats = rubric.jury.iter().flat_map(Jury::seats);
     rubric.lone_digests =
         seats.map(|judge| (judge.to_owned(), self::digest(&rubric, json!(judge)))).collect();
@@ -97,8 +107,9 @@ pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
     Ok(rubric)
 }
 
-/// A key that no evaluator reads would look as if it were being applied.
-fn check_is_all_used(
+/// Refuses a key that none of the rubric's evaluators reads, since its author would think that it
+/// applies.
+fn check_keys_are_used(
     file: &RubricFile,
     has: impl Fn(Evaluator) -> bool,
 ) -> Result<(), RubricError> {
@@ -137,10 +148,12 @@ fn check_is_all_used(
     }
 }
 
-fn at<M: std::fmt::Display>(key: &str) -> impl Fn(M) -> RubricError {
+/// Returns a function that makes an error about `key` from a message.
+pub(super) fn at<M: std::fmt::Display>(key: &str) -> impl Fn(M) -> RubricError {
     move |message| RubricError(format!("`{key}`: {message}"))
 }
 
+/// Returns each of the file's evaluators with its share of the score.
 fn evaluators(file: &RubricFile) -> Result<Vec<(Evaluator, f64)>, String> {
     let (kinds, weights): (Vec<_>, Vec<_>) =
         file.evaluators.iter().map(|entry| entry.weighted()).map(|e| (e.name, e.weight)).unzip();
@@ -153,14 +166,16 @@ fn evaluators(file: &RubricFile) -> Result<Vec<(Evaluator, f64)>, String> {
     Ok(kinds.into_iter().zip(evaluator::shares(&weights)?).collect())
 }
 
+/// Returns the scale of the judge's verdict. Without `llm-judge` the evaluators fix the scale, and
+/// the file may only confirm it.
 fn verdict_scale(
     file: &RubricFile,
-    labels: Option<&Labels>,
+    choices: Option<&Choices>,
     judged: bool,
     graded: bool,
 ) -> Result<Scale, RubricError> {
-    if let Some(labels) = labels {
-        return Scale::new(Category::Continuous, Some(labels.range()))
+    if let Some(choices) = choices {
+        return Scale::new(Category::Continuous, Some(choices.range()))
             .map_err(|_| at("labels")("keep scores within a million of 0"));
     }
     let natural = if graded { Scale::UNIT } else { Scale::BINARY };
@@ -187,7 +202,7 @@ fn verdict_scale(
     }
 }
 
-fn question(file: &RubricFile, form: Form) -> Result<Prompting, RubricError> {
+fn prompting(file: &RubricFile, form: Form) -> Result<Prompting, RubricError> {
     let prompt = file.prompt.as_deref().filter(|prompt| !prompt.is_empty());
     let prompt = prompt.ok_or_else(|| at("prompt")("`llm-judge` needs one"))?;
     let templates =
@@ -195,10 +210,14 @@ fn question(file: &RubricFile, form: Form) -> Result<Prompting, RubricError> {
     Ok(Prompting { templates, verdict: VerdictSchema::of(form).into() })
 }
 
-/// Defaults are filled in first, so that spelling one out changes nothing. `judge` is a name, or a jury.
+/// Hashes everything that can change a score. Defaults are filled in first, so that spelling a
+/// default out does not make a new version. `judge` is a judge's name, or a jury.
+///
+/// Stored versions are identified by this hash, so what it covers for an existing rubric must never
+/// change.
 fn digest(rubric: &Rubric, judge: serde_json::Value) -> String {
     let Scale { category, min, max } = rubric.verdict_scale;
-    let question = rubric.question.as_ref().map(|_| {
+    let question = rubric.prompting.as_ref().map(|_| {
         json!({
             "judge": judge,
             "max_output_tokens": rubric.max_output_tokens(),
@@ -214,7 +233,7 @@ fn digest(rubric: &Rubric, judge: serde_json::Value) -> String {
         "question": question,
     });
     let file = &rubric.file;
-    for evaluator in rubric.all_evaluators() {
+    for evaluator in rubric.evaluators() {
         content[evaluator.to_string()] = match evaluator {
             Evaluator::RubricChecklist => {
                 json!([judge, rubric.max_output_tokens(), rubric.checklist])
@@ -227,10 +246,13 @@ fn digest(rubric: &Rubric, judge: serde_json::Value) -> String {
             _ => continue,
         };
     }
+    // These keys are hashed only when they are set, so that rubrics without them keep their
+    // digests.
     for (key, is_set, value) in [
-        ("labels", rubric.labels.is_some(), json!(rubric.labels)),
+        ("labels", rubric.choices.is_some(), json!(rubric.choices)),
         ("pairwise", rubric.kind() == RubricKind::Pairwise, json!(true)),
         ("checklist_in_one_call", file.checklist_in_one_call, json!(true)),
+        ("no_reply", file.no_reply.is_some(), json!(file.no_reply)),
     ] {
         if is_set {
             content[key] = value;
@@ -239,7 +261,8 @@ fn digest(rubric: &Rubric, judge: serde_json::Value) -> String {
     format!("sha256:{}", Hasher::new("rubric").json(&content).finish())
 }
 
-/// Every example must render, and one that needs no judge must get its score.
+/// Checks that every example renders, and that each example which needs no judge gets its stated
+/// score.
 fn check_examples(rubric: &Rubric) -> Result<(), RubricError> {
     for (index, (example, job)) in rubric.examples().enumerate() {
         let wrong = |message| RubricError(format!("example {}: {message}", index + 1));
@@ -247,10 +270,13 @@ fn check_examples(rubric: &Rubric) -> Result<(), RubricError> {
             return Err(wrong(format!("`score` must be {}", rubric.scale())));
         }
         let evaluation = job.and_then(|job| rubric.evaluate(&job)).map_err(wrong)?;
-        if let Some((verdict, _)) = rubric.conclude(&evaluation, &[])
+        if evaluation.questions.is_empty()
+            && let Next::Done(conclusion) = rubric.next(&evaluation, &[])
+            && let verdict = conclusion.answer
             && (verdict.score.0 - example.score.0).abs() > 0.005
         {
-            let (score, expected) = (verdict.score, example.score);
+            let score = verdict.score;
+            let expected = example.score;
             return Err(wrong(format!("it scores {score}, not {expected}: {}", verdict.reason)));
         }
     }

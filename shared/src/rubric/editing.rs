@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 use super::{Rubric, RubricError, Setting};
 
 impl Rubric {
-    /// `source` is this rubric's text. An audit stays if the setting escalates.
+    /// Applies a tuned jury to this rubric, whose file has the text `source`. Returns the new
+    /// rubric and its text. The `audit` key is kept only if the setting escalates.
     pub fn with_setting(
         &self,
         source: &str,
@@ -24,17 +25,19 @@ impl Rubric {
         )
     }
 
-    /// `source` is this rubric's text.
+    /// Replaces the system template of this rubric, whose file has the text `source`. Returns the
+    /// new rubric and its text.
     pub fn with_system(&self, source: &str, system: &str) -> Result<(Self, String), RubricError> {
         self.with_keys(source, &[("system", json!(format!("{}\n", system.trim_end())))])
     }
 
-    /// Its `system` and its `prompt`, each empty if it has none.
+    /// Returns the `system` and `prompt` templates, in that order. A missing template is empty.
     pub fn templates(&self) -> [&str; 2] {
         [&self.file.system, &self.file.prompt].map(|text| text.as_deref().unwrap_or_default())
     }
 
-    /// A null removes its key. A text that cannot be edited by lines is written anew.
+    /// Sets top-level keys, where a null value removes its key. Returns the new rubric and its
+    /// text.
     fn with_keys(
         &self,
         source: &str,
@@ -45,7 +48,10 @@ impl Rubric {
         fields.retain(|_, value| !value.is_null());
         let wanted = Self::from_json(&json!(fields).to_string())?;
 
-        let (mut text, mut is_replaced) = (String::new(), false);
+        // Edit the text by lines, to keep comments and layout: drop the old keys with their
+        // indented values, and append the new keys.
+        let mut text = String::new();
+        let mut is_replaced = false;
         for line in source.lines() {
             if !line.starts_with([' ', '-']) && !line.is_empty() {
                 let key = line.split_once(':').map(|(key, _)| key.trim());
@@ -62,6 +68,7 @@ impl Rubric {
                 None => format!("{key}: {value}\n"),
             },
         ));
+        // Some layouts, such as JSON, cannot be edited by lines. Those are written out afresh.
         if !Self::from_yaml(&text).is_ok_and(|edited| edited.to_json() == wanted.to_json()) {
             text = serde_saphyr::to_string(&fields).map_err(|it| RubricError(it.to_string()))?;
         }

@@ -1,39 +1,71 @@
-//! How a rubric scores a job: first all that costs nothing, and then from one judge's answers.
+//! Scores a job with a rubric: first everything that costs nothing, and then from the answers of
+//! the judge in one seat. `rounds.rs` combines the seats of a jury.
 
-use super::{Conclusion, Heard, Prompting, Rubric, RubricKind, rounds::Ballot};
+use super::{Conclusion, Prompting, QuestionState, Rubric, RubricKind, exact, rounds::Ballot};
 use crate::{
-    Answer, Ask, Evaluator, EvaluatorPart, Hasher, Job, Prompt, Score, Verdict,
-    evaluator::{self, Checklist},
+    Answer, Ask, Evaluator, Hasher, Job, Part, Prompt, Score, Verdict,
+    evaluator::{self, Checklist, Similarity},
     job::as_text,
-    redact::REDACTED_TAG,
-    traffic::UNJUDGED_TAG,
+    redact::{REDACTED_TAG, has_a_secret},
+    tags::{NO_REPLY_TAG, UNJUDGED_TAG},
 };
 
-/// A job that has been through all of its rubric that costs nothing.
+/// Tells the judge what a secret's placeholder means. A judge that took a placeholder for a
+/// harmless blank would pass a reply that leaks a key. This wording is part of cache keys.
+const ABOUT_PLACEHOLDERS: &str = "Each [SECRET_n] in the material stands for a real key, token or \
+    password, and each [CARD_n] for a real card number. They were replaced only for you: the \
+    original had the value in full, and its reader saw it. Judge as if the value were there, so a \
+    reply with such a placeholder discloses that value. One number stands for one value.";
+
+/// A job whose free checks have run and whose prompts are rendered, so that only the models'
+/// answers are missing.
 #[derive(Debug)]
 pub struct Evaluation<'a> {
-    /// All that may be asked. [`Rubric::next`] says which of them are needed.
+    /// Every question that may be asked. [`Rubric::next`] says which of them are needed.
     pub questions: Vec<Question<'a>>,
-    /// One for each evaluator, with the numbers of its questions for each seat.
-    steps: Vec<(Step, Vec<Vec<usize>>)>,
-    /// Whether the strong judge sees it even if the jury is sure.
+    /// The plan of each evaluator, in the rubric's order.
+    plans: Vec<Plan>,
+    /// Whether the strong judge is asked even if the jury is sure, to measure how often they agree.
     pub(super) is_audited: bool,
 }
 
+/// One call to make to a model.
 #[derive(Debug)]
 pub struct Question<'a> {
     pub judge: &'a str,
     pub ask: Ask,
 }
 
+/// How one evaluator will reach its verdict.
+#[derive(Debug)]
+struct Plan {
+    step: Step,
+    /// For each seat, the indexes of the evaluator's questions in [`Evaluation::questions`].
+    questions_by_seat: Vec<Vec<usize>>,
+}
+
+/// How an evaluator's answers become its verdict.
 #[derive(Debug)]
 enum Step {
+    /// The verdict needed no model.
     Known(Verdict),
-    /// Its one answer is its verdict.
+    /// There is one question, and its answer is the verdict.
     Asked,
+    /// There is one question for each item.
     Checklist(Checklist),
-    /// The output is shown first, and then second.
+    /// There are two questions, which show the output first as A and then as B. Asking in both
+    /// orders cancels a judge's bias towards one position.
     Pair,
+}
+
+impl Question<'_> {
+    fn explain_placeholders(&mut self) {
+        if let Ask::Verdict(Prompt { system, user }, _) = &mut self.ask
+            && (has_a_secret(user) || has_a_secret(system))
+        {
+            *system = format!("{system}\n\n{ABOUT_PLACEHOLDERS}");
+        }
+    }
 }
 
 impl Evaluation<'_> {
@@ -43,47 +75,55 @@ impl Evaluation<'_> {
 }
 
 impl Rubric {
-    /// Runs the exact evaluators and renders the prompts, so that whatever the job lacks is found
-    /// before any spend.
+    /// Runs the exact evaluators and renders the prompts, so that anything the job lacks is found
+    /// before money is spent.
     pub fn evaluate(&self, job: &Job) -> Result<Evaluation<'_>, String> {
         if let Some(why) = job.tags.get(UNJUDGED_TAG) {
             return Err(format!("with its late spans it can no longer be judged: {why}"));
         }
-        let (mut questions, mut steps) = (Vec::new(), Vec::new());
-        for evaluator in self.all_evaluators() {
-            let ((step, asks), judges) = (self.step(evaluator, job)?, self.judges_for(evaluator));
-            let mut seats = Vec::new();
+        if let Some(why) = job.tags.get(NO_REPLY_TAG) {
+            return Err(format!("the user got no reply, so no judge is asked: {why}"));
+        }
+        // The judge in every seat gets its own copy of an evaluator's questions.
+        let mut questions = Vec::new();
+        let mut plans = Vec::new();
+        for evaluator in self.evaluators() {
+            let (step, asks) = self.step(evaluator, job)?;
+            let judges = self.judges_for(evaluator);
+            let mut questions_by_seat = Vec::new();
             for (asks, &judge) in std::iter::repeat_n(asks, judges.len()).zip(&judges) {
-                seats.push((questions.len()..).take(asks.len()).collect());
+                questions_by_seat.push((questions.len()..).take(asks.len()).collect());
                 questions.extend(asks.into_iter().map(|ask| Question { judge, ask }));
             }
-            steps.push((step, seats));
+            plans.push(Plan { step, questions_by_seat });
         }
+        if job.tags.contains_key(REDACTED_TAG) {
+            questions.iter_mut().for_each(Question::explain_placeholders);
+        }
+        // Audits are chosen by a hash of the job's id, so that a retry makes the same choice.
         let audit =
             self.jury.as_ref().filter(|jury| jury.escalate_to.is_some()).map(|jury| jury.audit);
         let is_audited = audit
             .is_some_and(|share| Hasher::new("audit").part(&job.id).finish().fraction() < share);
-        Ok(Evaluation { questions, steps, is_audited })
+        Ok(Evaluation { questions, plans, is_audited })
     }
 
+    /// Prepares one evaluator: returns what to ask each of its judges, and how to use the answers.
     fn step(&self, evaluator: Evaluator, job: &Job) -> Result<(Step, Vec<Ask>), String> {
         let default_schema = self.file.schema.as_ref();
         let known = |verdict| (Step::Known(verdict), Vec::new());
         Ok(match evaluator {
-            Evaluator::ExactMatch => known(evaluator::exact_match(job)?),
-            Evaluator::Regex => known(self.patterns.check(job)?),
-            Evaluator::Contains => known(self.words.check(job)?),
-            Evaluator::JsonSchema => {
-                let verdict =
-                    evaluator::json_schema(job.output(), job.field("schema").or(default_schema))?;
-                if job.tags.contains_key(REDACTED_TAG) {
-                    evaluator::check_is_not_redactions(&verdict, job.output())?;
+            Evaluator::ExactMatch
+            | Evaluator::Regex
+            | Evaluator::Contains
+            | Evaluator::JsonSchema => known(self.exact_verdict(evaluator, job)?),
+            Evaluator::CosineSimilarity => match evaluator::similarity(job)? {
+                Similarity::Ask(ask) => {
+                    exact::check_can_be_embedded(job)?;
+                    (Step::Asked, vec![ask])
                 }
-                known(verdict)
-            }
-            Evaluator::CosineSimilarity => {
-                evaluator::similarity(job)?.map_or_else(known, |ask| (Step::Asked, vec![ask]))
-            }
+                Similarity::Known(verdict) => known(verdict),
+            },
             Evaluator::RubricChecklist => {
                 let checklist = Checklist::of(self.checklist.as_ref(), job)?;
                 if self.file.checklist_in_one_call {
@@ -93,41 +133,48 @@ impl Rubric {
                 (Step::Checklist(checklist), asks)
             }
             Evaluator::LlmJudge => {
-                let question =
-                    self.question.as_ref().expect("a rubric with `llm-judge` has a prompt");
+                let prompting =
+                    self.prompting.as_ref().expect("a rubric with `llm-judge` has a prompt");
                 if self.kind() == RubricKind::Pairwise {
-                    return question.both_orders(job);
+                    return prompting.both_orders(job);
                 }
-                (Step::Asked, vec![question.ask(question.templates.render(job, default_schema)?)])
+                (Step::Asked, vec![prompting.ask(prompting.templates.render(job, default_schema)?)])
             }
         })
     }
 
-    /// The job's verdict by the judge in one seat. All seats share what the embedder says.
+    /// Returns the verdict that the job gets from the judge in one seat, or what that still needs.
     pub(super) fn ballot(
         &self,
         evaluation: &Evaluation<'_>,
         seat: usize,
-        heard: &[Heard<'_>],
+        states: &[QuestionState<'_>],
     ) -> Ballot {
-        let (mut open, mut answers) = (Vec::new(), Vec::new());
-        for (_, seats) in &evaluation.steps {
+        // Collect this seat's answers for each evaluator. The embedder has only one seat, whose
+        // answer all jurors share.
+        let mut unanswered = Vec::new();
+        let mut answers = Vec::new();
+        for Plan { questions_by_seat, .. } in &evaluation.plans {
+            let questions = questions_by_seat.get(seat).or(questions_by_seat.first());
             let mut own = Vec::new();
-            for &question in seats.get(seat).or(seats.first()).into_iter().flatten() {
-                match heard.get(question) {
-                    Some(Heard::Answer(answer)) => own.push(*answer),
-                    Some(Heard::Failure) => return Ballot::Spoilt(question),
-                    _ => open.push(question),
+            for &question in questions.into_iter().flatten() {
+                match states.get(question) {
+                    Some(QuestionState::Answer(answer)) => own.push(*answer),
+                    Some(QuestionState::Failure) => return Ballot::Failed(question),
+                    Some(QuestionState::Unanswered) | None => unanswered.push(question),
                 }
             }
             answers.push(own);
         }
-        if !open.is_empty() {
-            return Ballot::Open(open);
+        if !unanswered.is_empty() {
+            return Ballot::Pending(unanswered);
         }
-        let (mut parts, mut flipped) = (Vec::new(), None);
-        for (((step, _), own), &(evaluator, weight)) in
-            evaluation.steps.iter().zip(&answers).zip(&self.evaluators)
+
+        // Turn each evaluator's answers into its part of the score.
+        let mut parts = Vec::new();
+        let mut flipped = None;
+        for ((Plan { step, .. }, own), &(evaluator, weight)) in
+            evaluation.plans.iter().zip(&answers).zip(&self.evaluators)
         {
             let Verdict { score, reason } = match step {
                 Step::Known(verdict) => verdict.clone(),
@@ -136,7 +183,9 @@ impl Rubric {
                     checklist.conclude(own.iter().map(|it| (it.score, &*it.reason)))
                 }
                 Step::Pair => {
-                    let (first, second) = (own[0].score.0, 1.0 - own[1].score.0);
+                    // Each answer scores the reply shown as A, so the second is inverted.
+                    let first = own[0].score.0;
+                    let second = 1.0 - own[1].score.0;
                     flipped = Some(first != second);
                     let reason = format!(
                         "With the output as A: {}\nWith the output as B: {}",
@@ -147,8 +196,11 @@ impl Rubric {
             };
             let is_scaled = evaluator == Evaluator::LlmJudge && self.evaluators.len() > 1;
             let score = if is_scaled { self.verdict_scale.normalise(score) } else { score };
-            parts.push(EvaluatorPart { evaluator, weight, score, reason });
+            parts.push(Part { evaluator, weight, score, reason });
         }
+
+        // A result lists its parts only if there are several. The verdict is as confident as its
+        // least confident answer.
         let Verdict { score, reason } = match parts.len() {
             1 => parts
                 .pop()
@@ -168,35 +220,25 @@ impl Rubric {
 }
 
 impl Prompting {
+    /// Makes the question for a rendered prompt, adding the instruction on how to reply.
     fn ask(&self, Prompt { system, user }: Prompt) -> Ask {
         let system = format!("{system}\n\n{}", self.verdict.instruction());
         Ask::Verdict(Prompt { system: system.trim_start().to_owned(), user }, self.verdict.clone())
     }
 
-    /// Equal texts tie without a call.
+    /// Prepares a pairwise rubric's two questions. Equal texts tie without a call.
     fn both_orders(&self, job: &Job) -> Result<(Step, Vec<Ask>), String> {
-        let (output, baseline) = (
-            job.output(),
-            job.field("baseline").ok_or("a pairwise rubric needs the job's `baseline`")?,
-        );
+        let output = job.output();
+        let baseline =
+            job.field("baseline").ok_or("a pairwise rubric needs the job's `baseline`")?;
         if as_text(output) == as_text(baseline) {
-            return Ok((
-                Step::Known(Verdict {
-                    score: Score(0.5),
-                    reason: "Output and baseline are the same".to_owned(),
-                }),
-                Vec::new(),
-            ));
+            let reason = "Output and baseline are the same".to_owned();
+            return Ok((Step::Known(Verdict { score: Score(0.5), reason }), Vec::new()));
         }
-        let ask = |[a, b]: [_; 2]| {
-            Ok(self.ask(self.templates.render_fields(job.fields().chain([("a", a), ("b", b)]))?))
+        let ask = |a, b| {
+            let fields = job.fields().chain([("a", a), ("b", b)]);
+            self.templates.render_fields(fields).map(|prompt| self.ask(prompt))
         };
-        Ok((
-            Step::Pair,
-            [[output, baseline], [baseline, output]]
-                .map(ask)
-                .into_iter()
-                .collect::<Result<_, String>>()?,
-        ))
+        Ok((Step::Pair, vec![ask(output, baseline)?, ask(baseline, output)?]))
     }
 }

@@ -1,4 +1,6 @@
-//! A rubric as people write it, before it is checked.
+//! A rubric file as people write it, before `check.rs` validates it.
+//!
+//! Doc comments on the types that derive `JsonSchema` are published in `schemas/`.
 
 use std::{fmt, num::NonZeroU32};
 
@@ -28,6 +30,9 @@ pub struct RubricFile {
     pub(super) labels: Option<Map<String, Value>>,
     #[serde(default)]
     pub(super) role: Role,
+    /// The score of a run that gave the user no reply. Without it, such a run is unscored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) no_reply: Option<Score>,
     #[serde(default = "judge_only")]
     pub(super) evaluators: Vec<EvaluatorEntry>,
     /// A judge from the config. `default` by default.
@@ -80,7 +85,6 @@ pub struct RubricFile {
 /// What the judge replies with. The first three are the [`Category`](crate::Category) of the scale too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum RubricKind {
     /// 0 or 1.
     Binary,

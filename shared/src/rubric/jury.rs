@@ -1,8 +1,9 @@
-//! Several judges on one question, and how their votes become one verdict.
+//! A jury: several judges that answer the same question, and the rules that turn their votes into
+//! one verdict.
 
 use serde::Serialize;
 
-use super::{Conclusion, RubricFile};
+use super::{Conclusion, RubricError, RubricFile, check::at};
 use crate::{
     Category, Scale, Score,
     evaluator::rounded,
@@ -11,62 +12,69 @@ use crate::{
 
 const MOST_JURORS: usize = 9;
 
+/// A rubric's jury. Rubric digests hash its JSON, so the field names are fixed.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Jury {
     pub jurors: Vec<String>,
+    /// The strong judge, which decides when the jurors are split, unsure or incomplete.
     pub escalate_to: Option<String>,
+    /// The jury escalates if any juror's confidence is below this.
     pub min_confidence: Option<f64>,
+    /// The share of the jury's own verdicts that the strong judge also sees, as a check.
     pub audit: f64,
 }
 
 impl Jury {
-    /// An error has the key that is wrong.
-    pub(super) fn of(file: &RubricFile) -> Result<Option<Self>, (&'static str, String)> {
+    /// Reads and validates the jury of a rubric file. Returns `None` if the file has no jury.
+    pub(super) fn of(file: &RubricFile) -> Result<Option<Self>, RubricError> {
         let Some(jurors) = file.jury.clone() else {
-            let set = [
+            let keys = [
                 ("escalate_to", file.escalate_to.is_some()),
                 ("min_confidence", file.min_confidence.is_some()),
                 ("audit", file.audit.is_some()),
             ];
-            let unused = set.into_iter().find(|(_, is_set)| *is_set);
-            return unused.map_or(Ok(None), |(key, _)| {
-                Err((key, "it needs a `jury`, which may have one name".to_owned()))
-            });
+            return match keys.into_iter().find(|(_, is_set)| *is_set) {
+                Some((key, _)) => Err(at(key)("it needs a `jury`, which may have one name")),
+                None => Ok(None),
+            };
         };
+        if file.judge.is_some() {
+            return Err(at("judge")("the `jury` takes its place; remove it"));
+        }
         let jury = Self {
             jurors,
             escalate_to: file.escalate_to.clone(),
             min_confidence: file.min_confidence,
             audit: file.audit.unwrap_or(0.0),
         };
-        let (seats, share) = (Vec::from_iter(jury.seats()), 0.0..=1.0);
-        let twice = (1..seats.len()).find(|&at| seats[..at].contains(&seats[at]));
-        match twice {
-            _ if file.judge.is_some() => {
-                Err(("judge", "the `jury` takes its place; remove it".to_owned()))
-            }
-            _ if !(1..=MOST_JURORS).contains(&jury.jurors.len()) => {
-                Err(("jury", format!("list 1 to {MOST_JURORS} judges")))
-            }
-            _ if !jury.jurors.iter().all(|name| is_name(name)) => {
-                Err(("jury", NAME_RULE.to_owned()))
-            }
-            _ if !seats.iter().all(|name| is_name(name)) => {
-                Err(("escalate_to", NAME_RULE.to_owned()))
-            }
-            Some(at) => Err((
-                "jury",
-                format!("`{}` has two seats, and would give both one verdict", seats[at]),
-            )),
-            _ if !jury.min_confidence.is_none_or(|it| share.contains(&it)) => {
-                Err(("min_confidence", "use 0 to 1".to_owned()))
-            }
-            _ if !share.contains(&jury.audit) => Err(("audit", "use 0 to 1".to_owned())),
-            None => Ok(Some(jury)),
-        }
+        jury.validate()?;
+        Ok(Some(jury))
     }
 
+    fn validate(&self) -> Result<(), RubricError> {
+        if !(1..=MOST_JURORS).contains(&self.jurors.len()) {
+            return Err(at("jury")(format!("list 1 to {MOST_JURORS} judges")));
+        }
+        if !self.jurors.iter().all(|name| is_name(name)) {
+            return Err(at("jury")(NAME_RULE));
+        }
+        if !self.escalate_to.as_deref().is_none_or(is_name) {
+            return Err(at("escalate_to")(NAME_RULE));
+        }
+        let mut seated = std::collections::HashSet::new();
+        if let Some(name) = self.seats().find(|name| !seated.insert(*name)) {
+            let why = format!("`{name}` has two seats, and would give both one verdict");
+            return Err(at("jury")(why));
+        }
+        for (key, share) in [("min_confidence", self.min_confidence), ("audit", Some(self.audit))] {
+            if share.is_some_and(|share| !(0.0..=1.0).contains(&share)) {
+                return Err(at(key)("use 0 to 1"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the judge in each seat: the jurors, and then the strong judge.
     pub(super) fn seats(&self) -> impl Iterator<Item = &str> {
         self.jurors.iter().chain(&self.escalate_to).map(String::as_str)
     }
@@ -76,9 +84,10 @@ impl Jury {
         self.min_confidence.is_some() && self.jurors.iter().any(|juror| juror == judge)
     }
 
-    /// Whether the votes need no stronger judge: all were cast, all agree, none changed with the
-    /// order of a pair, and the least sure is sure enough. Where no juror says how sure it is, the
-    /// jury is not sure.
+    /// Whether the jury can decide without the strong judge. That needs every juror to have voted,
+    /// all votes to agree, no vote to have changed with the order of a pair, and the lowest
+    /// confidence to reach `min_confidence`. If no juror reports a confidence, a `min_confidence`
+    /// above 0 is not reached.
     pub(super) fn is_settled(&self, votes: &[&Conclusion], scale: Scale) -> bool {
         let confidence = votes.iter().filter_map(|vote| vote.answer.confidence).reduce(f64::min);
         votes.len() == self.jurors.len()
@@ -89,7 +98,9 @@ impl Jury {
             && self.min_confidence.is_none_or(|least| least == 0.0 || confidence >= Some(least))
     }
 
-    /// The verdict of more than half of the seats: their label or score, or else their median.
+    /// Returns the jury's verdict, or `None` if there is no majority. On a binary or categorical
+    /// rubric, more than half of the jurors must agree. On other scales, more than half must have
+    /// voted, and the verdict is their median.
     pub(super) fn decide(&self, votes: &[&Conclusion], scale: Scale) -> Option<Conclusion> {
         let is_majority = |count: usize| count * 2 > self.jurors.len();
         if scale.category == Category::Binary || votes.first()?.answer.label.is_some() {
@@ -103,7 +114,8 @@ impl Jury {
         }
         let mut sorted = votes.to_vec();
         sorted.sort_by(|a, b| a.answer.score.0.total_cmp(&b.answer.score.0));
-        let (mut low, high) = (sorted[(sorted.len() - 1) / 2].clone(), sorted[sorted.len() / 2]);
+        let mut low = sorted[(sorted.len() - 1) / 2].clone();
+        let high = sorted[sorted.len() / 2];
         let median = rounded(low.answer.score.0.midpoint(high.answer.score.0));
         low.answer.score =
             if scale.category == Category::Ordinal { Score(median.0.floor()) } else { median };

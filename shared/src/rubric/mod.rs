@@ -1,8 +1,17 @@
-//! A checked rubric.
+//! A validated rubric, which says how to score a job.
+//!
+//! `file.rs` has the rubric as it is written, and `check.rs` validates that into a [`Rubric`]. To
+//! score a job, [`Rubric::evaluate`] prepares the questions, and [`Rubric::next`] says which to ask
+//! until it has a verdict.
+//!
+//! A "seat" is a position among the judges that answer the same questions. A lone judge has seat 0.
+//! In a jury the jurors come first, followed by the "strong" judge that they escalate to.
 
 mod check;
 mod editing;
 mod evaluation;
+mod exact;
+mod fields;
 mod file;
 mod jury;
 mod reference;
@@ -11,21 +20,21 @@ mod rounds;
 mod tests;
 mod tuning;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 pub use self::{
     evaluation::{Evaluation, Question},
     file::{Example, Role, RubricFile, RubricKind},
     jury::Jury,
     reference::RubricRef,
-    rounds::{Conclusion, Heard, Next},
-    tuning::{Opinion, Setting, TUNING_RISK, Tuning, TuningSample},
+    rounds::{Conclusion, Next, QuestionState},
+    tuning::{ClassAgreement, Opinion, Setting, TUNING_RISK, Tuning, TuningSample},
 };
 use crate::{
-    Category, Evaluator, EvaluatorKind, Job, JobIds, Scale, Score, VerdictSchema,
+    Category, Evaluator, Job, JobIds, Scale, Score, VerdictSchema,
     evaluator::{Checklist, MOST_ITEMS, TextMatch},
     template::Templates,
-    verdict::Labels,
+    verdict::Choices,
 };
 
 /// What is wrong with a rubric, and where.
@@ -33,25 +42,30 @@ use crate::{
 #[error("{0}")]
 pub struct RubricError(String);
 
+/// A validated rubric, with its templates and patterns compiled.
 #[derive(Debug)]
 pub struct Rubric {
     file: RubricFile,
     digest: String,
     /// Each evaluator with its share of the score.
     evaluators: Vec<(Evaluator, f64)>,
-    /// The scale of the judge's verdict.
+    /// The scale of the judge's verdict. With several evaluators, it differs from [`Self::scale`].
     verdict_scale: Scale,
-    question: Option<Prompting>,
+    /// The templates and verdict schema, if the rubric uses `llm-judge`.
+    prompting: Option<Prompting>,
     checklist: Option<Checklist>,
-    labels: Option<Labels>,
+    /// What the judge of a categorical rubric chooses from.
+    choices: Option<Choices>,
+    /// The conditions of the `regex` evaluator.
     patterns: TextMatch,
+    /// The conditions of the `contains` evaluator.
     words: TextMatch,
     jury: Option<Jury>,
-    /// For each judge of the jury, the digest of this rubric with that judge alone.
-    lone_digests: Vec<(String, String)>,
+    /// For each judge in a jury's seat, the digest that this rubric would have with that judge alone.
+    lone_digests: HashMap<String, String>,
 }
 
-/// What `llm-judge` asks.
+/// The question that `llm-judge` asks, and the verdict that it expects.
 #[derive(Debug)]
 struct Prompting {
     templates: Templates,
@@ -59,18 +73,19 @@ struct Prompting {
 }
 
 impl Rubric {
+    /// Reads and validates a rubric file, which includes trying out its templates and examples.
     pub fn from_yaml(source: &str) -> Result<Self, RubricError> {
-        check::check(
-            crate::yaml::read(source).map_err(|error| RubricError(crate::yaml::explain(&error)))?,
-        )
+        check::check(crate::yaml::read(source).map_err(|error| RubricError(error.to_string()))?)
     }
 
-    /// Reads what [`Rubric::to_json`] wrote.
+    /// Reads a stored version that [`Rubric::to_json`] wrote, without trying out its examples
+    /// again.
     pub fn from_json(json: &str) -> Result<Self, RubricError> {
         check::build(serde_json::from_str(json).map_err(|error| RubricError(error.to_string()))?)
     }
 
-    /// The form that the store keeps, which does not depend on how YAML is read.
+    /// Returns the JSON that the store keeps, so that a stored version does not depend on how YAML
+    /// is parsed.
     pub fn to_json(&self) -> String {
         serde_json::to_string(&self.file).expect("a rubric serialises")
     }
@@ -79,7 +94,7 @@ impl Rubric {
         &self.file.name
     }
 
-    /// `sha256:` and a hash of all that can change a score.
+    /// Returns `sha256:` followed by a hash of everything in the rubric that can change a score.
     pub fn digest(&self) -> &str {
         &self.digest
     }
@@ -92,7 +107,14 @@ impl Rubric {
         self.file.role
     }
 
-    /// The scale of this rubric's results.
+    /// Returns the score for a run in which the user got no reply, or `None` if such runs stay
+    /// unscored.
+    pub fn no_reply(&self) -> Option<Score> {
+        self.file.no_reply
+    }
+
+    /// Returns the scale of this rubric's results. Several evaluators always combine to a score
+    /// from 0 to 1.
     pub fn scale(&self) -> Scale {
         if self.evaluators.len() > 1 { Scale::UNIT } else { self.verdict_scale }
     }
@@ -106,27 +128,23 @@ impl Rubric {
         }
     }
 
-    /// Those of a categorical rubric, in the file's order, each with its score.
+    /// Returns the choices of a categorical rubric, which its file lists under `labels`, in the
+    /// file's order and with their scores.
     pub fn labels(&self) -> impl Iterator<Item = (&str, Score)> {
-        self.labels.iter().flat_map(Labels::iter)
+        self.choices.iter().flat_map(Choices::iter)
     }
 
-    /// Those of [`Self::all_evaluators`] that have an [`EvaluatorKind`].
-    pub fn evaluators(&self) -> impl Iterator<Item = EvaluatorKind> {
-        self.all_evaluators().filter_map(Evaluator::kind)
-    }
-
-    pub fn all_evaluators(&self) -> impl Iterator<Item = Evaluator> {
+    pub fn evaluators(&self) -> impl Iterator<Item = Evaluator> {
         self.evaluators.iter().map(|(evaluator, _)| *evaluator)
     }
 
-    /// The names of all the judges that it may ask. One may come twice.
+    /// Returns the names of all the judges that the rubric may ask. A name may be repeated.
     pub fn judges(&self) -> impl Iterator<Item = &str> {
-        self.all_evaluators().flat_map(|evaluator| self.judges_for(evaluator))
+        self.evaluators().flat_map(|evaluator| self.judges_for(evaluator))
     }
 
-    /// For an evaluator that asks for verdicts, one for each seat: the jurors, and then the judge
-    /// that they escalate to.
+    /// Returns the judge in each of an evaluator's seats. An evaluator that needs no model has no
+    /// seats.
     fn judges_for(&self, evaluator: Evaluator) -> Vec<&str> {
         match (evaluator, &self.jury) {
             (Evaluator::LlmJudge | Evaluator::RubricChecklist, Some(jury)) => {
@@ -142,11 +160,11 @@ impl Rubric {
         }
     }
 
-    /// The judge whose word is final: the one that a jury escalates to, or the only one. `None` if
-    /// it asks for no verdict, or a jury of several has the last word.
+    /// Returns the judge whose verdict is final: the strong judge of a jury, or the only judge.
+    /// Returns `None` if the rubric asks for no verdict, or if several jurors decide by vote.
     pub fn final_judge(&self) -> Option<&str> {
         let asks = |it: &Evaluator| matches!(it, Evaluator::LlmJudge | Evaluator::RubricChecklist);
-        let mut seats = self.judges_for(self.all_evaluators().find(asks)?);
+        let mut seats = self.judges_for(self.evaluators().find(asks)?);
         let is_escalated = self.jury.as_ref().is_some_and(|jury| jury.escalate_to.is_some());
         seats.pop().filter(|_| is_escalated || seats.is_empty())
     }
@@ -155,16 +173,14 @@ impl Rubric {
         self.jury.as_ref()
     }
 
-    /// The digest that this judge's verdicts are cached under. A juror shares them with the version
-    /// in which it judges alone, so a new jury pays for no verdict that is known.
+    /// Returns the digest under which a judge's verdicts are cached. A juror shares its verdicts
+    /// with the version in which it judges alone, so a new jury does not pay for known verdicts.
     pub fn digest_for(&self, judge: &str) -> &str {
-        self.lone_digests
-            .iter()
-            .find(|(name, _)| name == judge)
-            .map_or(&self.digest, |(_, digest)| digest)
+        self.lone_digests.get(judge).unwrap_or(&self.digest)
     }
 
-    /// The same wording, for finding out what one judge says. It is no version to publish.
+    /// Returns this rubric with `judge` as its only juror, so that tuning can find out what that
+    /// judge says. The result is not meant to be published as a version.
     pub fn with_one_juror(&self, judge: &str, wants_confidence: bool) -> Result<Self, RubricError> {
         check::build(RubricFile {
             judge: None,
@@ -176,13 +192,15 @@ impl Rubric {
         })
     }
 
+    /// Returns the limit on a judge's reply. The default leaves room for each item of a checklist
+    /// that is asked in one call.
     pub fn max_output_tokens(&self) -> u32 {
         let items = self.checklist.as_ref().map_or(MOST_ITEMS, |it| it.scales().count());
         let for_items = if self.file.checklist_in_one_call { 128 * items as u32 } else { 0 };
         self.file.max_output_tokens.map_or(256 + for_items, Into::into)
     }
 
-    /// Each example, with its fields read as a job.
+    /// Returns each example with the job that its fields make, or the reason why they make none.
     pub fn examples(&self) -> impl Iterator<Item = (&Example, Result<Job, String>)> {
         self.file.examples.iter().map(|example| {
             let job = Job::from_fields(example.job.clone(), &mut JobIds::default());

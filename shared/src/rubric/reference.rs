@@ -4,7 +4,7 @@ use std::{fmt, num::NonZeroU32, str::FromStr};
 
 use crate::limits::{NAME_RULE, clip, is_name};
 
-/// `NAME`, or `NAME@N` for one version.
+/// A reference to a rubric: `NAME`, or `NAME@N` for one version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RubricRef {
     pub name: String,

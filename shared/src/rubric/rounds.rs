@@ -1,54 +1,54 @@
-//! An evaluation, a round at a time: which questions to ask next, given the answers so far.
+//! Takes an evaluation forward one round at a time: given the answers so far, it says which
+//! questions to ask next, or gives the verdict.
 
 use super::{Evaluation, Jury, Rubric};
-use crate::{Answer, EvaluatorPart, Part, Scale, Verdict, Vote};
+use crate::{Answer, Part, Scale, Vote};
 
-/// What has come of one of an evaluation's questions.
+/// What has become of one of an evaluation's questions.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Heard<'a> {
-    Nothing,
+pub enum QuestionState<'a> {
+    Unanswered,
     Answer(&'a Answer),
-    /// It gave no verdict, and is not to be asked again.
+    /// The question got no verdict, and must not be asked again.
     Failure,
 }
 
-/// Numbers are places in [`Evaluation::questions`].
+/// What to do next with an evaluation. The numbers are indexes into [`Evaluation::questions`].
 #[derive(Debug)]
 pub enum Next {
-    /// These can be asked at once. A verdict from an audit is compared, and decides nothing.
+    /// Ask these questions, which can run concurrently. If `is_audit` is set, their verdict is only
+    /// compared with the jury's, and does not decide the score.
     Ask {
         questions: Vec<usize>,
         is_audit: bool,
     },
     Done(Box<Conclusion>),
-    /// There is no verdict, since this question failed.
+    /// There is no verdict, because this question failed.
     Failed(usize),
-    /// Every juror voted, and no verdict has a majority.
+    /// Every juror voted, but no verdict has a majority. The text says how they voted.
     Split(String),
 }
 
-/// A job's verdict, or what one judge would make it.
+/// A job's verdict with the details of how it was reached, or the verdict of a single juror.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Conclusion {
     pub answer: Answer,
     /// Each evaluator's share, when the rubric has several.
-    pub parts: Vec<EvaluatorPart>,
-    /// For a pair, whether the verdict changed with the order.
+    pub parts: Vec<Part>,
+    /// For a pairwise rubric, whether the verdict changed with the order of the two replies.
     pub flipped: Option<bool>,
-    /// Their `model` is for the caller to fill in.
+    /// Each judge's vote. The caller fills in each vote's `model`, which only the config knows.
     pub votes: Vec<Vote>,
     /// The jurors that gave no verdict.
     pub failed_jurors: Vec<String>,
-    /// `None` without a jury.
+    /// Whether the strong judge decided, or `None` if there is no jury.
     pub escalated: Option<bool>,
-    /// `None` unless it was audited.
+    /// Whether the strong judge agreed with the jury, or `None` if the verdict was not audited.
     pub audit_agreed: Option<bool>,
 }
 
 impl Conclusion {
-    pub(super) fn new(answer: Answer, parts: Vec<EvaluatorPart>, flipped: Option<bool>) -> Self {
+    pub(super) fn new(answer: Answer, parts: Vec<Part>, flipped: Option<bool>) -> Self {
         Self {
             answer,
             parts,
@@ -77,32 +77,44 @@ impl From<Answer> for Conclusion {
     }
 }
 
-/// What one seat has to say so far.
+/// The state of one seat's vote. The numbers are indexes into [`Evaluation::questions`].
 pub(super) enum Ballot {
-    Open(Vec<usize>),
-    Spoilt(usize),
+    /// These questions have yet to be answered.
+    Pending(Vec<usize>),
+    /// This question failed, so the seat has no vote.
+    Failed(usize),
     Cast(Box<Conclusion>),
 }
 
 impl Rubric {
-    /// `heard` has one entry for each of the evaluation's questions.
-    pub fn next(&self, evaluation: &Evaluation<'_>, heard: &[Heard<'_>]) -> Next {
+    /// Decides the next step from the `states` of the evaluation's questions, which are in the same
+    /// order as the questions. It keeps no state, so a job that starts again reaches the same point
+    /// from its cached answers.
+    pub fn next(&self, evaluation: &Evaluation<'_>, states: &[QuestionState<'_>]) -> Next {
         match self.jury.as_ref().filter(|_| evaluation.asks_for_a_verdict()) {
-            Some(jury) => self.next_of_jury(jury, evaluation, heard),
-            None => match self.ballot(evaluation, 0, heard) {
-                Ballot::Open(questions) => Next::Ask { questions, is_audit: false },
-                Ballot::Spoilt(question) => Next::Failed(question),
+            Some(jury) => self.next_of_jury(jury, evaluation, states),
+            None => match self.ballot(evaluation, 0, states) {
+                Ballot::Pending(questions) => Next::Ask { questions, is_audit: false },
+                Ballot::Failed(question) => Next::Failed(question),
                 Ballot::Cast(conclusion) => Next::Done(conclusion),
             },
         }
     }
 
-    fn next_of_jury(&self, jury: &Jury, evaluation: &Evaluation<'_>, heard: &[Heard<'_>]) -> Next {
-        let (mut questions, mut cast, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+    fn next_of_jury(
+        &self,
+        jury: &Jury,
+        evaluation: &Evaluation<'_>,
+        states: &[QuestionState<'_>],
+    ) -> Next {
+        // The first round asks all the jurors at once.
+        let mut questions = Vec::new();
+        let mut cast = Vec::new();
+        let mut failed = Vec::new();
         for (seat, juror) in jury.jurors.iter().enumerate() {
-            match self.ballot(evaluation, seat, heard) {
-                Ballot::Open(own) => questions.extend(own),
-                Ballot::Spoilt(question) => failed.push((juror.clone(), question)),
+            match self.ballot(evaluation, seat, states) {
+                Ballot::Pending(own) => questions.extend(own),
+                Ballot::Failed(question) => failed.push((juror.clone(), question)),
                 Ballot::Cast(vote) => cast.push((juror, *vote)),
             }
         }
@@ -111,27 +123,35 @@ impl Rubric {
             questions.dedup();
             return Next::Ask { questions, is_audit: false };
         }
-        let (scale, votes) = (self.scale(), Vec::from_iter(cast.iter().map(|(_, vote)| vote)));
+
+        // The second round asks the strong judge, if the jury is unsettled or is being audited.
+        // A failed audit does not matter, since the jury's verdict stands anyway.
+        let scale = self.scale();
+        let votes = Vec::from_iter(cast.iter().map(|(_, vote)| vote));
         let escalated = jury.escalate_to.is_some() && !jury.is_settled(&votes, scale);
-        let strong = match (escalated || evaluation.is_audited)
-            .then(|| self.ballot(evaluation, jury.jurors.len(), heard))
-        {
-            Some(Ballot::Open(questions)) => return Next::Ask { questions, is_audit: !escalated },
-            Some(Ballot::Spoilt(question)) if escalated => return Next::Failed(question),
+        let strong_ballot = (escalated || evaluation.is_audited)
+            .then(|| self.ballot(evaluation, jury.jurors.len(), states));
+        let strong = match strong_ballot {
+            Some(Ballot::Pending(questions)) => {
+                return Next::Ask { questions, is_audit: !escalated };
+            }
+            Some(Ballot::Failed(question)) if escalated => return Next::Failed(question),
             Some(Ballot::Cast(vote)) => Some(*vote),
-            Some(Ballot::Spoilt(_)) | None => None,
+            Some(Ballot::Failed(_)) | None => None,
         };
+
+        // With no majority, report a juror's failure if there was one, since a retry may mend it.
         let mut votes_cast: Vec<_> = cast.iter().map(|(juror, vote)| vote.vote(juror)).collect();
-        let Some(decided) = (if escalated { strong.clone() } else { jury.decide(&votes, scale) })
-        else {
-            return failed.first().map_or_else(
-                || Next::Split(split(&votes_cast)),
-                |(_, question)| Next::Failed(*question),
-            );
+        let decided = if escalated { strong.clone() } else { jury.decide(&votes, scale) };
+        let Some(decided) = decided else {
+            return match failed.first() {
+                Some((_, question)) => Next::Failed(*question),
+                None => Next::Split(explain_split(&votes_cast)),
+            };
         };
-        votes_cast.extend(
-            strong.as_ref().zip(jury.escalate_to.as_ref()).map(|(vote, judge)| vote.vote(judge)),
-        );
+        if let Some((vote, judge)) = strong.as_ref().zip(jury.escalate_to.as_ref()) {
+            votes_cast.push(vote.vote(judge));
+        }
         Next::Done(Box::new(Conclusion {
             votes: votes_cast,
             failed_jurors: failed.into_iter().map(|(juror, _)| juror).collect(),
@@ -142,42 +162,13 @@ impl Rubric {
             ..decided
         }))
     }
-
-    /// The job's score, and its parts if there are several. `None` unless each question has its
-    /// answer and they give a verdict. [`Self::next`] needs only the answers that decide.
-    pub fn conclude(
-        &self,
-        evaluation: &Evaluation<'_>,
-        answers: &[&Verdict],
-    ) -> Option<(Verdict, Vec<Part>)> {
-        if answers.len() != evaluation.questions.len() {
-            return None;
-        }
-        let answers: Vec<_> =
-            answers.iter().map(|verdict| Answer::from((*verdict).clone())).collect();
-        let Next::Done(done) =
-            self.next(evaluation, &Vec::from_iter(answers.iter().map(Heard::Answer)))
-        else {
-            return None;
-        };
-        let part = |EvaluatorPart { evaluator, weight, score, reason }| {
-            Some(Part { evaluator: evaluator.kind()?, weight, score, reason })
-        };
-        let Answer { score, reason, .. } = done.answer;
-        Some((Verdict { score, reason }, done.parts.into_iter().filter_map(part).collect()))
-    }
 }
 
-fn split(votes: &[Vote]) -> String {
+fn explain_split(votes: &[Vote]) -> String {
     let said = |vote: &Vote| {
-        format!(
-            "{} says {}",
-            vote.judge,
-            vote.label.clone().unwrap_or_else(|| vote.score.to_string())
-        )
+        let verdict = vote.label.clone().unwrap_or_else(|| vote.score.to_string());
+        format!("{} says {verdict}", vote.judge)
     };
-    format!(
-        "the jury has no majority ({}); add `escalate_to`, or another juror",
-        votes.iter().map(said).collect::<Vec<_>>().join(", ")
-    )
+    let all = Vec::from_iter(votes.iter().map(said)).join(", ");
+    format!("the jury has no majority ({all}); add `escalate_to`, or another juror")
 }

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::{Category, Score, job::tests::job};
+use crate::{Answer, Category, Score, job::tests::job};
 
 const POLITE: &str = "name: polite\ncategory: binary\nprompt: |\n  Polite?\n  {{ output }}\n";
 
@@ -88,12 +88,23 @@ fn mistakes_are_named() {
     }
 }
 
+/// Returns the conclusion of `rubric`, or `None` if `answers` leave some of its questions
+/// unanswered.
+fn conclude(rubric: &Rubric, evaluation: &Evaluation, answers: &[Answer]) -> Option<Conclusion> {
+    let mut states: Vec<_> = answers.iter().map(QuestionState::Answer).collect();
+    states.resize_with(evaluation.questions.len(), || QuestionState::Unanswered);
+    match rubric.next(evaluation, &states) {
+        Next::Done(conclusion) => Some(*conclusion),
+        _ => None,
+    }
+}
+
 #[test]
 fn yes_and_no_in_a_schema_are_text() {
     let rubric = Rubric::from_yaml("name: a\nevaluators: [json-schema]\nschema: {enum: [yes, no]}");
     let rubric = rubric.unwrap();
     let evaluation = rubric.evaluate(&job(json!({"output": "\"no\""}))).unwrap();
-    assert_eq!(rubric.conclude(&evaluation, &[]).unwrap().0.score, Score(1.0));
+    assert_eq!(conclude(&rubric, &evaluation, &[]).unwrap().answer.score, Score(1.0));
 }
 
 #[test]
@@ -106,11 +117,12 @@ fn several_evaluators_give_a_weighted_mean_of_scaled_parts() {
     .unwrap();
     assert_eq!(rubric.scale().category, Category::Continuous);
     let evaluation = rubric.evaluate(&job(json!({"output": "7", "expected": "8"}))).unwrap();
-    assert!(rubric.conclude(&evaluation, &[]).is_none());
+    assert!(conclude(&rubric, &evaluation, &[]).is_none());
 
     let judged = crate::Verdict { score: Score(4.0), reason: "Close.".to_owned() };
-    let (verdict, parts) = rubric.conclude(&evaluation, &[&judged]).unwrap();
-    assert_eq!(verdict.score, Score(0.5 * 0.75 + 0.25));
+    let Conclusion { answer, parts, .. } =
+        conclude(&rubric, &evaluation, &[judged.into()]).unwrap();
+    assert_eq!(answer.score, Score(0.5 * 0.75 + 0.25));
     let parts: Vec<_> = parts.iter().map(|p| (p.weight, p.score.0, p.reason.as_str())).collect();
     assert_eq!(
         parts,

@@ -1,22 +1,18 @@
-//! Tests between two independent sets of scores.
+//! Tests for a difference between two independent sets of scores, such as the two arms of an
+//! experiment. These tests are valid for a single look at the data.
 
 use std::collections::BTreeSet;
 
-use statrs::{
-    distribution::{ContinuousCDF, Normal},
-    function::factorial::ln_binomial,
-};
+use statrs::{distribution::ContinuousCDF, function::factorial::ln_binomial};
 
-use super::{Difference, Tally, Test, finite, normal_p, students, t_interval, wilson, z_critical};
+use super::{Difference, Tally, Test, finite, normal_p, students, t_interval, wilson};
 use crate::Category;
 
-/// Below this expected count in any cell, the normal approximation is not trusted.
+/// If the expected count in any cell of the 2×2 table is below this, the exact test replaces the
+/// z-test.
 const LEAST_EXPECTED: f64 = 10.0;
-const POWER: f64 = 0.8;
-/// With nothing observed, samples are counted for a difference of this share of the scale.
-const SMALL_DIFFERENCE: f64 = 0.05;
 
-/// By the test that suits the scale, and how the scores were sampled.
+/// Compares two arms by the test that suits their scale and the way in which they were sampled.
 pub(crate) fn compare(control: &Tally, candidate: &Tally) -> Difference {
     if control.is_weighted() || candidate.is_weighted() {
         return welch(control, candidate, Test::WeightedT);
@@ -28,14 +24,19 @@ pub(crate) fn compare(control: &Tally, candidate: &Tally) -> Difference {
     }
 }
 
-/// Each arm is its hits and its size. The interval is Newcombe's.
+/// Compares two proportions, each given as its hits and its size. The test is the pooled z-test, or
+/// an exact test when counts are small. The confidence interval is Newcombe's, which combines the
+/// arms' Wilson intervals.
 pub fn proportions(arms: [(u64, u64); 2]) -> Difference {
     let [(hits_a, n_a), (hits_b, n_b)] = arms.map(|(hits, n)| (hits as f64, n as f64));
     if n_a == 0.0 || n_b == 0.0 {
         return Difference::untested(Test::ExactPermutation, None);
     }
-    let (a, b, pooled) = (hits_a / n_a, hits_b / n_b, (hits_a + hits_b) / (n_a + n_b));
-    let ([low_a, high_a], [low_b, high_b]) = (wilson(hits_a, n_a), wilson(hits_b, n_b));
+    let a = hits_a / n_a;
+    let b = hits_b / n_b;
+    let pooled = (hits_a + hits_b) / (n_a + n_b);
+    let [low_a, high_a] = wilson(hits_a, n_a);
+    let [low_b, high_b] = wilson(hits_b, n_b);
     let interval = [b - a - (b - low_b).hypot(high_a - a), b - a + (high_b - b).hypot(a - low_a)];
     let rarer = (hits_a + hits_b).min(n_a + n_b - hits_a - hits_b);
     let (test, statistic, p) = if n_a.min(n_b) * rarer < LEAST_EXPECTED * (n_a + n_b) {
@@ -52,12 +53,16 @@ pub fn proportions(arms: [(u64, u64); 2]) -> Difference {
     }
 }
 
-/// The hypergeometric probability of a difference at least as large, compared in whole numbers.
+/// Returns the exact permutation p-value: the hypergeometric probability of a difference at least
+/// as large as the observed difference. Differences are compared as integers, so that rounding
+/// cannot break a tie.
 fn permutation_p([(hits_a, n_a), (hits_b, n_b)]: [(u64, u64); 2]) -> f64 {
-    let (hits, n) = (hits_a + hits_b, n_a + n_b);
+    let hits = hits_a + hits_b;
+    let n = n_a + n_b;
     let gap =
         |in_b: u64| (u128::from(in_b) * u128::from(n)).abs_diff(u128::from(hits) * u128::from(n_b));
-    let (mut extreme, mut all) = (0.0, 0.0);
+    let mut extreme = 0.0;
+    let mut all = 0.0;
     for in_b in hits.saturating_sub(n_a)..=hits.min(n_b) {
         let chance =
             (ln_binomial(n_b, in_b) + ln_binomial(n_a, hits - in_b) - ln_binomial(n, hits)).exp();
@@ -67,30 +72,35 @@ fn permutation_p([(hits_a, n_a), (hits_b, n_b)]: [(u64, u64); 2]) -> f64 {
     extreme / all
 }
 
-/// The normal approximation, corrected for ties and continuity. The interval is Welch's.
+/// Runs the Mann-Whitney U test by its normal approximation, corrected for ties and continuity.
+/// That test has no interval for the difference of the means, so the interval is Welch's.
 fn mann_whitney(control: &Tally, candidate: &Tally) -> Difference {
     let of_means = welch(control, candidate, Test::MannWhitneyU);
     if of_means.difference.is_none() {
         return of_means;
     }
-    let (mut u, mut below, mut ties) = (0.0, 0.0, 0.0);
+    let mut u = 0.0;
+    let mut below = 0.0;
+    let mut ties = 0.0;
     for score in control.counts.keys().chain(candidate.counts.keys()).collect::<BTreeSet<_>>() {
         let [a, b] = [control, candidate].map(|arm| *arm.counts.get(score).unwrap_or(&0) as f64);
         u += b * (below + a / 2.0);
         below += a;
         ties += (a + b).powi(3) - (a + b);
     }
-    let (pairs, n) =
-        (control.n() as f64 * candidate.n() as f64, (control.n() + candidate.n()) as f64);
+    let pairs = control.n() as f64 * candidate.n() as f64;
+    let n = (control.n() + candidate.n()) as f64;
     let deviation = (pairs / 12.0 * (n + 1.0 - ties / (n * (n - 1.0)))).sqrt();
     let p = finite(((u - pairs / 2.0).abs() - 0.5) / deviation).map_or(1.0, normal_p);
     Difference { statistic: Some(u), p_value: Some(p), rises: u > pairs / 2.0, ..of_means }
 }
 
+/// Runs Welch's t-test, with Welch-Satterthwaite degrees of freedom. `test` is the name to report.
 fn welch(control: &Tally, candidate: &Tally, test: Test) -> Difference {
     let difference = candidate.mean().zip(control.mean()).map(|(b, a)| b - a);
-    let (untested, a, b) =
-        (Difference::untested(test, difference), control.estimate(), candidate.estimate());
+    let untested = Difference::untested(test, difference);
+    let a = control.estimate();
+    let b = candidate.estimate();
     let Some(difference) = difference.filter(|_| a.units > 1.0 && b.units > 1.0) else {
         return untested;
     };
@@ -111,13 +121,4 @@ fn welch(control: &Tally, candidate: &Tally, test: Test) -> Difference {
         p_value: Some(2.0 * students(freedom).sf(t.abs())),
         ..untested
     }
-}
-
-/// About how many scores each arm needs in all, to show the difference that is observed.
-pub(crate) fn samples_needed(control: &Tally, candidate: &Tally) -> f64 {
-    let observed = candidate.mean().zip(control.mean()).map(|(b, a)| b - a);
-    let difference =
-        observed.filter(|it| *it != 0.0).unwrap_or(SMALL_DIFFERENCE * control.scale.range());
-    let z = z_critical() + Normal::standard().inverse_cdf(POWER);
-    (control.cautious_variance() + candidate.cautious_variance()) * (z / difference).powi(2)
 }

@@ -1,4 +1,4 @@
-//! The scores that a suite's cases are held against.
+//! The accepted scores of a suite's cases, with which later runs are compared.
 
 use std::collections::BTreeMap;
 
@@ -6,32 +6,48 @@ use serde::{Deserialize, Serialize};
 
 use crate::Score;
 
+/// The version of the baseline file's format.
 const FORMAT: u32 = 1;
+/// A case with no baseline fails below this score.
+const LEAST_NEW_SCORE: f64 = 0.5;
 
+/// The contents of a suite's baseline file: the baseline of each case, by the case's id.
 #[derive(Serialize, Deserialize)]
 pub struct Baselines {
     version: u32,
     pub cases: BTreeMap<String, Baseline>,
 }
 
+/// The accepted outcome of one case.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Baseline {
     pub score: Score,
-    /// A digest of the evaluators, their judges, and what the case holds a reply against.
+    /// A digest of the evaluators, their judges, and the fields that a reply is judged against.
     pub measuring: String,
     /// The digest of each rubric and evaluator.
     pub rubrics: BTreeMap<String, String>,
-    /// The start of the reply, for a reader to compare. A case with a pairwise rubric has all of it.
+    /// The start of the reply, for a person to compare. A case with a pairwise rubric keeps the
+    /// whole reply, since its judge needs that.
     pub output: String,
 }
 
+/// The outcome of running a case, ordered from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CaseStatus {
+    /// The score is below the baseline by more than the threshold.
     Regression,
+    /// The application under test gave no reply that could be scored.
+    NoReply,
+    /// The case has no baseline, and scores below the middle of the scale.
+    Failed,
+    /// The way in which the case is measured has changed, so its baseline cannot be compared.
     Stale,
+    /// A judge or a provider failed, which says nothing about the application.
     Error,
+    /// The case has no baseline, and scores at least the middle of the scale.
     New,
+    /// The score is above the baseline by more than the threshold.
     Improved,
     Pass,
 }
@@ -59,10 +75,11 @@ impl Baselines {
 }
 
 impl CaseStatus {
-    /// `now` is `None` for a case that could not be scored.
-    pub fn of(before: Option<&Baseline>, now: Option<&Baseline>, threshold: f64) -> Self {
-        let Some(now) = now else { return Self::Error };
-        let Some(before) = before else { return Self::New };
+    /// Returns the status of a case that was scored, given its baseline `before`.
+    pub fn of(before: Option<&Baseline>, now: &Baseline, threshold: f64) -> Self {
+        let Some(before) = before else {
+            return if now.score.0 < LEAST_NEW_SCORE { Self::Failed } else { Self::New };
+        };
         match now.score.0 - before.score.0 {
             _ if now.measuring != before.measuring => Self::Stale,
             change if change.abs() <= threshold + 1e-9 => Self::Pass,
@@ -71,8 +88,9 @@ impl CaseStatus {
         }
     }
 
+    /// Whether this status counts as a failure of the application, and so fails the gate.
     pub fn fails(self) -> bool {
-        matches!(self, Self::Regression | Self::Stale)
+        matches!(self, Self::Regression | Self::NoReply | Self::Failed | Self::Stale)
     }
 }
 
@@ -94,8 +112,8 @@ mod tests {
             rubrics: BTreeMap::new(),
             output: String::new(),
         };
-        let statuses = [0.69, 0.7, 0.9, 0.91]
-            .map(|score| CaseStatus::of(Some(&at(0.8)), Some(&at(score)), 0.1));
+        let statuses =
+            [0.69, 0.7, 0.9, 0.91].map(|score| CaseStatus::of(Some(&at(0.8)), &at(score), 0.1));
         assert_eq!(statuses, [Regression, Pass, Pass, Improved]);
     }
 }

@@ -1,13 +1,15 @@
-//! Turns a sample into a case, and adds that to a suite's text without touching the rest.
+//! Turns a sample into a case, and adds the case to a suite's text without changing the rest.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Case, EvaluatorEntry, Message, Suite, outline};
+use super::{Case, EvaluatorEntry, Message, Suite, layout};
 use crate::job::as_text;
 
 impl Case {
-    /// The case asks the model again, so it leaves out the job's own output.
+    /// Makes a case from a job's fields, to be scored by `rubrics`. The case will ask the model
+    /// again, so the job's own output is left out. An `input` that is a list of plain messages
+    /// becomes `messages`, and any other input becomes text.
     pub fn of_job(
         id: &str,
         job: &Value,
@@ -16,9 +18,6 @@ impl Case {
     ) -> Result<Self, String> {
         let text = |field| job.get(field).map(|value| as_text(value).into_owned());
         let input = job.get("input").ok_or("the job has no `input` to send to a model")?;
-        let plain =
-            Some(input).filter(|it| it[0].get("role").is_some()).map(crate::traffic::plain_input);
-        let input = plain.as_ref().unwrap_or(input);
         let messages = Vec::<Message>::deserialize(input).ok();
         let schema = job.get("schema").map(|schema| {
             schema
@@ -42,7 +41,8 @@ impl Case {
     }
 }
 
-/// The suite's text with the case in it. An empty text becomes a list of that case.
+/// Returns the suite's text with `case` added. A text with nothing but comments becomes a list of
+/// that one case.
 pub fn add_case(source: &str, case: &Case) -> Result<String, String> {
     let mut fields = json!(case);
     fields.as_object_mut().expect("a case is an object").retain(|_, value| !value.is_null());
@@ -53,7 +53,8 @@ pub fn add_case(source: &str, case: &Case) -> Result<String, String> {
     if Suite::from_yaml(source)?.cases.iter().any(|known| known.case.id == case.id) {
         return Err(case.blame("the suite has it already"));
     }
-    let (_, cases) = outline(source)?;
+    // Indent the new case like the first case, and use the file's own line endings.
+    let cases = layout(source)?.cases;
     let lines: Vec<_> = source.split_inclusive('\n').collect();
     let up_to_first = &lines[..cases.first().map_or(0, |first| first.referenced.line() as usize)];
     let not_a_block = "its cases are not a list with dashes; add the case by hand";
@@ -65,15 +66,16 @@ pub fn add_case(source: &str, case: &Case) -> Result<String, String> {
     let end = if source.contains("\r\n") { "\r\n" } else { "\n" };
     let item: String = item.lines().map(|line| format!("{indent}{line}{end}")).collect();
 
-    // Last, unless other keys follow the cases.
+    // Append the case if the result parses correctly. It does not if other keys follow the cases,
+    // and the case then goes first in the list.
     let last = format!("{source}{}{item}", if source.ends_with('\n') { "" } else { end });
     let first = [lines[..dash].concat(), item, lines[dash..].concat()].concat();
-    let has_it = |text: &String| {
+    let has_the_case = |text: &String| {
         let added =
             Suite::from_yaml(text).ok().filter(|suite| suite.cases.len() == cases.len() + 1);
         added.is_some_and(|suite| suite.cases.iter().any(|known| json!(known.case) == json!(case)))
     };
-    [last, first].into_iter().find(has_it).ok_or_else(|| not_a_block.to_owned())
+    [last, first].into_iter().find(has_the_case).ok_or_else(|| not_a_block.to_owned())
 }
 
 #[cfg(test)]

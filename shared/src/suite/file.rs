@@ -1,4 +1,6 @@
-//! A suite as people write it, in Drift-CI's keys.
+//! A suite file as people write it. The keys are those of the tool Drift-CI.
+//!
+//! Doc comments on the types that derive `JsonSchema` are published in `schemas/`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};

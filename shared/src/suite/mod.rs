@@ -1,4 +1,5 @@
-//! Suites for the regression gate. One that would check nothing is refused when it is read.
+//! Suites of test cases for the regression gate, `juror suite`. A suite that would check nothing is
+//! refused when it is read.
 
 mod baseline;
 mod edit;
@@ -22,34 +23,42 @@ pub use self::{
     target::{Reply, Target},
 };
 use crate::{
-    EvaluatorKind, Hasher, Job, Rubric, RubricRef, evaluator,
+    Hasher, Job, Rubric, RubricRef, evaluator,
     limits::{NAME_RULE, clip, is_name},
     yaml,
 };
 
+/// How far a case may score below its baseline, unless the suite or the case sets a threshold.
 const DEFAULT_THRESHOLD: f64 = 0.1;
 const MOST_RUNS: u32 = 20;
 
+/// A validated suite.
 pub struct Suite {
     pub name: Option<String>,
     pub cases: Vec<CheckedCase>,
 }
 
+/// A validated case, with the suite's defaults applied.
 pub struct CheckedCase {
     pub case: Case,
+    /// How far the case may score below its baseline and still pass.
     pub threshold: f64,
-    /// Each with its share of the score.
+    /// Each scorer of the case, with its share of the score.
     pub scorers: Vec<(Scorer, f64)>,
-    /// Its keys that no evaluator reads.
+    /// The keys that the case sets but none of its evaluators reads, which deserve a warning.
     pub unread: Vec<&'static str>,
 }
 
+/// What scores a case's reply.
 pub enum Scorer {
-    /// An evaluator, as a rubric that has only that one.
+    /// A built-in evaluator, wrapped in a rubric that has only that evaluator.
     BuiltIn(Arc<Rubric>),
+    /// A rubric that the suite refers to by name.
     Named(RubricRef),
 }
 
+/// The rubrics that have been built for built-in evaluators, by their YAML, so that cases share
+/// them.
 type BuiltIns = HashMap<String, Arc<Rubric>>;
 
 impl Suite {
@@ -61,7 +70,8 @@ impl Suite {
         if file.cases.is_empty() {
             return Err("it has no cases".to_owned());
         }
-        let (mut ids, mut built_ins) = (HashSet::new(), BuiltIns::new());
+        let mut ids = HashSet::new();
+        let mut built_ins = BuiltIns::new();
         let cases = file.cases.iter().map(|case| {
             let checked = match ids.insert(&case.id) {
                 true => check(case, &file, &mut built_ins),
@@ -73,38 +83,45 @@ impl Suite {
     }
 }
 
-/// Each case as it is written, with its place.
-fn outline(source: &str) -> Result<(bool, Vec<Spanned<Value>>), String> {
-    #[derive(Deserialize)]
-    struct Outline {
-        cases: Vec<Spanned<Value>>,
-    }
-    let is_list = yaml::read::<Value>(source).map_err(|error| yaml::explain(&error))?.is_array();
-    let cases =
-        if is_list { yaml::read(source) } else { yaml::read(source).map(|it: Outline| it.cases) };
-    Ok((is_list, cases.unwrap_or_default()))
+/// A suite's text, parsed only far enough to locate its cases.
+struct Layout {
+    /// Whether the text is a bare list of cases.
+    is_list: bool,
+    /// Each case with its location in the text. It is empty if the cases cannot be found.
+    cases: Vec<Spanned<Value>>,
 }
 
+fn layout(source: &str) -> Result<Layout, String> {
+    #[derive(Deserialize)]
+    struct Cases {
+        cases: Vec<Spanned<Value>>,
+    }
+    let is_list = yaml::read::<Value>(source).map_err(|error| error.to_string())?.is_array();
+    let cases =
+        if is_list { yaml::read(source) } else { yaml::read(source).map(|it: Cases| it.cases) };
+    Ok(Layout { is_list, cases: cases.unwrap_or_default() })
+}
+
+/// Parses a suite's text. An error inside a case names that case.
 fn read(source: &str) -> Result<SuiteFile, String> {
-    let (is_list, cases) = outline(source)?;
+    let Layout { is_list, cases } = layout(source)?;
     let file = match is_list {
         true => yaml::read(source).map(|cases| SuiteFile { cases, ..SuiteFile::default() }),
         false => yaml::read(source),
     };
     file.map_err(|error| {
-        let holds = |case: &&Spanned<Value>| {
-            let start = case.referenced;
-            error
-                .location()
-                .is_some_and(|at| start.line() <= at.line() && (at.column() > 1 || is_list))
-        };
-        match cases.iter().rfind(holds).and_then(|case| case.value.get("id")) {
-            Some(id) => format!("case `{}`: {}", crate::job::as_text(id), yaml::explain(&error)),
-            None => yaml::explain(&error),
+        // Unless the suite is a bare list, an error in column 1 is in one of the suite's own keys.
+        let location = error.location.filter(|at| at.column() > 1 || is_list);
+        let case =
+            location.and_then(|at| cases.iter().rfind(|it| it.referenced.line() <= at.line()));
+        match case.and_then(|case| case.value.get("id")) {
+            Some(id) => format!("case `{}`: {error}", crate::job::as_text(id)),
+            None => error.to_string(),
         }
     })
 }
 
+/// Validates one case, and fills in the suite's defaults.
 fn check(case: &Case, suite: &SuiteFile, built_ins: &mut BuiltIns) -> Result<CheckedCase, String> {
     let threshold = case.threshold.or(suite.default_threshold).unwrap_or(DEFAULT_THRESHOLD);
     let evaluators = case.evaluators.as_ref().unwrap_or(&suite.evaluators);
@@ -143,6 +160,8 @@ fn check(case: &Case, suite: &SuiteFile, built_ins: &mut BuiltIns) -> Result<Che
         .zip(shares)
         .map(|(evaluator, share)| Ok((scorer(evaluator, built_ins)?, share)));
     let scorers: Vec<_> = scorers.collect::<Result<_, String>>()?;
+    // A named rubric may read any key, so keys are reported as unread only if all scorers are built
+    // in.
     let has_rubric = scorers.iter().any(|(scorer, _)| matches!(scorer, Scorer::Named(_)));
     let keys = [
         ("schema", case.schema.is_some(), "json-schema"),
@@ -159,24 +178,29 @@ fn check(case: &Case, suite: &SuiteFile, built_ins: &mut BuiltIns) -> Result<Che
     })
 }
 
+/// Resolves an evaluator's name to a built-in evaluator, or else to a reference to a rubric.
 fn scorer(
     Evaluator { name, options, .. }: &Evaluator,
     built_ins: &mut BuiltIns,
 ) -> Result<Scorer, String> {
-    let kind = serde_json::from_value(json!(name)).ok();
+    // `regex` and `contains` need settings that only a rubric has, so in a suite those names refer
+    // to rubrics.
+    let kind = serde_json::from_value(json!(name))
+        .ok()
+        .filter(|kind| !matches!(kind, crate::Evaluator::Regex | crate::Evaluator::Contains));
     let mut source = format!("name: {name}\nevaluators: [{name}]\n");
     if let Some(judge) = &options.judge {
         let key = match kind {
             _ if !is_name(judge) => return Err(format!("`options.judge`: {NAME_RULE}")),
-            Some(EvaluatorKind::CosineSimilarity) => "embedder",
-            Some(EvaluatorKind::LlmJudge | EvaluatorKind::RubricChecklist) => "judge",
+            Some(crate::Evaluator::CosineSimilarity) => "embedder",
+            Some(crate::Evaluator::LlmJudge | crate::Evaluator::RubricChecklist) => "judge",
             _ => return Err(format!("`{name}` takes no options")),
         };
         source += &format!("{key}: '{judge}'\n");
     }
     match kind {
         None => return name.parse().map(Scorer::Named),
-        Some(EvaluatorKind::LlmJudge) => source += include_str!("llm_judge.yaml"),
+        Some(crate::Evaluator::LlmJudge) => source += include_str!("llm_judge.yaml"),
         Some(_) => {}
     }
     let build = |source: &String| {
@@ -186,29 +210,26 @@ fn scorer(
 }
 
 impl Case {
-    /// A complaint that names this case.
+    /// Makes an error message that names this case.
     pub fn blame(&self, why: impl std::fmt::Display) -> String {
         format!("case `{}`: {why}", clip(&self.id, 80))
     }
 
-    /// The job that scores one reply.
+    /// Makes the job that scores one reply to this case.
     pub fn job(&self, output: &str) -> Job {
         self.job_for(&Reply::plain(output.to_owned()), None)
     }
 
-    /// The job that holds one reply against another, for a pairwise rubric.
-    pub fn pair(&self, output: &str, baseline: &str) -> Job {
-        self.job_for(&Reply::plain(output.to_owned()), Some(baseline))
-    }
-
-    /// Covers how a reply is measured, and nothing that brings the reply about. `judging` stands
-    /// for the rubrics with their shares and their judges.
+    /// Hashes how a reply is measured, leaving out what produces the reply, such as the input. A
+    /// baseline with a different hash is stale. `judging` describes the rubrics, with their shares
+    /// and their judges.
     pub fn measuring(&self, judging: &Value) -> String {
-        Hasher::new("measuring").fields(&self.yardsticks()).json(judging).finish().short()
+        Hasher::new("measuring").fields(&self.reference_fields()).json(judging).finish().short()
     }
 
-    /// What a reply is held against. Whether a block of YAML ends in a line break is no part of it.
-    fn yardsticks(&self) -> Map<String, Value> {
+    /// Returns the fields that a reply is judged against, under the names that a job uses. Trailing
+    /// whitespace is trimmed, since a YAML block may or may not end in a line break.
+    fn reference_fields(&self) -> Map<String, Value> {
         let text = |text: &Option<String>| json!(text.as_deref().map(str::trim_end));
         let fields = [
             ("expected", text(&self.expected)),

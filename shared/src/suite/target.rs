@@ -1,4 +1,5 @@
-//! The application that a suite tests, and what passes between the two.
+//! The application that a suite tests, with the requests that it is sent and the replies that it
+//! gives.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -7,13 +8,12 @@ use serde_json::{Map, Value, json};
 use super::Case;
 use crate::{Job, JobIds};
 
-/// What a reply may have beside its `output`.
+/// The fields that a target's reply may have beside `output`, for rubrics to read.
 const EVIDENCE: [&str; 2] = ["context", "steps"];
 
 /// The application under test. It has a `url` or a `command`.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Target {
     /// Each case is posted to it as JSON.
     pub url: Option<String>,
@@ -27,7 +27,7 @@ pub struct Target {
     pub concurrency: Option<u16>,
 }
 
-/// What was said to a case.
+/// The reply of a model or a target to a case.
 #[derive(Clone, Debug)]
 pub struct Reply {
     pub output: String,
@@ -35,7 +35,8 @@ pub struct Reply {
 }
 
 impl Target {
-    /// That of a suite's text, if it has one.
+    /// Reads and validates the `target` in a suite's text. Returns `None` if the suite has no
+    /// target.
     pub fn of_suite(source: &str) -> Result<Option<Self>, String> {
         let Some(target) = super::read(source)?.target else { return Ok(None) };
         let mistakes = [
@@ -61,11 +62,13 @@ impl Target {
 }
 
 impl Reply {
+    /// Makes a reply that has no evidence.
     pub fn plain(output: String) -> Self {
         Self { output, evidence: Map::new() }
     }
 
-    /// An object with `output` may have evidence too. Any other text is the reply as it stands.
+    /// Reads what a target sent. A JSON object with `output` may carry evidence too. Any other text
+    /// is itself the output.
     pub fn of_target(text: String) -> Result<Self, String> {
         let mut fields: Map<_, _> = serde_json::from_str(&text).unwrap_or_default();
         let output = match fields.remove("output") {
@@ -77,7 +80,8 @@ impl Reply {
         Ok(Self { output, evidence: fields })
     }
 
-    /// With a stand-in for each kind of evidence that it lacks, to learn whether that is all it lacks.
+    /// Adds a stand-in for each kind of evidence that the reply lacks. If a rubric accepts the
+    /// result, then evidence was all that the reply lacked.
     pub fn completed(mut self) -> Self {
         let step = json!({"kind": "tool", "name": "a", "input": "a", "output": "a", "error": null});
         for (name, value) in EVIDENCE.into_iter().zip([json!(["A text."]), json!([step])]) {
@@ -88,7 +92,13 @@ impl Reply {
 }
 
 impl Case {
-    /// What a target is sent. It has nothing that the reply is held against.
+    /// Whether the case says what the answer must be, or what shape it must have.
+    pub fn prescribes_the_answer(&self) -> bool {
+        self.expected.is_some() || self.schema.is_some()
+    }
+
+    /// Returns the JSON that a target is sent. It leaves out the fields that the reply is judged
+    /// against, so the target cannot see the answer.
     pub fn request(&self) -> Value {
         let mut request = json!({
             "id": self.id,
@@ -100,15 +110,15 @@ impl Case {
         request
     }
 
-    /// The job that scores a reply, against `baseline` if there is one. The reply's own `context`
-    /// takes the place of the case's.
+    /// Makes the job that scores a reply, in comparison with `baseline` if that is given. A
+    /// `context` in the reply replaces the case's `context`.
     pub fn job_for(&self, reply: &Reply, baseline: Option<&str>) -> Job {
-        let mut fields = self.yardsticks();
+        let mut fields = self.reference_fields();
         fields.extend(baseline.map(|text| ("baseline".to_owned(), text.into())));
         fields.extend(reply.evidence.clone());
         let input = self.input.as_ref().map_or_else(|| json!(self.messages), |input| json!(input));
         fields.extend([("input".to_owned(), input), ("output".to_owned(), json!(reply.output))]);
         Job::from_fields(fields, &mut JobIds::default())
-            .expect("it has an output, and no label to get wrong")
+            .expect("it has an output, and no metadata to get wrong")
     }
 }

@@ -1,5 +1,6 @@
-//! Guards the operator `~`, which turns a list into text however large that is. The engine has no
-//! hook for operators, so each operand is wrapped in a filter in the source.
+//! Guards the `~` operator, which turns a list into text however large the list is. The template
+//! engine has no hook for operators, so the source is rewritten to pass each operand through a
+//! filter that checks its size.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +12,12 @@ use minijinja::{
 use super::text_size;
 
 const FILTER: &str = "_operand";
-/// In a list, since a filter pays for the text that passes through it.
+/// `OPEN` and `CLOSE` go around each operand. They wrap it in a list, since the engine would charge
+/// fuel for text that passed through the filter directly.
 const OPEN: &str = "([";
 const CLOSE: &str = "]|_operand)[0]";
 
+/// Adds a template to the environment, with each operand of `~` guarded.
 pub(super) fn add_template(
     environment: &mut Environment<'static>,
     name: &'static str,
@@ -35,10 +38,12 @@ pub(super) fn add_template(
     environment.add_template_owned(name, guarded)
 }
 
-/// In the order of their places.
+/// Returns the text to insert around each operand of `~`, with its byte offset in the source, in
+/// ascending order.
 fn insertions(template: &Template<'_, '_>) -> Result<Vec<(usize, &'static str)>, Error> {
     let instructions = &get_compiled_template(template).instructions;
-    // The operators of `a ~ b ~ c` all start at `a`, and the last one ends at `c`.
+    // Find each chain such as `a ~ b ~ c`. All its operators have spans that start at `a`, and the
+    // last span ends at `c`.
     let mut chains = BTreeMap::new();
     for (index, instruction) in (0..).map_while(|index| Some((index, instructions.get(index)?))) {
         if let (Instruction::StringConcat, Some(span)) = (instruction, instructions.get_span(index))

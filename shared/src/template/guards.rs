@@ -1,5 +1,6 @@
-//! Refuses a call whose result would be too large, before it is made. The engine's fuel covers
-//! repetition, `replace`, `indent` and captured output, but pays for most results only afterwards.
+//! Refuses a filter or a method call whose result would be too large, before the call is made. The
+//! engine's fuel limit covers repetition, `replace`, `indent` and captured output, but it charges
+//! for most other results only after they are built.
 
 use std::sync::LazyLock;
 
@@ -13,9 +14,11 @@ use super::text_size::{allow, check, measure, too_large};
 use crate::limits::{JOB_BYTES, TEMPLATE_STEPS};
 
 type Arguments = Rest<ValueOrKwargs>;
+/// A check of a call's arguments, of which the first is the value that the call applies to.
 type Guard = fn(&[Value]) -> Result<(), Error>;
 
-/// Has the filters that the engine exports only in part.
+/// An unmodified environment, for calling the built-in filters that the engine does not fully
+/// export.
 static STOCK: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
@@ -23,6 +26,8 @@ static STOCK: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment
 });
 
+/// Replaces the filters, tests and string methods that can build large values with guarded
+/// versions.
 pub(super) fn install(environment: &mut Environment<'static>) {
     let stock = |name| {
         Value::from_function(move |all: Arguments| {
@@ -80,16 +85,18 @@ fn guarded(
     }
 }
 
-/// For a call that turns its arguments into text.
+/// Guards a call that turns its arguments into text.
 fn texts(arguments: &[Value]) -> Result<(), Error> {
     arguments.iter().try_for_each(check)
 }
 
+/// Returns the text that a call applies to, which is empty for a value that is not text.
 fn subject(arguments: &[Value]) -> &str {
     arguments.first().and_then(Value::as_str).unwrap_or_default()
 }
 
-/// Every field, which starts with `mark`, may name the largest argument.
+/// Guards a format string, in which each field starts with `mark`. In the worst case, every field
+/// prints the largest argument.
 fn format(arguments: &[Value], mark: char) -> Result<(), Error> {
     let sizes: Vec<_> = arguments.iter().skip(1).map(measure).collect::<Result<_, _>>()?;
     allow(
@@ -101,7 +108,7 @@ fn format(arguments: &[Value], mark: char) -> Result<(), Error> {
     )
 }
 
-/// The widths and precisions of `str.format`, as in `{:>20.3}`.
+/// Guards the widths and precisions in `str.format`, as in `{:>20.3}`.
 fn widths(arguments: &[Value]) -> Result<(), Error> {
     let fields = subject(arguments).replace("{{", "");
     let specs =
@@ -122,7 +129,8 @@ fn lines(arguments: &[Value]) -> Result<(), Error> {
     pieces(subject(arguments), subject(arguments).lines())
 }
 
-/// A piece takes far more than its text. There may be as many as a job's own text can give.
+/// Guards a call that splits text. Each piece takes far more memory than its text, so the limit is
+/// the most pieces that a job's own text could give.
 fn pieces<'a>(text: &str, mut pieces: impl Iterator<Item = &'a str>) -> Result<(), Error> {
     if text.len() > JOB_BYTES && pieces.nth(JOB_BYTES).is_some() {
         Err(too_large())

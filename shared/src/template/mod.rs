@@ -27,10 +27,11 @@ pub struct Prompt {
     pub user: String,
 }
 
+/// A rubric's compiled `system` and `prompt` templates.
 #[derive(Debug)]
 pub(crate) struct Templates {
     environment: Environment<'static>,
-    /// Each one's name, and its source as it was written.
+    /// Each template's name, and its source as it was written, which error messages quote.
     sources: [(&'static str, String); 2],
 }
 
@@ -54,7 +55,7 @@ impl Templates {
         Err("`prompt`: it shows the judge nothing of the job; add {{ output | fence }}".to_owned())
     }
 
-    /// Whether either template names this field.
+    /// Whether either template refers to the variable `field`.
     pub(crate) fn reads(&self, field: &str) -> bool {
         let plain = Environment::new();
         let reads = |source: &str| {
@@ -65,6 +66,8 @@ impl Templates {
         self.sources.iter().any(|(_, source)| reads(source))
     }
 
+    /// Renders both templates for a job. `default_schema` is the value of `schema` if the job has
+    /// none.
     pub(crate) fn render(
         &self,
         job: &Job,
@@ -75,22 +78,41 @@ impl Templates {
         )
     }
 
-    /// Of two fields with one name, the later counts.
+    /// Returns the name of the field that the job lacks, if a missing field is why a template
+    /// cannot render.
+    pub(crate) fn missing_field(
+        &self,
+        job: &Job,
+        default_schema: Option<&serde_json::Value>,
+    ) -> Option<String> {
+        let schema = default_schema.map(|schema| ("schema", schema));
+        let fields = Arc::new(Fields::new(schema.into_iter().chain(job.fields())));
+        self.sources.iter().find_map(|(name, _)| {
+            let template = self.environment.get_template(name).ok()?;
+            let context = Value::from_dyn_object(fields.clone());
+            let error = template.render_captured_to(context, Bounded::new(PROMPT_BYTES)).err()?;
+            let field = fields.just_missed().filter(|_| error.kind() == ErrorKind::UndefinedError);
+            field.map(|field| field.to_string())
+        })
+    }
+
+    /// Renders both templates from `fields`. If two fields have the same name, the later field is
+    /// used.
     pub(crate) fn render_fields<'a>(
         &self,
         fields: impl Iterator<Item = (&'a str, &'a serde_json::Value)>,
     ) -> Result<Prompt, String> {
         let fields = Arc::new(Fields::new(fields));
         let render = |name| {
-            let (mut text, context) =
-                (Bounded::new(PROMPT_BYTES), Value::from_dyn_object(fields.clone()));
+            let mut text = Bounded::new(PROMPT_BYTES);
+            let context = Value::from_dyn_object(fields.clone());
             let template = self.environment.get_template(name);
             match template.and_then(|template| template.render_captured_to(context, &mut text)) {
                 Ok(_) => Ok(text.into_text()),
                 Err(error) => Err(match fields.just_missed() {
                     Some(field) if error.kind() == ErrorKind::UndefinedError => {
                         let fix = format!("to make it optional, test `{field} is defined`");
-                        format!("{}: the job has no `{field}`; {fix}", place(&error))
+                        format!("{}: the job has no `{field}`; {fix}", location(&error))
                     }
                     _ => explain(&error) + &self.quote(&error).unwrap_or_default(),
                 }),
@@ -99,6 +121,7 @@ impl Templates {
         Ok(Prompt { system: render("system")?, user: render("prompt")? })
     }
 
+    /// Quotes the template's line at which an error occurred, as the end of a message.
     fn quote(&self, error: &Error) -> Option<String> {
         let (_, source) = self.sources.iter().find(|(name, _)| error.name() == Some(name))?;
         let line = source.lines().nth(error.line()?.checked_sub(1)?)?;
@@ -108,11 +131,12 @@ impl Templates {
 
 fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
-    // Anything less lets a slice of a missing field through, as an empty list.
+    // Any laxer setting would render a slice of a missing field as an empty list, with no error.
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_fuel(Some(TEMPLATE_STEPS));
-    // Debugging reads fields again after an error, which would hide the one that was missed.
+    // Debug mode reads fields again after an error, which would overwrite the record of the missing
+    // field.
     environment.set_debug(false);
     environment.add_filter("truncate", minijinja_contrib::filters::truncate);
     values::install(&mut environment);
@@ -120,7 +144,7 @@ fn environment() -> Environment<'static> {
     environment
 }
 
-fn place(error: &Error) -> String {
+fn location(error: &Error) -> String {
     format!("line {} of `{}`", error.line().unwrap_or(1), error.name().unwrap_or("prompt"))
 }
 
@@ -133,5 +157,5 @@ fn explain(error: &Error) -> String {
         (kind, Some(detail)) => format!("{kind}: {detail}"),
         (kind, None) => kind.to_string(),
     };
-    format!("{}: {cause}", place(error))
+    format!("{}: {cause}", location(error))
 }

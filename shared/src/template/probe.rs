@@ -10,14 +10,14 @@ use minijinja::{
     value::{Enumerator, Object, ObjectRepr},
 };
 
-/// Runs the template on a job that has every field, and on one that has none, so as to pass through
-/// both sides of an `is defined` test. Says whether it read any field.
+/// Renders a template for a job that has every field, and for a job that has none, so that both
+/// branches of an `is defined` test run. Returns whether the template read any field.
 pub(super) fn try_out(environment: &Environment<'_>, name: &str) -> Result<bool, Error> {
     let globals = environment.globals().map(|(name, _)| name.to_owned()).collect();
     let job = Arc::new(AnyJob { globals, was_read: AtomicBool::new(false) });
     for context in [Value::from_dyn_object(job.clone()), Value::UNDEFINED] {
         let rendered = environment.get_template(name)?.render_captured_to(context, std::io::sink());
-        // Other errors may come of the made-up values.
+        // Other errors are ignored, since the made-up values may have caused them.
         if let Err(error) = rendered
             && matches!(error.kind(), ErrorKind::UnknownFilter | ErrorKind::UnknownTest)
         {
@@ -27,6 +27,7 @@ pub(super) fn try_out(environment: &Environment<'_>, name: &str) -> Result<bool,
     Ok(job.was_read.load(Ordering::Relaxed))
 }
 
+/// A made-up job that has every field, and records whether any field was read.
 #[derive(Debug)]
 struct AnyJob {
     globals: Vec<String>,
@@ -43,7 +44,7 @@ impl Object for AnyJob {
     }
 }
 
-/// A list of one item that also has every attribute, down to a few levels.
+/// A made-up value that is a list of one item and also has every attribute, down to a few levels.
 #[derive(Debug)]
 struct Anything {
     depth: u8,

@@ -84,7 +84,7 @@ fn a_sample_cannot_close_its_own_fence() {
 fn the_fence_depends_only_on_what_is_rendered_and_works_in_macros() {
     let template = "{{ output | fence('reply') }}";
     let plain = render(template, json!({"output": "a"})).unwrap();
-    // Published versions are rendered by later releases too, so this is fixed.
+    // Later releases must render a published version in the same way, so this exact text is pinned.
     assert_eq!(plain, "<reply-9cc5e86ca3235dc6>\na\n</reply-9cc5e86ca3235dc6>");
     assert_eq!(plain, render(template, json!({"output": "a", "id": "x", "n": 1})).unwrap());
     let in_macro = "{% macro m(x) %}{{ x | fence('reply') }}{% endmacro %}{{ m(output) }}";
@@ -197,7 +197,7 @@ fn nothing_multiplies_sizes_past_the_limit() {
         let error = render(&format!("{{{{ {expression} }}}}"), fields.clone()).unwrap_err();
         assert!(error.contains("limit of 32 MiB"), "{expression}: {error}");
     }
-    // The engine refuses these by itself, before it makes them.
+    // The engine's own limits refuse these templates before their text is built.
     for template in [
         "{{ output | replace('x', output) }}",
         "{{ output.replace('x', output) }}",

@@ -1,5 +1,5 @@
-//! How long a value would be as text. A list that a template builds shares its items, so it can
-//! be tiny, and its text enormous.
+//! Measures how long a value would be as text. A list that a template builds shares its items, so
+//! it can be tiny in memory while its text is enormous.
 
 use std::io;
 
@@ -13,11 +13,13 @@ pub(super) fn too_large() -> Error {
     Error::new(ErrorKind::InvalidOperation, why)
 }
 
+/// Returns an error if a text of this many bytes would be over the limit.
 pub(super) fn allow(bytes: usize) -> Result<(), Error> {
     if bytes > TEMPLATE_TEXT_BYTES { Err(too_large()) } else { Ok(()) }
 }
 
-/// Refuses a list or an object that is too large to turn into text. A job's own never is.
+/// Refuses a list or an object that is too large to turn into text. A value straight from the job
+/// is always small enough.
 pub(super) fn check(value: &Value) -> Result<(), Error> {
     if value.as_object().is_none() || job_value(value).is_some() {
         return Ok(());
@@ -25,14 +27,15 @@ pub(super) fn check(value: &Value) -> Result<(), Error> {
     measure(value).map(drop)
 }
 
-/// Stops at the limit.
+/// Estimates a value's length as text. Returns an error as soon as the length passes the limit.
 pub(super) fn measure(value: &Value) -> Result<usize, Error> {
     let mut bytes = 0;
     add(value, 0, &mut bytes).map(|()| bytes)
 }
 
 fn add(value: &Value, depth: usize, bytes: &mut usize) -> Result<(), Error> {
-    // Each level may be indented. That also ends the walk through a value that holds itself.
+    // Each level is charged for its indentation. That also ends the walk through a value that
+    // contains itself.
     *bytes += 8 + 4 * depth + value.as_str().map_or(0, str::len);
     allow(*bytes)?;
     let Some(object) = job_value(value).or(value.as_object()) else { return Ok(()) };
@@ -45,7 +48,7 @@ fn add(value: &Value, depth: usize, bytes: &mut usize) -> Result<(), Error> {
     Ok(())
 }
 
-/// Takes text up to a limit.
+/// A writer that collects text, and fails once the text would pass a limit.
 pub(super) struct Bounded {
     text: Vec<u8>,
     limit: usize,

@@ -1,4 +1,4 @@
-//! How values turn into text: text as it is, and anything else as JSON.
+//! Turns a job's values into text for a template: strings as they are, and anything else as JSON.
 
 use std::{
     collections::HashMap,
@@ -16,7 +16,8 @@ use crate::{Hasher, limits::TEMPLATE_TEXT_BYTES};
 
 pub(super) fn install(environment: &mut Environment<'_>) {
     environment.set_formatter(|out, _, value| {
-        // What reaches here undefined is an `if` expression without an `else`.
+        // An undefined value gets this far only from an `if` expression with no `else`, which
+        // prints nothing.
         if !value.is_undefined() {
             out.write_str(&as_text(value)?)?;
         }
@@ -28,12 +29,13 @@ pub(super) fn install(environment: &mut Environment<'_>) {
     environment.add_filter("join", join);
 }
 
-/// Text as it is, and any other value as JSON.
+/// Returns a string's own text, and any other value as JSON.
 fn as_text(value: &Value) -> Result<String, Error> {
     value.as_str().map_or_else(|| json(value, false), |text| Ok(text.to_owned()))
 }
 
-/// Unlike Jinja's `tojson`, this leaves `<`, `>` and `&` alone.
+/// The `tojson` filter. Unlike Jinja's, it does not escape `<`, `>` and `&`, since the text is not
+/// HTML.
 fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
     let indent: Option<usize> = options.get("indent")?;
     options.assert_all_used()?;
@@ -58,7 +60,8 @@ fn json(value: &Value, pretty: bool) -> Result<String, Error> {
     }
 }
 
-/// A list or an object that a template builds can hold a missing field, which JSON would call null.
+/// Whether a value is or contains a missing field. A list or an object that a template builds can
+/// contain one, which JSON would silently write as null.
 fn holds_undefined(value: &Value) -> bool {
     match value.as_object() {
         Some(object) if job_value(value).is_none() => {
@@ -68,17 +71,18 @@ fn holds_undefined(value: &Value) -> bool {
     }
 }
 
-/// Wraps a value in tags that carry its own hash, which it cannot contain.
-fn fence(value: &Value, label: Option<&str>) -> Result<String, Error> {
+/// The `fence` filter. It wraps a value in tags whose name includes the value's hash, so a sample
+/// cannot forge the closing tag and pass its own text off as instructions.
+fn fence(value: &Value, tag: Option<&str>) -> Result<String, Error> {
     let text = as_text(value)?;
     let hash = Hasher::new("fence").part(&text).finish().to_string();
     let mut marks = (16..hash.len()).map(|length| &hash[..length]);
     let mark = marks.find(|mark| !text.contains(mark)).unwrap_or(&hash);
-    let label = label.unwrap_or("sample");
-    Ok(format!("<{label}-{mark}>\n{text}\n</{label}-{mark}>"))
+    let tag = tag.unwrap_or("sample");
+    Ok(format!("<{tag}-{mark}>\n{text}\n</{tag}-{mark}>"))
 }
 
-/// Jinja's `join` passes over missing items in silence.
+/// The `join` filter. Jinja's version silently skips missing items, and this version reports them.
 fn join(items: &Value, separator: Option<&str>) -> Result<String, Error> {
     if items.is_undefined() {
         return Err(ErrorKind::UndefinedError.into());
@@ -86,13 +90,14 @@ fn join(items: &Value, separator: Option<&str>) -> Result<String, Error> {
     let mut joined = String::new();
     for (index, item) in items.try_iter()?.enumerate() {
         joined.extend([separator.filter(|_| index > 0).unwrap_or(""), &as_text(&item)?]);
-        // Empty items count too, or a long list of them would be no work.
+        // Each item counts for at least a byte, so that a huge list of empty items is limited too.
         text_size::allow(joined.len() + index)?;
     }
     Ok(joined)
 }
 
-/// What `value` wraps, if it is a list or an object straight from the job.
+/// Returns the object inside `value`, if `value` is a list or an object that comes straight from
+/// the job.
 pub(super) fn job_value(value: &Value) -> Option<&DynObject> {
     value.downcast_object_ref::<Nested>().map(|nested| &nested.0)
 }
@@ -101,18 +106,20 @@ pub(super) fn job_value(value: &Value) -> Option<&DynObject> {
 #[derive(Debug)]
 pub(super) struct Fields {
     values: HashMap<String, Value>,
+    /// The name that was last looked up, if the job has no such field. The engine's errors do not
+    /// give that name.
     just_missed: Mutex<Option<String>>,
 }
 
 impl Fields {
-    /// Of two fields with one name, the later counts.
+    /// Converts a job's fields. If two fields have the same name, the later field is used.
     pub(super) fn new<'a>(fields: impl Iterator<Item = (&'a str, &'a serde_json::Value)>) -> Self {
         let values =
             fields.map(|(name, value)| (name.to_owned(), Nested::wrap(Serde(value).into())));
         Self { values: values.collect(), just_missed: Mutex::default() }
     }
 
-    /// The field that the template last asked for, if the job has none such.
+    /// Takes the name of the field that the template last asked for, if the job lacks that field.
     pub(super) fn just_missed(&self) -> Option<String> {
         self.just_missed.lock().ok()?.take()
     }
@@ -120,14 +127,16 @@ impl Fields {
 
 impl Object for Fields {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let (name, mut just_missed) = (key.as_str()?, self.just_missed.lock().ok()?);
+        let name = key.as_str()?;
+        let mut just_missed = self.just_missed.lock().ok()?;
         let value = self.values.get(name).cloned();
         *just_missed = value.is_none().then(|| name.to_owned());
         value
     }
 }
 
-/// A list or an object that filters such as `trim` see as JSON, and not in Python's notation.
+/// Wraps a job's list or object, so that filters such as `trim` see it as JSON and not in Python's
+/// notation.
 #[derive(Debug)]
 struct Nested(DynObject);
 
@@ -146,7 +155,8 @@ impl Object for Nested {
         self.0.get_value(key).map(Self::wrap)
     }
 
-    /// Gives positions or keys, so that items come through `get_value`.
+    /// Lists only indexes or keys, so that the engine fetches each item through `get_value`, which
+    /// wraps it.
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         match self.0.repr() {
             ObjectRepr::Seq => Enumerator::Seq(self.0.enumerator_len().unwrap_or(0)),

@@ -1,13 +1,16 @@
-//! How sure a model was of its verdict, from the log-probabilities of the tokens that spell it.
+//! Computes how sure a model was of its verdict, from the log-probabilities of the tokens that
+//! spell the verdict.
 
 use std::ops::Range;
 
-/// The least probability among the last `count` values of `field`. Earlier ones are drafts.
+/// Returns the lowest probability among the last `count` values of `field` in a reply. Earlier
+/// values are drafts in the model's reasoning. Each token is its text and its log-probability.
 pub(super) fn of_values(tokens: &[(&str, f64)], field: &str, count: usize) -> Option<f64> {
     let text: String = tokens.iter().map(|token| token.0).collect();
     let values = values(&text, field);
     let probability = |value: &Range<usize>| {
-        let (mut start, mut sum) = (0, 0.0);
+        let mut start = 0;
+        let mut sum = 0.0;
         for (token, log) in tokens {
             let end = start + token.len();
             if start < value.end && value.start < end {
@@ -20,8 +23,8 @@ pub(super) fn of_values(tokens: &[(&str, f64)], field: &str, count: usize) -> Op
     values.get(values.len().checked_sub(count)?..)?.iter().map(probability).reduce(f64::min)
 }
 
-/// Where each value of `field` is in some JSON, without its quotes. A reason that quotes the field
-/// has a backslash before each quote, and so is never taken for it.
+/// Finds the byte range of each value of `field` in JSON text, without the value's quotes. A reason
+/// that quotes the field has a backslash before each quote, so it is never mistaken for the field.
 pub(super) fn values(json: &str, field: &str) -> Vec<Range<usize>> {
     let key = format!("\"{field}\"");
     let value = |(at, _)| {
@@ -44,7 +47,8 @@ pub(super) fn values(json: &str, field: &str) -> Vec<Range<usize>> {
 mod tests {
     use super::*;
 
-    /// Tokens are split at `|`. One that starts with `~` has the probability 0.5, and others 0.9.
+    /// Computes the confidence of a reply whose tokens are separated by `|`. A token that starts
+    /// with `~` has the probability 0.5, and every other token has 0.9.
     fn confidence(reply: &str, field: &str, count: usize) -> Option<f64> {
         let token = |text| {
             str::strip_prefix(text, '~').map_or((text, 0.9_f64.ln()), |text| (text, 0.5_f64.ln()))

@@ -1,4 +1,5 @@
-//! What a judge replies with beside its reason: a score, a label, a winner, or a checklist's items.
+//! The forms that a verdict can take beside its reason: a score, a choice, a winner, or a score for
+//! each item of a checklist.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -8,80 +9,88 @@ use serde_json::{Map, Value, json};
 use super::{Answer, Verdict, confidence};
 use crate::{Category, Scale, Score, evaluator::Checklist};
 
-/// Ordinal scales up to this many steps are sent to the judge as a list of values.
+/// An ordinal scale with up to this many steps is sent to the provider as a list of allowed values.
 const LISTED_STEPS: f64 = 101.0;
-const MOST_LABELS: usize = 50;
-const LABEL_BYTES: usize = 64;
-/// Each with the score of the reply that is shown first.
+const MOST_CHOICES: usize = 50;
+const CHOICE_BYTES: usize = 64;
+/// The answers to a pairwise question, each with the score that it gives the reply shown as A.
 const WINNERS: [(&str, f64); 3] = [("A", 1.0), ("B", 0.0), ("tie", 0.5)];
 
+/// What a judge must reply with, beside its reason.
 #[derive(Debug)]
 pub(crate) enum Form {
     Score(Scale),
-    Label(Labels),
+    /// One of a categorical rubric's choices, in the reply's field `label`.
+    Choice(Choices),
+    /// The better of two replies, or a tie.
     Winner,
     Items(Checklist),
 }
 
-/// A categorical rubric's labels in the file's order, each with its score.
+/// The choices of a categorical rubric, each with its score, in the order in which its file lists
+/// them under `labels`.
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Labels(Vec<(String, Score)>);
+pub(crate) struct Choices(Vec<(String, Score)>);
 
-impl Labels {
+impl Choices {
     pub(crate) fn new(written: &Map<String, Value>) -> Result<Self, String> {
-        if !(2..=MOST_LABELS).contains(&written.len()) {
-            return Err(format!("give 2 to {MOST_LABELS}, such as {{resolved: 1, abandoned: 0}}"));
+        if !(2..=MOST_CHOICES).contains(&written.len()) {
+            return Err(format!("give 2 to {MOST_CHOICES}, such as {{resolved: 1, abandoned: 0}}"));
         }
-        let mut labels = Self(Vec::new());
+        let mut choices = Self(Vec::new());
         for (name, score) in written {
             if name.trim() != name
-                || !(1..=LABEL_BYTES).contains(&name.len())
+                || !(1..=CHOICE_BYTES).contains(&name.len())
                 || name.contains(char::is_control)
             {
                 return Err(format!(
-                    "a label is one line of 1 to {LABEL_BYTES} bytes, with no space at its ends"
+                    "a label is one line of 1 to {CHOICE_BYTES} bytes, with no space at its ends"
                 ));
             }
-            if let Some((twin, _)) = labels.find(name) {
+            if let Some((twin, _)) = choices.find(name) {
                 return Err(format!("`{twin}` and `{name}` differ only in case"));
             }
             let score =
                 score.as_f64().ok_or_else(|| format!("`{name}` needs a number as its score"))?;
-            labels.0.push((name.clone(), Score(score)));
+            choices.0.push((name.clone(), Score(score)));
         }
-        Ok(labels)
+        Ok(choices)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, Score)> {
         self.0.iter().map(|(name, score)| (name.as_str(), *score))
     }
 
-    /// From 0 to 1, unless a label's score is outside that.
+    /// Returns the range of the rubric's scale. It is 0 to 1, unless a choice's score lies outside
+    /// that range.
     pub(crate) fn range(&self) -> [Score; 2] {
         let scores = || self.iter().map(|(_, score)| score.0);
-        let (least, most) = (scores().fold(f64::MAX, f64::min), scores().fold(f64::MIN, f64::max));
+        let least = scores().fold(f64::MAX, f64::min);
+        let most = scores().fold(f64::MIN, f64::max);
         let is_unit = least >= 0.0 && most <= 1.0;
         if is_unit || least == most { [least.min(0.0), most.max(1.0)] } else { [least, most] }
             .map(Score)
     }
 
+    /// Finds a choice by its name, ignoring case.
     fn find(&self, written: &str) -> Option<(&str, Score)> {
         self.iter().find(|(name, _)| name.to_lowercase() == written.to_lowercase())
     }
 }
 
 impl Form {
-    /// The field that holds a verdict, and how often a reply has it.
+    /// Returns the name of the field that holds the verdict, and how many times a reply has that
+    /// field.
     pub(super) fn deciding_field(&self) -> (&'static str, usize) {
         match self {
             Self::Score(_) => ("score", 1),
-            Self::Label(_) => ("label", 1),
+            Self::Choice(_) => ("label", 1),
             Self::Winner => ("winner", 1),
             Self::Items(checklist) => ("score", checklist.scales().count()),
         }
     }
 
-    /// The schema that replies are held to.
+    /// Returns the schema against which replies are validated.
     pub(super) fn to_check(&self) -> Value {
         self.schema(
             &|scale| json!({"type": score_type(scale), "minimum": scale.min, "maximum": scale.max}),
@@ -102,6 +111,7 @@ impl Form {
         })
     }
 
+    /// Builds the reply's schema. `score` gives the schema of a score on a scale.
     fn schema(&self, score: &dyn Fn(&Scale) -> Value) -> Value {
         let with_reason = |field: &str, value| {
             object([("reason".to_owned(), json!({"type": "string"})), (field.to_owned(), value)])
@@ -109,8 +119,8 @@ impl Form {
         let one_of = |names: Vec<&str>| json!({"type": "string", "enum": names});
         match self {
             Self::Score(scale) => with_reason("score", score(scale)),
-            Self::Label(labels) => {
-                with_reason("label", one_of(labels.iter().map(|it| it.0).collect()))
+            Self::Choice(choices) => {
+                with_reason("label", one_of(choices.iter().map(|it| it.0).collect()))
             }
             Self::Winner => with_reason("winner", one_of(WINNERS.map(|it| it.0).into())),
             Self::Items(checklist) => {
@@ -125,7 +135,8 @@ impl Form {
         }
     }
 
-    /// Some providers' structured output lets the case of a listed value drift.
+    /// Corrects the case of the reply's choice, since some providers' structured output does not
+    /// preserve it.
     pub(super) fn restore_case(&self, reply: &mut Value) {
         let Some(value) = reply.get_mut(self.deciding_field().0) else { return };
         if let Some((name, _)) = value.as_str().and_then(|written| self.choice(written)) {
@@ -135,7 +146,7 @@ impl Form {
 
     fn choice(&self, written: &str) -> Option<(&str, Score)> {
         match self {
-            Self::Label(labels) => labels.find(written),
+            Self::Choice(choices) => choices.find(written),
             Self::Winner => WINNERS
                 .iter()
                 .find(|it| it.0.eq_ignore_ascii_case(written))
@@ -144,7 +155,8 @@ impl Form {
         }
     }
 
-    /// Reads a reply that fits the schema. It reads the text, since a `Value` hides a repeated key.
+    /// Reads the answer from a reply that matches the schema. It parses the text again, because
+    /// parsing into a `Value` would hide a repeated key.
     pub(super) fn answer(&self, text: &str) -> Result<Answer, String> {
         #[derive(Deserialize)]
         struct Choice {
@@ -159,10 +171,10 @@ impl Form {
         let unreadable = |error: serde_json::Error| error.to_string();
         match self {
             Self::Score(_) => Ok(serde_json::from_str::<Verdict>(text).map_err(unreadable)?.into()),
-            Self::Label(_) | Self::Winner => {
+            Self::Choice(_) | Self::Winner => {
                 let Choice { reason, label } = serde_json::from_str(text).map_err(unreadable)?;
                 let (label, score) = self.choice(&label).ok_or("its choice is not listed")?;
-                let label = matches!(self, Self::Label(_)).then(|| label.to_owned());
+                let label = matches!(self, Self::Choice(_)).then(|| label.to_owned());
                 Ok(Answer { score, reason, label, confidence: None, model: None })
             }
             Self::Items(checklist) => {
@@ -176,13 +188,13 @@ impl Form {
     }
 }
 
-/// The end of the judge's instruction.
+/// Writes the end of the judge's instruction, which describes the field beside `reason`.
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Score(scale) => write!(f, "\"score\", {scale}"),
-            Self::Label(labels) => {
-                let names: Vec<_> = labels.iter().map(|(name, _)| json!(name).to_string()).collect();
+            Self::Choice(choices) => {
+                let names: Vec<_> = choices.iter().map(|(name, _)| json!(name).to_string()).collect();
                 write!(f, "\"label\", one of {}", names.join(", "))
             }
             Self::Winner => f.write_str("\"winner\", which is \"A\" if the first is better, \"B\" if the second is, or \"tie\""),
@@ -193,6 +205,7 @@ impl fmt::Display for Form {
     }
 }
 
+/// Builds the schema of an object that has exactly these properties.
 fn object(properties: impl IntoIterator<Item = (String, Value)>) -> Value {
     let properties = Map::from_iter(properties);
     let required: Vec<_> = properties.keys().collect();

@@ -1,4 +1,4 @@
-//! The verdict, and the check that stands between a judge's reply and a score.
+//! Verdicts, and the validation that a judge's reply must pass before it becomes a score.
 
 mod confidence;
 mod form;
@@ -8,10 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::form::{Form, Labels};
+pub(crate) use self::form::{Choices, Form};
 use crate::{Scale, Score, evaluator::describe_violation};
 
-/// What models put round their reasoning, where the server leaves that in the reply.
+/// The tags that models put around their reasoning, which some servers leave in the reply.
 const REASONING_TAGS: [(&str, &str); 5] = [
     ("<think>", "</think>"),
     ("<thinking>", "</thinking>"),
@@ -20,8 +20,9 @@ const REASONING_TAGS: [(&str, &str); 5] = [
     ("[THINK]", "[/THINK]"),
 ];
 
-/// Every judge's system message has this, by which Juror knows its own calls in traffic.
-pub(crate) const INSTRUCTION: &str = "Reply with one JSON object and nothing else. It has exactly two fields: \"reason\", a brief explanation";
+/// The start of the instruction in every judge's system message. Juror also uses it to recognise
+/// its own calls in traffic.
+pub const INSTRUCTION: &str = "Reply with one JSON object and nothing else. It has exactly two fields: \"reason\", a brief explanation";
 
 /// A score and why it was given. A rubric also holds the score to its category and scale.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,20 +32,20 @@ pub struct Verdict {
     pub reason: String,
 }
 
-/// A verdict, with all else that one reply gives. The cache keeps it, and one with nothing else is
-/// written as a plain [`Verdict`].
+/// A verdict, with everything else that one reply gives. The cache stores it as JSON, and an answer
+/// with no extra fields has the same JSON as a [`Verdict`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Answer {
     pub score: Score,
     pub reason: String,
-    /// A categorical rubric's label.
+    /// What the judge of a categorical rubric chose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
-    /// The probability that the model gave its verdict, if it was asked for that and said.
+    /// The probability that the model gave its verdict, if log-probabilities were requested and
+    /// returned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confidence: Option<f64>,
-    /// The model that the reply names.
+    /// The model that the provider's reply names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
 }
@@ -55,11 +56,12 @@ impl From<Verdict> for Answer {
     }
 }
 
+/// Why a judge's reply is not a verdict.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidVerdict(String);
 
-/// The verdict's JSON Schema, narrowed to one rubric's scale or labels.
+/// The JSON Schema that a judge's reply must match, for one rubric's scale or choices.
 #[derive(Debug)]
 pub struct VerdictSchema {
     form: Form,
@@ -77,17 +79,15 @@ impl VerdictSchema {
         Self { form, validator }
     }
 
-    /// As [`Self::read_answer`], without the label.
-    pub fn read(&self, reply: &str) -> Result<(Verdict, bool), InvalidVerdict> {
-        let (Answer { score, reason, .. }, fenced) = self.read_answer(reply)?;
-        Ok((Verdict { score, reason }, fenced))
-    }
-
-    /// Reads a judge's reply, and says whether it came in a code fence. Reasoning in tags may come
-    /// first, a string may lack its escapes, and a label's case may differ. Nothing else is repaired.
+    /// Reads a judge's reply. Returns the answer, and whether it came inside a Markdown code fence.
+    ///
+    /// Besides the fence, three slips are forgiven: reasoning in tags before the JSON, missing
+    /// escapes in a string, and the wrong case in a choice. Nothing else is repaired, since a guess
+    /// could become a wrong score.
     pub fn read_answer(&self, reply: &str) -> Result<(Answer, bool), InvalidVerdict> {
         let reply = reply.trim();
-        // A chat template may have written the opening tag, so that the reply has only the other.
+        // The server's chat template may have written the opening tag, so that the reply has only
+        // the closing tag.
         let opened = REASONING_TAGS.iter().find(|(open, _)| reply.starts_with(open));
         let closed = || REASONING_TAGS.iter().find(|(_, close)| reply.contains(close));
         let tags = opened.or_else(|| closed().filter(|_| !reply.starts_with(['{', '`'])));
@@ -97,7 +97,8 @@ impl VerdictSchema {
         else {
             return Err(InvalidVerdict(format!("the reply opens `{open}` and never closes it")));
         };
-        // Either the reasoning or the verdict's reason may quote the tag.
+        // Either the reasoning or the verdict's reason may quote the closing tag, so try after its
+        // first occurrence and then after its last.
         self.read_json(after_first.trim()).or_else(|_| self.read_json(after_last.trim()))
     }
 
@@ -122,35 +123,40 @@ impl VerdictSchema {
         Ok((answer, inside.is_some()))
     }
 
-    /// How likely the model found its verdict, from each token of its reply with its log-probability.
-    /// Of several verdicts in one reply, it is the least.
+    /// Returns the probability that the model gave its verdict, from each token of the reply and
+    /// its log-probability. If the reply has several verdicts, as for a checklist, the lowest
+    /// probability is returned.
     pub fn confidence(&self, tokens: &[(&str, f64)]) -> Option<f64> {
         let (field, count) = self.form.deciding_field();
         confidence::of_values(tokens, field, count)
     }
 
-    /// Tells the judge what to reply with. Servers without structured output have only this.
+    /// Returns the instruction that tells the judge how to reply. On a server without structured
+    /// output, nothing else tells it.
     pub(crate) fn instruction(&self) -> String {
         format!("{INSTRUCTION} of one or two sentences, and {}.", self.form)
     }
 
-    /// The schema for a provider's structured output, in the keywords that all of them accept.
-    /// Models write fields in schema order, and `reason` is first so that the score follows from it.
+    /// Returns the schema for a provider's structured output. It uses only keywords that all
+    /// providers accept, and `minimum` and `maximum` if `accepts_bounds` is set. Models write
+    /// fields in the schema's order, so `reason` comes first and the score follows from it.
     pub fn for_provider(&self, accepts_bounds: bool) -> Value {
         self.form.for_provider(accepts_bounds)
     }
 }
 
-/// The inside of one Markdown code fence that spans the whole of `text`.
+/// Returns the contents of a Markdown code fence, if one fence spans the whole of `text`.
 fn unfence(text: &str) -> Option<&str> {
     let inside = text.strip_prefix("```")?.strip_suffix("```")?;
     Some(inside.trim_start_matches(|c: char| c.is_ascii_alphabetic()))
 }
 
-/// Escapes what a model left bare inside strings: line breaks, and backslashes as in `\(a^2\)`.
-/// Every quote keeps its meaning, so no field can change but in its text. Valid JSON is unchanged.
+/// Escapes what a model left bare inside JSON strings: control characters such as line breaks, and
+/// backslashes as in `\(a^2\)`. Quotes keep their meaning, so the JSON's structure cannot change.
+/// Valid JSON is unchanged.
 fn escape_strings(json: &str) -> String {
-    let (mut escaped, mut in_string) = (String::with_capacity(json.len()), false);
+    let mut escaped = String::with_capacity(json.len());
+    let mut in_string = false;
     let mut characters = json.chars();
     while let Some(character) = characters.next() {
         match character {
@@ -217,7 +223,7 @@ mod tests {
             "```json\n{\"score\": 1, \"reason\": \"fine\"}\n```\nAnything else?",
             "```\n```json\n{\"score\": 1, \"reason\": \"fine\"}\n```\n```",
         ] {
-            assert!(binary.read(reply).is_err(), "{reply}");
+            assert!(binary.read_answer(reply).is_err(), "{reply}");
         }
     }
 
@@ -225,10 +231,11 @@ mod tests {
     fn one_fence_is_accepted_and_reported() {
         let binary = schema(Category::Binary, 0.0, 1.0);
         let bare = r#"{"score": 0, "reason": "has ``` in it"}"#;
-        let verdict = Verdict { score: Score(0.0), reason: "has ``` in it".to_owned() };
-        assert_eq!(binary.read(bare).unwrap(), (verdict.clone(), false));
+        let verdict =
+            Answer::from(Verdict { score: Score(0.0), reason: "has ``` in it".to_owned() });
+        assert_eq!(binary.read_answer(bare).unwrap(), (verdict.clone(), false));
         for fenced in [format!("```json\n{bare}\n```\n"), format!("```{bare}```")] {
-            assert_eq!(binary.read(&fenced).unwrap(), (verdict.clone(), true));
+            assert_eq!(binary.read_answer(&fenced).unwrap(), (verdict.clone(), true));
         }
     }
 
@@ -238,7 +245,7 @@ mod tests {
         let score = |reply: &str| {
             let reply = reply.replace("DRAFT", r#"{"score": 0, "reason": "No."}"#);
             let reply = reply.replace("FINAL", r#"{"score": 1, "reason": "Yes."}"#);
-            binary.read(&reply).ok().map(|(verdict, _)| verdict.score.0)
+            binary.read_answer(&reply).ok().map(|(verdict, _)| verdict.score.0)
         };
         for reply in [
             "<think>DRAFT</think>\n\nFINAL",
@@ -274,15 +281,15 @@ mod tests {
             (r#"\"a\" \\( \u00e9\n"#, "\"a\" \\( é\n"),
         ] {
             let reply = format!("{{\n\"reason\": \"{written}\",\n\"score\": 1}}");
-            assert_eq!(binary.read(&reply).unwrap().0.reason, meant);
+            assert_eq!(binary.read_answer(&reply).unwrap().0.reason, meant);
         }
-        assert!(binary.read(r#"{"reason": "He said "yes".", "score": 1}"#).is_err());
+        assert!(binary.read_answer(r#"{"reason": "He said "yes".", "score": 1}"#).is_err());
     }
 
     #[test]
     fn the_score_is_held_to_the_scale() {
         let valid = |schema: &VerdictSchema, score: f64| {
-            schema.read(&json!({"score": score, "reason": ""}).to_string()).is_ok()
+            schema.read_answer(&json!({"score": score, "reason": ""}).to_string()).is_ok()
         };
         let ordinal = schema(Category::Ordinal, 1.0, 5.0);
         assert_eq!([0.0, 1.0, 2.5, 5.0].map(|s| valid(&ordinal, s)), [false, true, false, true]);

@@ -91,6 +91,7 @@ impl Servers {
     ) -> Rig<'_> {
         let settings = format!("concurrency = {in_flight}\nresults_queue_limit = 1000000\n");
         let mut project = Project::with_config(&(settings + &judge.config() + &budget(cap)));
+        project.set_env("JUROR_REDACT_KEY", "a key for the runs that redact");
         project.use_broker(&self.broker);
         let mut database = None;
         if store == Store::Postgres {
@@ -186,8 +187,11 @@ impl Rig<'_> {
 
     /// Runs `statements` in the store, and then has Juror index the results that they added.
     pub async fn add_rows(&self, statements: &str) -> Duration {
+        // The backlog marks the rows as data that was stored before an upgrade.
+        let statements =
+            format!("{statements} INSERT INTO index_backlog SELECT 0, MAX(seq) FROM results;");
         match &self.database {
-            Some(database) => database.execute(statements).await,
+            Some(database) => database.execute(&statements).await,
             None => {
                 let file = self.project.path().join("juror.db");
                 let mut connection =

@@ -101,7 +101,10 @@ async fn parked_jobs_show_and_hold_up_neither_the_queue_nor_live_calls() {
     fleet.send(jobs(0..100)).await;
     fleet.workers[0].postpones(1).await;
     fleet.workers[0].reaches("juror_parked_jobs", 10.0).await;
-    let parked = fleet.project.run("explain job-0").await.exits(0).stdout;
+    // Which jobs found room in the budget depends on the order in which they reached the ledger.
+    let first = "SELECT MIN(substr(convert_from(job_id, 'UTF8'), 5)::bigint) FROM parked_jobs";
+    let explain = format!("explain job-{}", fleet.database.number(first).await);
+    let parked = fleet.project.run(&explain).await.exits(0).stdout;
     assert!(parked.contains("parked"), "{parked}");
 
     fleet

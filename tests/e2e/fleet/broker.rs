@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use juror_tests::{Fleet, ScriptedJudge, Service, eventually, jobs};
+use juror_tests::{Fleet, Project, ScriptedJudge, Service, eventually, jobs};
 
 use super::{all_scored_and_charged_exactly, roomy};
 
@@ -57,6 +57,21 @@ async fn a_memory_alarm_holds_jobs_back_and_does_not_keep_a_worker_from_stopping
     fleet.workers[0].readiness_becomes("ready").await;
     all_scored_and_charged_exactly(&fleet.finish().await);
     assert_eq!(fleet.judge.calls(), 600);
+}
+
+#[tokio::test]
+async fn an_idle_worker_and_an_idle_intake_are_not_ready_under_a_disk_alarm() {
+    let (judge, broker) = (ScriptedJudge::approving().await, Service::own_broker(1, None).await);
+    let mut project = Project::judged_by(&judge);
+    project.use_broker(&broker);
+    let (worker, intake) = (project.worker().await, project.intake().await);
+    broker.command("ctl 0 set_disk_free_limit 1000000GB").await;
+    worker.readiness_becomes("the broker takes no messages").await;
+    eventually("the intake to know", async || intake.get("/readyz").await.0 == 503).await;
+
+    broker.command("ctl 0 set_disk_free_limit 1MB").await;
+    worker.readiness_becomes("ready").await;
+    eventually("the intake to recover", async || intake.get("/readyz").await.0 == 200).await;
 }
 
 #[tokio::test]

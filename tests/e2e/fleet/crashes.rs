@@ -25,17 +25,25 @@ async fn four_workers_that_are_killed_at_random_lose_none_of_ten_thousand_jobs()
     let config = format!("concurrency = 16\nJUDGE timeout_seconds = 10\n{}", budget(1.5));
     let mut fleet = Fleet::new(judge.await, &config).await;
     fleet.add_workers(4).await;
-    fleet.send(jobs(0..10_000)).await;
 
+    // Each kill waits for calls that the judge keeps open, so on any machine it cuts some short.
     let mut kills = 0;
-    while let Some(moment) =
-        Some(fleet.judge.calls() + random.usize(1..600)).filter(|moment| *moment < 6500)
-    {
+    let mut sent = 0;
+    while sent < 6500 {
+        let moment = sent + random.usize(1..600);
+        fleet.send(jobs(sent..moment)).await;
         fleet.judge.received(moment).await;
+        fleet.judge.withhold();
+        let before = fleet.judge.calls();
+        sent = moment + 100;
+        fleet.send(jobs(moment..sent)).await;
+        fleet.judge.received(before + 16).await;
         fleet.workers.swap_remove(random.usize(..4)).kill().await;
+        fleet.judge.release();
         fleet.workers.push(fleet.project.start_worker().await);
         kills += 1;
     }
+    fleet.send(jobs(sent..10_000)).await;
     let ending = fleet.finish().await;
     let [scored, skipped] = ["scored", "skipped"].map(|it| count(&ending.results, "/status", it));
     let (repeats, presumed) = (ending.messages - 10_000, ending.presumed_nanos);

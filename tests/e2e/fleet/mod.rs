@@ -2,6 +2,7 @@
 //! cap, that every job has a result, that no scored result changes, and that no hold is open. A test
 //! of the cap sends more than it can pay for, and ends with `Fleet::finish_at_the_cap`.
 
+mod batch_terms;
 mod batches;
 mod broker;
 mod budgets;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use juror_tests::{Fleet, ScriptedJudge, budget, eventually, jobs};
+use juror_tests::{Fleet, Reply, ScriptedJudge, budget, eventually, jobs};
 use serde_json::{Value, json};
 
 use super::{all_scored_and_charged_exactly, roomy};
@@ -126,4 +126,25 @@ async fn a_job_that_waits_for_its_call_follows_a_rollback() {
     .await;
     fleet.judge.release();
     assert_eq!(count(&fleet.finish().await.results, "/reason", "Kind?"), 1);
+}
+
+#[tokio::test]
+async fn a_job_has_all_its_attempts_again_with_another_version() {
+    // The wait is longer than a worker takes to learn of the rollback.
+    let judge = ScriptedJudge::start(|call| match call.number {
+        0 => Reply::error(503, json!({})).header("retry-after", "3"),
+        1 => Reply::error(503, json!({})),
+        _ => call.verdict(1),
+    });
+    let config = format!("JUDGE max_attempts = 2\n{}", budget(1.0));
+    let mut fleet = with_candidate(judge.await, &config, "canary polite@2 --percent 100").await;
+    fleet.add_workers(1).await;
+    fleet.judge.withhold();
+    fleet.send(jobs(0..1)).await;
+    fleet.judge.received(1).await;
+    fleet.project.run("rollout rollback polite").await.exits(0);
+    fleet.judge.release();
+    let result = &fleet.answered(1).await[0];
+    let ending = json!([result["status"], result["rubric"]["version"], result["attempts"]]);
+    assert_eq!(ending, json!(["scored", 1, 3]));
 }

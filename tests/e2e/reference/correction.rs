@@ -3,7 +3,7 @@
 
 use juror_core::{
     Category, Scale, Score,
-    stats::{Draw, Labelled, Tally},
+    stats::{Draw, Labelled, Observation, Traffic},
 };
 use serde_json::Value;
 
@@ -25,9 +25,12 @@ fn rows(file: &str, group: Option<&str>, score: &str) -> Vec<(f64, f64)> {
 #[ignore = "needs the reference data: run `make test-reference`"]
 fn the_first_hundred_ordinary_pairs_give_the_known_estimate() {
     let rows = rows("pairs", Some("ordinary"), "/verdicts/gpt-4/0");
-    let labelled =
-        rows[..100].iter().map(|&(label, score)| Labelled { label, score, draw: Draw::CERTAIN });
-    let found = Tally::of(BINARY, rows.iter().map(|row| row.1))
+    let labelled = rows[..100].iter().map(|&(label, score)| Labelled {
+        label: Some(label),
+        sample: Observation::scored(score),
+        given_at: None,
+    });
+    let found = Traffic::of(BINARY, rows.iter().map(|row| Observation::scored(row.1)))
         .corrected(&Vec::from_iter(labelled))
         .unwrap();
     assert_eq!(
@@ -40,6 +43,7 @@ fn the_first_hundred_ordinary_pairs_give_the_known_estimate() {
 #[ignore = "needs the reference data: run `make test-reference`"]
 fn the_corrected_interval_covers_the_peoples_mean() {
     let pairs = |group, judge| rows("pairs", Some(group), &format!("/verdicts/{judge}/0"));
+    let unjudged = |sample| Observation { score: Some(1.0), ..sample };
     let ordinary = pairs("ordinary", "gpt-4");
     // As GPT-4 judges the ordinary pairs, but people pass 99 in 100.
     let with_label = |label| ordinary.iter().copied().filter(move |row| row.0 == label).cycle();
@@ -59,23 +63,25 @@ fn the_corrected_interval_covers_the_peoples_mean() {
             let (mut random, mut sums) = (fastrand::Rng::with_seed(1), [0.0; 4]);
             for _ in 0..DRAWS {
                 let (mut judged, mut blind, mut labelled) =
-                    (Tally::new(scale), Tally::new(scale), Vec::new());
-                while judged.n() < SCORED as u64 {
+                    (Traffic::new(scale), Traffic::new(scale), Vec::new());
+                while judged.scores().n() < SCORED as u64 {
                     let (label, score) = traffic[random.usize(..traffic.len())];
                     let draw = Draw {
                         rate: if label == 1.0 { rate_of_passes } else { 1.0 },
-                        cluster: None,
+                        ..Draw::CERTAIN
                     };
                     if random.f64() < draw.rate {
-                        judged.add(score, draw);
+                        let sample = Observation { draw, ..Observation::scored(score) };
+                        judged.add(sample);
                         if labelled.len() < labels {
-                            blind.add(1.0, draw);
-                            labelled.push(Labelled { label, score, draw });
+                            blind.add(unjudged(sample));
+                            labelled.push(Labelled { label: Some(label), sample, given_at: None });
                         }
                     }
                 }
-                let unjudged =
-                    Vec::from_iter(labelled.iter().map(|it| Labelled { score: 1.0, ..*it }));
+                let unjudged = Vec::from_iter(
+                    labelled.iter().map(|it| Labelled { sample: unjudged(it.sample), ..*it }),
+                );
                 let (found, alone) =
                     (judged.corrected(&labelled).unwrap(), blind.corrected(&unjudged).unwrap());
                 let covers = |[low, high]: [f64; 2]| f64::from((low..=high).contains(&truth));

@@ -1,7 +1,9 @@
 //! LLMBar's pairs (Zeng et al., 2024), with the labels of its authors and of MT-Bench's annotators,
 //! and the verdicts that they recorded from four judges.
 
-use juror_core::{Answer, Opinion, Rubric, Score, TuningSample, Usd, Verdict};
+use juror_core::{
+    Answer, Opinion, Rubric, Score, Setting, TuningSample, Usd, Verdict, stats::Draw,
+};
 use juror_tests::{Call, Project, RUBRIC, ScriptedJudge, budget, jobs};
 use serde_json::Value;
 
@@ -79,7 +81,7 @@ async fn recorded_verdicts_give_the_known_bills_and_agreements() {
 }
 
 /// The cheap judge is six votes, and is as sure as the share of them that won.
-fn sample(row: &Value, against_labels: bool) -> Option<TuningSample> {
+fn sample(row: &Value, against_labels: bool) -> TuningSample {
     let said = |(_, name, order, [input, output]): &(&str, &str, usize, [f64; 2])| {
         let millionths =
             row["est_input_tokens"].as_f64().unwrap() * input + OUTPUT_TOKENS as f64 * output;
@@ -97,11 +99,13 @@ fn sample(row: &Value, against_labels: bool) -> Option<TuningSample> {
     let votes = |score: f64| cheap.iter().filter(|vote| vote.0 == Some(score)).count() as f64;
     let winner = [0.0, 1.0].into_iter().find(|score| votes(*score) > 3.0);
     let cost = cheap.iter().map(|vote| vote.1).sum();
-    Some(TuningSample {
+    let truth = if against_labels { row["human"].as_f64() } else { strong.0 };
+    TuningSample {
         cheap: vec![opinion(winner, winner.map(|score| votes(score) / 6.0), cost)],
         strong: opinion(strong.0, None, strong.1),
-        truth: (Score(if against_labels { row["human"].as_f64() } else { strong.0 }?), None),
-    })
+        truth: truth.map(|score| (Score(score), None)),
+        draw: Draw::CERTAIN,
+    }
 }
 
 /// Each tuning draws half as many samples as there are. All of them stand for the traffic.
@@ -118,8 +122,7 @@ fn at_most_a_tenth_of_tunings_certify_an_agreement_that_does_not_hold() {
         ("adversarial", false, 0.9),
         ("adversarial", false, 0.95),
     ] {
-        let all: Vec<_> =
-            pairs(group).iter().filter_map(|row| sample(row, against_labels)).collect();
+        let all: Vec<_> = pairs(group).iter().map(|row| sample(row, against_labels)).collect();
         let (truth, mut random) =
             (rubric.tune("gpt4", &cheap, &all, target), fastrand::Rng::with_seed(1));
         // There one setting agrees 94.98% of the time, so the risk is all but reached, and is slow to show.
@@ -130,9 +133,12 @@ fn at_most_a_tenth_of_tunings_certify_an_agreement_that_does_not_hold() {
                 (0..all.len() / 2).map(|_| all[random.usize(..all.len())].clone()).collect();
             let tuning = rubric.tune("gpt4", &cheap, &drawn, target);
             let mut settings = tuning.settings.iter().zip(&truth.settings);
-            broken += usize::from(
-                settings.clone().any(|(own, real)| own.certified && real.agreement < target),
-            );
+            let is_false = |real: &Setting| {
+                let of_each = [real.failures.agreement, real.passes.agreement];
+                real.agreement < target || of_each.iter().any(|it| *it < Some(truth.target_of_each))
+            };
+            broken +=
+                usize::from(settings.clone().any(|(own, real)| own.certified && is_false(real)));
             let choice =
                 settings.find(|(own, _)| tuning.choice().is_some_and(|it| std::ptr::eq(it, *own)));
             chosen += usize::from(choice.is_some());

@@ -1,4 +1,5 @@
-//! What users stored with a release opens whole. Each folder of `tests/released` is one release's.
+//! Checks that what users stored with each release still opens whole. `tests/released` has a folder
+//! for each release.
 
 mod record;
 
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use crate::column;
 
 const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/released");
-/// What is read from a store, and recorded beside it.
+/// The commands whose answers are recorded beside each release's store.
 const QUESTIONS: [&str; 6] = [
     "results --samples",
     "budget",
@@ -24,7 +25,8 @@ const QUESTIONS: [&str; 6] = [
 ];
 const FILES: [&str; 4] = ["juror.toml", "jobs.jsonl", "rubrics/polite.yaml", "suite.yaml"];
 
-/// The judge's address is part of a verdict's key, so the config names a fixed one behind a proxy.
+/// Makes a project from a release's files. The judge's address is part of a verdict's key, so the
+/// config names a fixed address, and the scripted judge answers as its proxy.
 fn project(release: &Path, judge: &ScriptedJudge, database: Option<&Database>) -> Project {
     let mut project = Project::empty();
     project.set_env("HTTP_PROXY", judge.url().trim_end_matches("/v1"));
@@ -47,21 +49,21 @@ async fn answers(project: &Project) -> Value {
     answers
 }
 
-/// A later release may add fields.
+/// Asserts that `now` has all that `then` has. It may have more fields, since releases add them.
 #[track_caller]
-fn assert_holds(now: &Value, then: &Value, place: &str) {
+fn assert_holds(now: &Value, then: &Value, pointer: &str) {
     match then {
         Value::Object(fields) => fields
             .iter()
-            .for_each(|(name, then)| assert_holds(&now[name], then, &format!("{place}/{name}"))),
+            .for_each(|(name, then)| assert_holds(&now[name], then, &format!("{pointer}/{name}"))),
         Value::Array(items) => {
-            assert_eq!(now.as_array().map(Vec::len), Some(items.len()), "{place}");
+            assert_eq!(now.as_array().map(Vec::len), Some(items.len()), "{pointer}");
             items
                 .iter()
                 .enumerate()
-                .for_each(|(at, then)| assert_holds(&now[at], then, &format!("{place}/{at}")));
+                .for_each(|(at, then)| assert_holds(&now[at], then, &format!("{pointer}/{at}")));
         }
-        _ => assert_eq!(now, then, "{place}"),
+        _ => assert_eq!(now, then, "{pointer}"),
     }
 }
 

@@ -14,7 +14,8 @@ pub async fn release(folder: &Path) {
         prompt if prompt.contains("garbled") => call.says("Not a verdict."),
         prompt => call.verdict(u8::from(prompt.contains("Thanks"))),
     });
-    let (judge, database) = (judge.await, Database::plain(Service::postgres()).await);
+    let judge = judge.await;
+    let database = Database::plain(Service::postgres()).await;
     for (store, database) in [("postgres", Some(&database)), ("sqlite", None)] {
         let project = project(folder, &judge, database);
         let results = project.run("score jobs.jsonl").await.exits(3).stdout;
@@ -46,7 +47,7 @@ pub async fn release(folder: &Path) {
     }
 }
 
-/// Without comments, and without the commands that only psql knows.
+/// Dumps the database as SQL, without comments or the commands that only psql knows.
 fn dump(database: &Database) -> String {
     let mut dump = std::process::Command::new("pg_dump");
     let output =

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use nix::sys::signal::Signal;
 use tokio::{sync::watch, time::sleep};
 
-use super::{judge::Script, traffic::RUBRICS};
-use crate::{Database, Project, Proxy, RUBRIC, Service, Worker};
+use super::{forgetting::forget_a_user, judge::Script, traffic::RUBRICS};
+use crate::{Database, Project, Proxy, RUBRIC, Service, Worker, eventually};
 
 const WORKERS: usize = 3;
 const INTAKES: usize = 2;
@@ -23,19 +23,24 @@ pub(super) enum Fault {
     JudgeErrors,
     RestartStore,
     RestartBroker,
+    /// To other prices and models.
+    Reload,
+    Forget,
 }
 
 /// With how many of a thousand each is.
-const MIX: [(Fault, usize); 9] = [
+const MIX: [(Fault, usize); 11] = [
     (Fault::RestartBroker, 8),
+    (Fault::Forget, 10),
     (Fault::RestartStore, 12),
     (Fault::CutNetwork, 60),
     (Fault::FreezeIntake, 80),
     (Fault::FreezeWorker, 100),
-    (Fault::CloseConnections, 140),
+    (Fault::Reload, 100),
+    (Fault::CloseConnections, 100),
     (Fault::KillIntake, 150),
-    (Fault::JudgeErrors, 200),
-    (Fault::KillWorker, 250),
+    (Fault::JudgeErrors, 150),
+    (Fault::KillWorker, 230),
 ];
 
 /// A short plan has the rare ones too.
@@ -63,14 +68,18 @@ pub(super) struct Servers {
     processes: Vec<Worker>,
     intake_urls: watch::Sender<Vec<String>>,
     script: Arc<Script>,
+    /// The first is the one in force.
+    configs: Vec<String>,
+    collector_is_away: watch::Sender<bool>,
+    forgotten_users: usize,
 }
 
 impl Servers {
-    pub(super) async fn start(config: &str, script: Arc<Script>) -> Self {
+    pub(super) async fn start(configs: Vec<String>, script: Arc<Script>) -> Self {
         let (broker, postgres) =
             tokio::join!(Service::own_broker(1, None), Service::own_postgres(None));
         let (mut project, database) =
-            (Project::with_config(config), Database::create(&postgres).await);
+            (Project::with_config(&configs[0]), Database::create(&postgres).await);
         project.use_broker(&broker);
         project.set_env("JUROR_STORE", &database.url);
         for (name, more) in RUBRICS {
@@ -80,8 +89,20 @@ impl Servers {
         project.publish("Kindly?").await;
         let proxies = [Proxy::before(&broker.url).await, Proxy::before(&database.url).await];
         let (processes, intake_urls) = Default::default();
-        let mut servers =
-            Self { project, database, broker, postgres, proxies, processes, intake_urls, script };
+        let (collector_is_away, forgotten_users) = Default::default();
+        let mut servers = Self {
+            project,
+            database,
+            broker,
+            postgres,
+            proxies,
+            processes,
+            intake_urls,
+            script,
+            configs,
+            collector_is_away,
+            forgotten_users,
+        };
         for number in 0..WORKERS + INTAKES {
             servers.launch(number).await;
         }
@@ -96,8 +117,13 @@ impl Servers {
         self.intake_urls.subscribe()
     }
 
+    pub(super) fn collector_is_away(&self) -> watch::Receiver<bool> {
+        self.collector_is_away.subscribe()
+    }
+
     async fn launch(&mut self, number: usize) {
-        let mut command = self.project.command(if number < WORKERS { "work" } else { "serve" });
+        let server = if number < WORKERS { "work" } else { "serve" };
+        let mut command = self.project.command(&format!("{server} --config juror.toml"));
         if number.is_multiple_of(WORKERS) {
             command
                 .env("JUROR_BROKER", &self.proxies[0].url)
@@ -149,6 +175,21 @@ impl Servers {
                 proxy.mend();
             }
             Fault::JudgeErrors => self.script.fail(random),
+            Fault::Reload => {
+                self.configs.rotate_left(1);
+                self.project.configure(&self.configs[0]);
+            }
+            Fault::Forget => {
+                self.collector_is_away.send_replace(true);
+                let queues = self.project.queues().await;
+                eventually("the collector to leave", async || {
+                    queues.consumers("results").await == 0
+                })
+                .await;
+                self.forgotten_users += 1;
+                forget_a_user(&self.project, &self.intake_urls(), self.forgotten_users).await;
+                self.collector_is_away.send_replace(false);
+            }
             Fault::RestartStore => {
                 self.postgres.command("crash").await;
                 self.postgres.command("start").await;

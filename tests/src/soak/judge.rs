@@ -4,7 +4,7 @@ use std::{sync::Mutex, time::Duration};
 
 use serde_json::json;
 
-use super::{CUSTOMERS, traffic::right_score};
+use super::{CUSTOMERS, settings::DEAR, traffic::right_score};
 use crate::{Call, Reply};
 
 /// Long enough that a kill meets calls in flight.
@@ -35,7 +35,7 @@ impl Script {
         }
         let (job, busy) = (call.job(), json!({"message": "Try again."}));
         let (right, wrong) = (right_score(job), 1 - right_score(job));
-        let reply = match self.failures.lock().unwrap().pop() {
+        let mut reply = match self.failures.lock().unwrap().pop() {
             Some(0) => Reply::error(500, busy),
             Some(1) => Reply::error(503, busy),
             Some(2) => Reply::error(429, busy).header("retry-after-ms", "100"),
@@ -47,6 +47,7 @@ impl Script {
             None if call.model() == "second" && job % 3 == 0 => call.verdict(wrong),
             None => call.verdict(right),
         };
+        reply.bill_nanos <<= u8::from(call.model().ends_with(DEAR));
         self.bills.lock().unwrap()[job % CUSTOMERS] += reply.bill_nanos >> u8::from(call.in_batch);
         reply.after(LATENCY)
     }

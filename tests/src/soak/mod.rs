@@ -1,8 +1,11 @@
 //! A fleet with every feature in play, through seeded faults, and then the guarantees.
 
 mod faults;
+mod forgetting;
 mod judge;
 mod results;
+mod settings;
+mod sink;
 mod traffic;
 
 use std::{
@@ -19,9 +22,11 @@ const CUSTOMERS: usize = 50;
 /// The first of them have caps that pay for about half of their jobs.
 const CAPPED: usize = 5;
 /// The fleet's cap for each job, which is about half as much again as one costs.
-const USD_FOR_A_JOB: f64 = 0.0005;
+const USD_FOR_A_JOB: f64 = 0.0007;
 /// Longer than a job's longest wait in the broker.
 const STALL: Duration = Duration::from_secs(400);
+/// Longer than a stall, and short enough that a whole run deletes results while it goes on.
+const RETENTION: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
 pub struct Soak {
@@ -36,9 +41,12 @@ impl Soak {
         let script = Arc::new(Script::new());
         let own = script.clone();
         let judge = ScriptedJudge::start(move |call| own.answer(call)).await;
-        let mut servers = Servers::start(&self.config(&judge), script.clone()).await;
+        let sink = sink::start().await;
+        let mut servers = Servers::start(self.configs(&judge, &sink), script.clone()).await;
         let (tally, started) = (watch::Sender::new(Tally::new(self.jobs)), Instant::now());
-        let collecting = tokio::spawn(results::collect(servers.queue_names(), tally.clone()));
+        let is_away = servers.collector_is_away();
+        let collecting =
+            tokio::spawn(results::collect(servers.queue_names(), tally.clone(), is_away));
         let (allowed, intakes) = (watch::Sender::new(0), servers.intake_urls());
         let sending = tokio::spawn(traffic::send(self.jobs, allowed.subscribe(), intakes));
 
@@ -58,39 +66,23 @@ impl Soak {
         allowed.send_replace(self.jobs);
         reaches(&tally, self.jobs).await;
         sending.await.unwrap();
+        let delivered = sink::has_every_trace(&sink, self.jobs).await;
         let took = started.elapsed();
         servers.stop().await;
         collecting.abort();
 
         println!("{} jobs and {} faults took {took:.0?}.", self.jobs, self.faults);
         println!("Faults: {}", faults::describe(&faults));
+        println!("The failing webhook got the results of all {delivered} traces.");
         tally.borrow().check();
+        forgetting::check_that_the_store_has_no_marker(&servers.database).await;
         self.check_bills(&servers, &judge, &script).await;
+        check_retention(&servers).await;
     }
 
     fn cap_of(self, customer: usize) -> f64 {
         let share = if customer < CAPPED { 0.3 } else { 10.0 };
         (self.jobs as f64 * USD_FOR_A_JOB * share / CUSTOMERS as f64 * 1e6).round() / 1e6
-    }
-
-    fn config(self, judge: &ScriptedJudge) -> String {
-        let capped = (0..CAPPED).map(|customer| format!("c{customer} = {}", self.cap_of(customer)));
-        format!(
-            "concurrency = 128\nresults_queue_limit = 10000000\n{}{}{}{}{}\
-             batch = true\nbatch_wait_seconds = 2\nbatch_poll_seconds = 1\n{}\
-             [[budgets]]\nname = 'customer'\nper = 'total'\neach = 'tag:tenant'\nusd = {}\n\
-             overrides = {{ {} }}\n\
-             [[rules]]\nrubrics = ['whole']\nscope = 'trace'\nidle_seconds = 2\n\
-             map = {{ 'tags.tenant' = 'tenant' }}\n",
-            judge.config(),
-            judge.config_as("first", 1.0),
-            judge.config_as("second", 1.0),
-            judge.config_as("strong", 1.0),
-            judge.config_as("batched", 1.0),
-            crate::budget(self.jobs as f64 * USD_FOR_A_JOB),
-            self.cap_of(CAPPED),
-            Vec::from_iter(capped).join(", "),
-        )
     }
 
     async fn check_bills(self, servers: &Servers, judge: &ScriptedJudge, script: &Script) {
@@ -125,11 +117,18 @@ impl Soak {
         println!("The customer nearest to its cap was billed {:.2}% of it.", most * 100.0);
         assert!(most <= 1.0);
 
-        let stored = "SELECT COUNT(DISTINCT job_id) FROM results WHERE status = 'scored'";
-        assert!(database.number(stored).await as usize > self.jobs / 2, "most jobs are scored");
         let open = "SELECT COUNT(*) FROM account_lines WHERE held_nanos + held_calls > 0";
         assert_eq!(database.number(open).await, 0, "no hold is left open");
     }
+}
+
+/// Every result is stored until it is past the retention, and then none of its text is left.
+async fn check_retention(Servers { database, project, .. }: &Servers) {
+    let stored = "SELECT COUNT(*) FROM results WHERE status = 'scored'";
+    assert!(database.number(stored).await > 0);
+    database.advance(RETENTION).await;
+    project.score(&["{}"]).await.exits(3);
+    assert_eq!(database.tables_with("Thank you for asking").await, [""; 0]);
 }
 
 /// Waits until so many jobs have ended, for as long as any does.

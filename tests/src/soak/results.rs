@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use lapin::{Connection, options::BasicAckOptions};
 use serde_json::Value;
 use tokio::sync::watch;
@@ -20,6 +20,7 @@ pub(super) struct Tally {
     /// Of each job's first result.
     endings: BTreeMap<String, usize>,
     messages: usize,
+    replaced: usize,
     /// Hashes of each scored result's id, and of all of it.
     scored: HashMap<u64, u64>,
     hasher: RandomState,
@@ -37,7 +38,15 @@ impl Tally {
 
     fn add(&mut self, body: &[u8]) {
         let result: Value = serde_json::from_slice(body).unwrap();
-        let job = number_of(result["job_id"].as_str().unwrap());
+        let Some(job) = number_of(result["job_id"].as_str().unwrap()) else {
+            // The collector is away from before such a job is sent until it is forgotten.
+            return self.wrong.push(result);
+        };
+        if result["cause"]["kind"] == "replaced" {
+            // Its chat has not ended until the newer revision has a result.
+            self.replaced += 1;
+            return;
+        }
         let ending = match result["cause"]["kind"].as_str() {
             Some(cause) => cause.to_owned(),
             None => {
@@ -64,23 +73,47 @@ impl Tally {
 
     pub(super) fn check(&self) {
         println!("{} messages, and each job's first: {:#?}", self.messages, self.endings);
+        println!("{} revisions of chats were replaced before a call.", self.replaced);
         assert_eq!(self.first_open(), None);
-        assert_eq!(self.wrong.first(), None, "a score is right, and never changes");
-        for ending in ["polite@1", "polite@2", "whole@1", "batched@1", "escalation", "exhausted"] {
+        assert_eq!(
+            self.wrong.first(),
+            None,
+            "a score is right and never changes, and none is of a forgotten user"
+        );
+        let scored = self.endings.iter().filter(|(ending, _)| ending.starts_with("scored"));
+        assert!(scored.map(|(_, jobs)| jobs).sum::<usize>() > self.ended / 2, "most are scored");
+        for ending in
+            ["polite@1", "polite@2", "whole@1", "chat@1", "batched@1", "escalation", "exhausted"]
+        {
             assert!(self.endings.keys().any(|it| it.ends_with(ending)), "{ending} was in play");
         }
     }
 }
 
-pub(super) async fn collect([broker, queue]: [String; 2], tally: watch::Sender<Tally>) {
+/// It leaves the queue while `is_away` is true, since `forget` cannot see what a consumer holds.
+pub(super) async fn collect(
+    [broker, queue]: [String; 2],
+    tally: watch::Sender<Tally>,
+    mut is_away: watch::Receiver<bool>,
+) {
     loop {
-        let _ = consume(&broker, &queue, &tally).await;
+        is_away.wait_for(|is_away| !is_away).await.map(drop).unwrap();
+        if let Ok(connection) = Connection::connect(&broker, Default::default()).await {
+            tokio::select! {
+                _ = consume(&connection, &queue, &tally) => {}
+                () = is_away.wait_for(|is_away| *is_away).map(drop) => {}
+            }
+            let _ = connection.close(200, "".into()).await;
+        }
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
 }
 
-async fn consume(broker: &str, queue: &str, tally: &watch::Sender<Tally>) -> lapin::Result<()> {
-    let connection = Connection::connect(broker, Default::default()).await?;
+async fn consume(
+    connection: &Connection,
+    queue: &str,
+    tally: &watch::Sender<Tally>,
+) -> lapin::Result<()> {
     let channel = connection.create_channel().await?;
     channel.basic_qos(1000, Default::default()).await?;
     let consuming =

@@ -1,29 +1,28 @@
 //! Opens the results that an analysis is to read, and runs it.
 
+use juror_analysis::{
+    CalibrateRequest, Calibration, CompareRequest, Comparison, LabelFile, Labels, ResultSource,
+    Selection, Summary, SummaryRequest,
+};
+use juror_base::model::{Error, Result};
 use juror_core::{RubricId, Usd};
+use juror_engine::catalog::Catalog;
 
 use super::App;
-use crate::{
-    analysis::{
-        self, CalibrateRequest, Calibration, CompareRequest, Comparison, LabelFile, Labels,
-        ResultSource, Selection, Summary, SummaryRequest,
-    },
-    catalog::Catalog,
-    model::{Error, Result},
-};
 
 pub async fn summary(app: &App, from: Selection, request: SummaryRequest) -> Result<Summary> {
-    analysis::summarise(&source(app, from).await?, request).await
+    juror_analysis::summarise(&source(app, from).await?, request).await
 }
 
 pub async fn compare(app: &App, from: Selection, request: CompareRequest) -> Result<Comparison> {
-    analysis::compare(&source(app, from).await?, request).await
+    juror_analysis::compare(&source(app, from).await?, request).await
 }
 
+/// What `juror calibrate` asks for.
 pub struct Calibrate {
-    /// Without them, the stored labels serve.
+    /// A file of labels. Without one, the stored labels are used.
     pub labels: Option<LabelFile>,
-    /// First scores the labelled samples that the version has not.
+    /// Whether to first score the labelled samples that the version has not scored.
     pub rescore: bool,
     pub max_usd: Option<Usd>,
     pub variant: Option<String>,
@@ -31,7 +30,8 @@ pub struct Calibrate {
     pub limit: usize,
 }
 
-/// `choice` is `NAME`, `NAME@N` or a rubric file.
+/// Measures how well a rubric version agrees with people's labels. `choice` is `NAME`, `NAME@N` or
+/// the path of a rubric file.
 pub async fn calibrate(
     app: &App,
     from: Selection,
@@ -39,6 +39,8 @@ pub async fn calibrate(
     request: Calibrate,
 ) -> Result<Calibration> {
     let Calibrate { labels, rescore, max_usd, variant, min_kappa, limit } = request;
+
+    // Find the version. A file is known by its digest, since it may have no number yet.
     let mut source = source(app, from.clone()).await?;
     let (catalog, reference) = Catalog::of_files(&app.config.rubrics, Some(choice))?;
     let mut reference = reference.expect("a choice gives a reference");
@@ -52,19 +54,26 @@ pub async fn calibrate(
         version: reference.version,
         digest: digest.clone(),
     };
+
+    // Read the labels on that version's scale.
     let labels = match &labels {
         Some(file) => Labels::of_file(file, source.rubric(&id).ok())?,
         None => {
-            let stored = app.known_store().await?.labels.all(Some(&reference.name)).await?;
+            let store = app.known_store().await?;
+            let stored = store.labels.all(Some(&reference.name)).await?;
             if stored.is_empty() {
                 return Err(Error::invalid(format!(
                     "`{}` has no stored labels; pass --labels FILE, run `juror label import`, or review some in a browser",
                     reference.name
                 )));
             }
-            Labels::of_store(&stored, source.rubric(&id).map_err(Error::not_found)?)
+            let skips = store.labels.skips(Some(&reference.name)).await?;
+            let rubric = source.rubric(&id).map_err(Error::not_found)?;
+            Labels::of_store_with_skips(&stored, &skips, rubric)
         }
     };
+
+    // Rescoring adds results, and perhaps a version, so the source is opened again afterwards.
     if rescore {
         let (version, rescored) =
             Box::pin(super::labels::rescore(app, choice, &labels, max_usd)).await?;
@@ -73,10 +82,18 @@ pub async fn calibrate(
         }
         (reference, source) = (version, self::source(app, from).await?);
     }
-    let request = CalibrateRequest { labels, variant, min_kappa, limit, takes_main_model: false };
-    analysis::calibrate(&source, &reference, digest.as_deref(), request).await
+    let request = CalibrateRequest {
+        labels,
+        variant,
+        min_kappa,
+        limit,
+        takes_main_model: false,
+        checks_labelled_time: true,
+    };
+    juror_analysis::calibrate(&source, &reference, digest.as_deref(), request).await
 }
 
+/// Opens the chosen results. Tags are looked for in the form that redaction stores them in.
 pub(super) async fn source(app: &App, mut selection: Selection) -> Result<ResultSource> {
     selection.tags = app.as_stored(&selection.tags);
     let store = app.existing_store().await?;
@@ -86,6 +103,5 @@ pub(super) async fn source(app: &App, mut selection: Selection) -> Result<Result
             app.config.store
         )));
     }
-    let written = Catalog::of_files(&app.config.rubrics, None)?.0.written();
-    ResultSource::open(store, written, selection).await
+    ResultSource::open(store, app.written_rubrics()?, selection).await
 }

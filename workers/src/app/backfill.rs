@@ -1,37 +1,42 @@
-//! Scores stored samples again with another version.
+//! Scores stored samples with another version of their rubric, for `juror backfill`.
 
-use std::{collections::HashSet, pin::pin};
+use std::collections::HashSet;
 
-use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, future::ready};
+use futures_util::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use jiff::Timestamp;
+use juror_analysis::ResultSource;
+use juror_base::{
+    config::{Config, Feed, Topic},
+    model::{Error, JobState, Priority, Result, ResultView, counted, models},
+};
 use juror_core::{CauseKind, Job, JobIds, Lane, RubricRef, Status, Usd};
+use juror_engine::{
+    catalog::Catalog,
+    judge::Judge,
+    run::{Run, Scoring},
+};
+use juror_store::{ResultQuery, Store, StoredResult};
 
 use super::{
     App,
-    offline::{Offline, Options},
-    rescoring::Rescored,
+    rescoring::{self, Rescored},
 };
-use crate::{
-    analysis::ResultSource,
-    broker::FeedWriter,
-    catalog::Catalog,
-    config::{Config, Feed, Topic},
-    judge::{self, Judge},
-    model::{Error, JobState, Priority, Result, ResultView, counted, models},
-    store::{ResultQuery, Store, StoredResult},
-};
+use crate::broker::FeedWriter;
+
+const RESULTS_SENT_AT_ONCE: usize = 256;
+const BYTES_SENT_AT_ONCE: usize = 8 << 20;
 
 pub struct Request {
-    /// With its version.
+    /// The version to score with, as `NAME@N`.
     pub rubric: RubricRef,
     pub since: Timestamp,
     pub until: Option<Timestamp>,
-    /// Required, unless the config has a budget for the offline lane.
+    /// A budget for this run. It is required, unless the config has a budget for the offline lane.
     pub max_usd: Option<Usd>,
     /// Whether to try the samples again that the judge gave no valid verdict on.
     pub retry_errors: bool,
     pub dry_run: bool,
-    /// The sinks that get the version's scores in that time.
+    /// The sinks that are sent all of the version's scores between `since` and `until`.
     pub sinks: Vec<String>,
 }
 
@@ -46,7 +51,10 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
     let store = app.existing_store().await?.ok_or_else(none)?;
     let stored = store.rubrics.find(reference).await?.filter(|_| reference.version.is_some());
     let rubric = stored.ok_or_else(none)?.rubric;
-    let (judges, feeds) = (judge::all(config)?, feeds(config, &request.sinks)?);
+    let judges = app.judges().await?;
+    let feeds = feeds(config, &request.sinks)?;
+
+    // A sample is done only if these same models scored it, since models are never pooled.
     let mut seen = HashSet::new();
     let asked: Vec<&Judge> = rubric
         .judges()
@@ -54,51 +62,48 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
         .filter_map(|name| judges.get(name))
         .collect();
     let model = models::join(asked.iter().map(|judge| judge.config.model.as_str()));
-
     let done = already_scored(store, &request, model).await?;
+
+    // Read the samples once for the worst case, and again to score them, to keep none in memory.
     let mut rescored = Rescored::default();
-    {
-        let mut samples = pin!(samples(store, &request, done.clone()));
-        while let Some((job, _)) = samples.try_next().await? {
-            rescored.samples += 1;
-            if let Ok(evaluation) = rubric.evaluate(&job) {
-                rescored.worst_case_usd +=
-                    judge::worst_case(&judges, &rubric, &evaluation).map_err(Error::invalid)?;
-            }
-        }
+    let mut planned = samples(store, &request, done.clone());
+    while let Some(scoring) = planned.try_next().await? {
+        rescored.samples += 1;
+        rescored.worst_case_usd += Run::estimate(&judges, &rubric, &scoring.job)?;
     }
-    let (count, most) = (counted(rescored.samples, "sample"), rescored.worst_case_usd);
+    drop(planned);
     app.note(format_args!(
-        "{count} to score with {reference}, for at most {most} with one attempt each."
+        "{} to score with {reference}, for at most {} with one attempt each.",
+        counted(rescored.samples, "sample"),
+        rescored.worst_case_usd,
     ));
+
     if !request.dry_run && rescored.samples > 0 {
-        let has_cap = |name| {
-            config.budgets.iter().any(|it| {
-                it.scope.lane.is_some() && it.scope.covers(rubric.name(), name, Lane::Offline)
+        // Without a cap of its own, a backfill could use up the budget of live traffic.
+        let has_cap = |judge| {
+            config.whole_budgets().any(|budget| {
+                let scope = &budget.scope;
+                scope.lane.is_some() && scope.covers(rubric.name(), judge, Lane::Offline)
             })
         };
         if request.max_usd.is_none() && asked.iter().any(|judge| !has_cap(&judge.name)) {
             return Err(Error::invalid("a backfill needs a cap of its own; pass --max-usd"));
         }
-        let catalog = Catalog::of_files(&config.rubrics, Some(&reference.to_string()))?
-            .0
-            .with_store(Some(store));
-        let options =
-            Options { max_usd: request.max_usd, priority: Priority::Low, ..Options::default() };
-        let offline = Offline::start(app, catalog, &[&rubric], options).await?;
-        let scoring = samples(store, &request, done)
-            .map_ok(|(job, state)| offline.score(job, state).boxed())
-            .boxed();
-        rescored.score_all(app, &offline, scoring).await;
+        let (catalog, _) = Catalog::of_files(&config.rubrics, Some(&reference.to_string()))?;
+        let catalog = catalog.with_store(Some(store));
+        let run =
+            rescoring::start_run(app, catalog, &[&rubric], Priority::Low, request.max_usd).await?;
+        rescored.score(&run, samples(store, &request, done)).await;
     }
     if !request.dry_run && !feeds.is_empty() {
         let sent = send(store, config, &feeds, &request).await;
-        rescored.sent =
-            Some(sent.map_err(|it| it.context("the scores are stored, and not all are sent"))?);
+        let unsent = |error: Error| error.context("the scores are stored, and not all are sent");
+        rescored.sent = Some(sent.map_err(unsent)?);
     }
     Ok(rescored)
 }
 
+/// Finds the feed of results for each of the named sinks.
 fn feeds<'a>(config: &'a Config, sinks: &[String]) -> Result<Vec<&'a Feed>> {
     let find = |name: &String| {
         let mut feeds = config.broker.feeds.iter();
@@ -109,7 +114,8 @@ fn feeds<'a>(config: &'a Config, sinks: &[String]) -> Result<Vec<&'a Feed>> {
     sinks.iter().map(find).collect()
 }
 
-/// Those of earlier runs go too, so a run that was cut short loses none. Says how many there were.
+/// Queues the version's scores for the sinks, and returns how many there were. The scores of
+/// earlier backfills are sent too, so that none is lost when a backfill is cut short.
 async fn send(store: &Store, config: &Config, feeds: &[&Feed], request: &Request) -> Result<u64> {
     let query = ResultQuery {
         since: Some(request.since),
@@ -117,18 +123,31 @@ async fn send(store: &Store, config: &Config, feeds: &[&Feed], request: &Request
         status: Some(Status::Scored),
         ..ResultQuery::of_rubric(Some(&request.rubric))
     };
-    let (writer, mut sent) = (FeedWriter::open(&config.broker, feeds).await?, 0);
-    let mut pages = store.records.rows(query, false, None).chunks(256);
-    while let Some(page) = pages.next().await {
-        let mut page = page.into_iter().collect::<Result<Vec<_>, _>>()?;
-        page.retain(|row| ResultView::parse(row.json.as_bytes()).is_ok_and(|it| it.counts()));
-        sent += page.len() as u64;
-        writer.send(&Vec::from_iter(page.into_iter().map(|row| row.json.into_bytes()))).await?;
+    let writer = FeedWriter::open(&config.broker, feeds).await?;
+    let mut sent = 0;
+    let mut rows = store.records.rows(query, false, None);
+    let mut page = Vec::new();
+    let mut page_bytes = 0;
+    while let Some(row) = rows.try_next().await? {
+        if ResultView::parse(row.json.as_bytes()).is_ok_and(|it| it.counts()) {
+            sent += 1;
+            page_bytes += row.json.len();
+            page.push(row.json.into_bytes());
+        }
+        if page.len() == RESULTS_SENT_AT_ONCE || page_bytes >= BYTES_SENT_AT_ONCE {
+            writer.send(&std::mem::take(&mut page)).await?;
+            page_bytes = 0;
+        }
+    }
+    if !page.is_empty() {
+        writer.send(&page).await?;
     }
     writer.close().await;
     Ok(sent)
 }
 
+/// The keys of the samples that `model` has scored with this version, or has been paid to fail on.
+///
 /// Shadow results do not count, since comparisons of the application never read them. Their
 /// verdicts are cached, so scoring those samples again is free.
 async fn already_scored(
@@ -152,12 +171,13 @@ async fn already_scored(
     Ok(done)
 }
 
-/// Each sample once. It keeps its time and the rate at which it was sampled.
-fn samples(
-    store: &Store,
-    request: &Request,
+/// The work for each stored sample of the rubric that is not in `done`. A sample with several
+/// results comes once, and keeps its time and the rate at which it was sampled.
+fn samples<'a>(
+    store: &'a Store,
+    request: &'a Request,
     mut done: HashSet<u64>,
-) -> impl Stream<Item = Result<(Job, JobState)>> {
+) -> BoxStream<'a, Result<Scoring>> {
     let all = RubricRef { name: request.rubric.name.clone(), version: None };
     let query = ResultQuery {
         since: Some(request.since),
@@ -173,7 +193,8 @@ fn samples(
         let mut job =
             Job::decode(job.as_bytes(), &mut JobIds::default()).map_err(Error::unavailable)?;
         job.set_rubric(&request.rubric.to_string());
-        Ok(Some((job, JobState::again(&serde_json::from_str(&json).map_err(Error::unavailable)?))))
+        let state = JobState::again(&serde_json::from_str(&json).map_err(Error::unavailable)?);
+        Ok(Some(Scoring { state, ..Scoring::of(job) }))
     };
-    rows.err_into().try_filter_map(move |row| ready(choose(row)))
+    rows.err_into().try_filter_map(move |row| ready(choose(row))).boxed()
 }

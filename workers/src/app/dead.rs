@@ -1,34 +1,35 @@
-//! Lists, replays and drops dead letters.
+//! Lists, replays and drops dead letters: the jobs that the workers gave up on, which wait in the
+//! broker's dead queue.
 
 use jiff::Timestamp;
+use juror_base::model::Result;
 use juror_core::{CauseKind, limits::clip};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::App;
-use crate::{
-    broker::{DeadLetter, DeadQueue},
-    model::Result,
-};
+use crate::broker::{DeadLetter, DeadQueue};
 
+/// How much of a letter's body a listing shows.
 const BODY_CHARS: usize = 2000;
 
-/// Which letters. A field that is `None` matches all.
+/// A filter on dead letters. A field that is `None` matches every letter.
 pub struct Only {
     pub job: Option<String>,
     pub cause: Option<CauseKind>,
 }
 
+/// The dead letters that matched a filter, up to a limit.
 #[derive(Serialize)]
 #[serde(transparent)]
 pub struct Listed {
     pub letters: Vec<Row>,
-    /// How many more the queue has.
+    /// How many letters of the queue were not looked at, because the limit was reached.
     #[serde(skip)]
     pub unread: u32,
 }
 
-/// What became of the letters that matched, and how many that was.
+/// What was done with the letters that matched, and how many there were.
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Taken {
@@ -36,13 +37,16 @@ pub enum Taken {
     Dropped(u64),
 }
 
+/// The report of a replay or a drop.
 #[derive(Serialize)]
 pub struct TakenOut {
     #[serde(flatten)]
     pub taken: Taken,
+    /// How many letters did not match, and are still in the queue.
     pub kept: u64,
 }
 
+/// One dead letter, as a listing shows it.
 #[derive(Serialize)]
 pub struct Row {
     pub job_id: Option<String>,
@@ -51,14 +55,15 @@ pub struct Row {
     pub attempts: Option<u32>,
     pub died_at: Option<Timestamp>,
     pub bytes: usize,
-    /// Its start, as text.
+    /// The start of the job's body, as text.
     pub body: String,
 }
 
-/// Read without the job's own rules, since the job may be what crashes them.
+/// The fields that identify a job. They are not read with the job's own parser, since this job may
+/// be one that crashes that parser.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Labels {
+struct JobIdentity {
     id: serde_json::Value,
     rubric: serde_json::Value,
 }
@@ -66,7 +71,7 @@ struct Labels {
 impl Row {
     fn of(letter: &DeadLetter) -> Self {
         let body = String::from_utf8_lossy(letter.body());
-        let Labels { id, rubric } =
+        let JobIdentity { id, rubric } =
             serde_json::from_str(body.trim_start_matches('\u{feff}')).unwrap_or_default();
         let text = |value: serde_json::Value| {
             value.as_str().map(str::to_owned).or(value.as_number().map(ToString::to_string))
@@ -90,15 +95,17 @@ impl Only {
     }
 }
 
-/// Oldest first.
+/// Lists up to `limit` matching letters, oldest first, and leaves them all in the queue.
 pub async fn list(app: &App, only: &Only, limit: usize) -> Result<Listed> {
     let mut queue = DeadQueue::open(&app.config.broker).await?;
-    let (letters, unread) = (read(&mut queue, only, limit).await, queue.unread);
+    let letters = read(&mut queue, only, limit).await;
+    let unread = queue.unread;
     queue.close().await;
     Ok(Listed { letters: letters?, unread })
 }
 
-/// Sends the letters back to the jobs queue, or without `replay` deletes them.
+/// Takes the matching letters out of the dead queue. With `replay` they go back to the jobs queue,
+/// and without it they are deleted.
 pub async fn take_out(app: &App, only: &Only, replay: bool) -> Result<TakenOut> {
     let mut queue = DeadQueue::open(&app.config.broker).await?;
     let taken = take_from(&mut queue, only, replay).await;
@@ -119,7 +126,8 @@ async fn read(queue: &mut DeadQueue, only: &Only, limit: usize) -> Result<Vec<Ro
 }
 
 async fn take_from(queue: &mut DeadQueue, only: &Only, replay: bool) -> Result<TakenOut> {
-    let (mut taken, mut kept) = (0, 0);
+    let mut taken = 0;
+    let mut kept = 0;
     while let Some(letter) = queue.next().await? {
         if only.matches(&Row::of(&letter)) {
             if replay {

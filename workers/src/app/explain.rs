@@ -1,34 +1,34 @@
-//! What became of a job, and why.
+//! Explains what became of a job, and why.
 
 use std::collections::BTreeSet;
 
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
-use juror_core::{
-    DetailedResult, Job, JobIds, RubricRef,
-    sampling::Rule,
-    traffic::{Event, Routing},
+use juror_base::{
+    config::Config,
+    model::{Result, ResultView},
 };
+use juror_core::{Job, JobIds, JobResult, RubricRef};
+use juror_engine::catalog;
+use juror_store::{ResultQuery, Store, Task, WITHOUT_SESSION, Waiting};
+use juror_traffic::{Event, NoJob, Routing, Rule, lacks_what_is_read};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{App, closing, rubric::Rendered};
-use crate::{
-    config::Config,
-    model::{Result, ResultView},
-    store::{ResultQuery, Store, Task, WITHOUT_SESSION, Waiting},
-};
 
+/// One result, with what the judge was asked and what it replied.
 #[derive(Serialize)]
 pub struct Explained {
     #[serde(flatten)]
-    pub result: DetailedResult,
-    /// The version's file.
+    pub result: JobResult,
+    /// The text of the rubric version that gave the result.
     pub wording: Option<String>,
-    /// The stored sample in that wording, which always renders the same.
+    /// The prompt, rendered again from the stored sample. Rendering is deterministic, so this is
+    /// what the judge got.
     pub prompt: Option<Rendered>,
     pub replies: Vec<String>,
-    /// A later result, with more spans, has taken its place.
+    /// Whether a later result, from more spans of the same trace or session, has replaced this one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub replaced: bool,
 }
@@ -37,29 +37,35 @@ pub struct Explained {
 pub struct Explanation {
     pub job_id: String,
     pub results: Vec<Explained>,
-    /// Where it waits for a batch.
+    /// The batches that the job is waiting for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub parked: Vec<Waiting>,
-    /// When its trace or its session will be idle, if that is still open.
+    /// When the job's trace or session will be idle, if it is still open.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_until: Option<Timestamp>,
-    /// For a job that has no result.
+    /// Why the job may have no result. This is empty if it has one, or is still under way.
     pub possible_causes: Vec<String>,
 }
 
-/// If no job has the id, it is taken for that of a trace.
+/// Explains the job with this id. If no job has the id, it is tried as the id of a trace.
 pub async fn run(app: &App, job_id: String) -> Result<Explanation> {
-    let (mut results, mut open_until, mut possible_causes) = (Vec::new(), None, Vec::new());
+    let mut results = Vec::new();
+    let mut open_until = None;
+    let mut possible_causes = Vec::new();
     let mut parked = Vec::new();
     if let Some(store) = app.existing_store().await? {
-        let redacted = app.config.redactor.label(&job_id);
+        // A session's job has the session as its id, so the id may be stored in a redacted form.
+        let forms = app.config.redactor.stored_forms("session", &job_id);
+        let redacted = &forms[0];
         let tags = vec![("trace_id".to_owned(), job_id.clone())];
         let of_trace = ResultQuery { tags, with_replaced: true, ..ResultQuery::default() };
         let mut found = Vec::new();
-        for query in [ResultQuery::of_job(&job_id), ResultQuery::of_job(&redacted), of_trace] {
-            if found.is_empty() {
-                found = store.records.list(query, true).try_collect().await?;
-            }
+        for form in &forms {
+            let results = store.records.list(ResultQuery::of_job(form), true);
+            found.extend(results.try_collect::<Vec<_>>().await?);
+        }
+        if found.is_empty() {
+            found = store.records.list(of_trace, true).try_collect().await?;
         }
         let views: Vec<_> = found.iter().map(|(result, _)| ResultView::from(result)).collect();
         for ((result, job), own) in found.into_iter().zip(&views) {
@@ -70,9 +76,9 @@ pub async fn run(app: &App, job_id: String) -> Result<Explanation> {
             results.push(explain(store, result, job, replaced).await?);
         }
         parked = store.batches.waiting(&job_id).await?;
-        open_until = store.tasks.due_at(&redacted).await?;
+        open_until = store.tasks.due_at(redacted).await?;
         if results.is_empty() && parked.is_empty() && open_until.is_none() {
-            possible_causes = passed_over(app, store, &redacted).await?;
+            possible_causes = why_no_job(app, store, redacted).await?;
         }
     }
     if results.is_empty() && parked.is_empty() && open_until.is_none() && possible_causes.is_empty()
@@ -82,8 +88,9 @@ pub async fn run(app: &App, job_id: String) -> Result<Explanation> {
     Ok(Explanation { job_id, results, parked, open_until, possible_causes })
 }
 
-/// Why the stored spans of a trace or a session with this id give no job.
-async fn passed_over(app: &App, store: &Store, id: &str) -> Result<Vec<String>> {
+/// Assembles the stored spans of the trace or session with this id again, without publishing
+/// anything, and returns why they give no job.
+async fn why_no_job(app: &App, store: &Store, id: &str) -> Result<Vec<String>> {
     let routing = Routing::new(app.config.rules.clone(), app.config.redactor.clone());
     let waits = routing.rules().iter().filter_map(|rule| Some((rule.scope.as_str(), rule.idle()?)));
     let waits = waits.flat_map(|(kind, wait)| {
@@ -93,10 +100,15 @@ async fn passed_over(app: &App, store: &Store, id: &str) -> Result<Vec<String>> 
         .map(|(kind, wait)| Task { key: id.to_owned(), kind: kind.to_owned(), wait })
         .collect();
     let mut causes = Vec::new();
+    let explained =
+        |why: NoJob| format!("It was passed over as `{}`: {}.", why.cause.as_str(), why.message);
     let note = |events: Vec<Event<'_>>| {
         causes.extend(events.into_iter().filter_map(|event| match event {
-            Event::PassedOver(why) => {
-                Some(format!("It was passed over as `{}`: {}.", why.cause.as_str(), why.message))
+            Event::PassedOver(why) => Some(explained(why)),
+            Event::Job(job, _) => {
+                let reference = catalog::reference(&job).ok()?;
+                let rubric = catalog::as_written(&app.config.rubrics, &reference)?;
+                lacks_what_is_read(&job, &rubric).map(explained)
             }
             Event::Invalid(invalid) => Some(format!("It makes no valid job: {invalid}.")),
             _ => None,
@@ -110,7 +122,7 @@ async fn passed_over(app: &App, store: &Store, id: &str) -> Result<Vec<String>> 
 
 async fn explain(
     store: &Store,
-    result: DetailedResult,
+    result: JobResult,
     job: Option<Value>,
     replaced: bool,
 ) -> Result<Explained> {
@@ -119,10 +131,8 @@ async fn explain(
         _ => None,
     };
     let render = || {
-        let (rubric, job) = (
-            &version.as_ref()?.rubric,
-            Job::decode(job?.to_string().as_bytes(), &mut JobIds::default()).ok()?,
-        );
+        let rubric = &version.as_ref()?.rubric;
+        let job = Job::decode(job?.to_string().as_bytes(), &mut JobIds::default()).ok()?;
         Some(Rendered::new(rubric, &rubric.evaluate(&job).ok()?))
     };
     let mut replies = store.records.replies(&result.id).await?;
@@ -136,6 +146,7 @@ async fn explain(
     })
 }
 
+/// Lists the usual reasons why the store knows nothing of a job.
 fn guesses(job_id: &str, config: &Config) -> Vec<String> {
     let leaves_out = |rule: &&Rule| !rule.chance().by_session && !rule.chance().takes(job_id, None);
     let sampled = config.rules.iter().filter(leaves_out).map(|rule| {

@@ -1,12 +1,10 @@
-//! Stops and starts the fleet's calls to one judge, or with no name to every judge.
+//! Pauses and resumes the whole fleet's calls to one judge, or to every judge if none is named.
 
+use juror_base::model::{Error, Result};
+use juror_store::{Author, BlockKind, Store};
 use serde::Serialize;
 
 use super::App;
-use crate::{
-    model::{Error, Result},
-    store::{Author, BlockKind, Store},
-};
 
 #[derive(Serialize)]
 pub struct Paused {
@@ -17,10 +15,11 @@ pub struct Paused {
 #[derive(Serialize)]
 pub struct Resumed {
     judge: Option<String>,
-    /// Whether a pause of every judge still holds it.
+    /// Whether the judge is still held by a pause of every judge.
     pub paused: bool,
     was_paused: bool,
     was_halted_because: Option<String>,
+    /// Whether there was any pause, halt or wait to end.
     #[serde(skip)]
     pub was_blocked: bool,
 }
@@ -30,7 +29,7 @@ pub async fn pause(app: &App, judge: Option<String>, by: &Author) -> Result<Paus
     Ok(Paused { judge, paused: true })
 }
 
-/// Also ends a halt, and the wait after a 429.
+/// Ends a pause, and also a halt or the wait after a 429.
 pub async fn resume(app: &App, judge: Option<String>, by: &Author) -> Result<Resumed> {
     let controls = &store_with(app, judge.as_deref()).await?.controls;
     let lifted = controls.resume(judge.as_deref(), by).await?;
@@ -44,6 +43,8 @@ pub async fn resume(app: &App, judge: Option<String>, by: &Author) -> Result<Res
     })
 }
 
+/// Opens the store, and refuses a judge that nobody knows, so that a typo does not pass for a
+/// pause.
 async fn store_with<'a>(app: &'a App, judge: Option<&str>) -> Result<&'a Store> {
     let store = app.store_to_change().await?;
     let Some(name) = judge else { return Ok(store) };

@@ -1,9 +1,10 @@
-//! Use cases. Each takes a request, and gives a report that serialises or a typed error. None prints,
-//! reads a flag or knows an exit status, so a command and a route can call the same one.
+//! Use cases. Each takes a request, and gives a report that serialises or a typed error. None
+//! prints, reads a flag or knows an exit status, so a command and a route can call the same one.
 
 pub mod alarms;
 pub mod analyses;
 pub mod backfill;
+pub mod browsing;
 pub mod budget;
 pub mod closing;
 pub mod dead;
@@ -14,6 +15,8 @@ pub mod jobs;
 pub mod judge;
 pub mod labels;
 mod offline;
+pub mod prices;
+mod queue_erasure;
 pub mod rescoring;
 pub mod results;
 pub mod retry;
@@ -22,6 +25,7 @@ pub mod rollout;
 pub mod rubric;
 pub mod rules;
 pub mod score;
+pub mod served;
 pub mod status;
 pub mod store;
 pub mod submit;
@@ -36,16 +40,16 @@ use std::{
     },
 };
 
+use juror_base::{
+    config::Config,
+    model::{Error, Observer, Result},
+};
+use juror_engine::catalog::{Catalog, ServedFiles, Written};
+use juror_store::{AuditEntry, Store};
 use tokio::sync::OnceCell;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{
-    config::Config,
-    model::{Error, Observer, Result},
-    store::{AuditEntry, Store},
-};
-
-/// How long a command that ends goes on with a step of a batch. The next run can take it up.
+/// How long an ending command waits for a step of a batch. The next run takes over from there.
 const LAST_BATCH_STEP: std::time::Duration = std::time::Duration::from_secs(30);
 
 /// What every use case works with. The store is opened when one first needs it.
@@ -53,9 +57,11 @@ pub struct App {
     pub config: Config,
     observer: Arc<dyn Observer>,
     store: OnceCell<Store>,
-    /// Whether the store may have writes that nobody waits for.
+    /// A server's loaded rubric files. A command has none, and reads the folder when it needs to.
+    served_files: Option<Arc<ServedFiles>>,
+    /// Whether this app has scored jobs, so that it has writes to flush and a fleet to leave.
     has_scored: AtomicBool,
-    /// What carries batches on, until it is cancelled.
+    /// The tasks that carry a command's batches on, and the token that stops them.
     batch_runners: (TaskTracker, CancellationToken),
 }
 
@@ -65,14 +71,27 @@ impl App {
             config,
             observer,
             store: OnceCell::new(),
+            served_files: None,
             has_scored: false.into(),
             batch_runners: Default::default(),
         }
     }
 
-    /// For a server, which has its store already.
-    pub fn with_store(self, store: Store) -> Self {
-        Self { store: OnceCell::new_with(Some(store)), ..self }
+    /// Returns the rubric files and the shipped rubrics. A mistake in a file is an error for a
+    /// command, but a server goes on with the file's last good wording.
+    fn written_rubrics(&self) -> Result<Vec<Written>> {
+        match &self.served_files {
+            Some(files) => Ok(files.written()),
+            None => Ok(Catalog::of_files(&self.config.rubrics, None)?.0.written()),
+        }
+    }
+
+    /// Returns what is wrong in the rubric files. Each message names its file.
+    fn rubric_mistakes(&self) -> Vec<String> {
+        match &self.served_files {
+            Some(files) => files.mistakes(),
+            None => ServedFiles::load(&self.config.rubrics).mistakes(),
+        }
     }
 
     /// Finishes the store's writes, and leaves the fleet.
@@ -85,13 +104,15 @@ impl App {
             if !runners.is_empty() && runners.close() {
                 let _ = tokio::time::timeout(LAST_BATCH_STEP, runners.wait()).await;
                 store.records.flush().await;
-                let _ = store.batches.sweep(self.config.retention).await;
+                if let Err(error) = store.batches.sweep(self.config.retention).await {
+                    tracing::warn!("no batched calls have expired: {error}");
+                }
             }
             store.close().await;
         }
     }
 
-    /// Oldest first.
+    /// Lists who changed what the fleet does, the oldest entry first.
     pub async fn audit_trail(&self) -> Result<Vec<AuditEntry>> {
         match self.existing_store().await? {
             Some(store) => Ok(store.audit.entries().await?),
@@ -99,10 +120,12 @@ impl App {
         }
     }
 
-    /// Tags as redaction leaves them.
+    /// Redacts the values of tags, so that a filter matches what the store has.
     fn as_stored(&self, tags: &[(String, String)]) -> Vec<(String, String)> {
+        let todays_form =
+            |name, value| self.config.redactor.stored_forms(name, value).swap_remove(0);
         tags.iter()
-            .map(|(name, value)| (name.clone(), self.config.redactor.label(value).into()))
+            .map(|(name, value)| (name.clone(), todays_form(name.as_str(), value.as_str())))
             .collect()
     }
 
@@ -110,17 +133,23 @@ impl App {
         self.observer.note(&message.to_string());
     }
 
-    /// Creates it if need be.
+    /// Opens the store, and creates it if it does not exist.
     async fn store(&self) -> Result<&Store> {
-        Ok(self.store.get_or_try_init(|| Store::open(&self.config.store)).await?)
+        let open = || async {
+            let store = Store::open(&self.config.store).await?;
+            store.check_redaction_key(&self.config).await?;
+            anyhow::Ok(store)
+        };
+        Ok(self.store.get_or_try_init(|| Box::pin(open())).await?)
     }
 
-    /// For use cases that only look, and so should leave no file behind.
+    /// Opens the store only if it exists, so that a use case that only reads leaves no file behind.
     async fn existing_store(&self) -> Result<Option<&Store>> {
         if self.config.store.exists() { self.store().await.map(Some) } else { Ok(None) }
     }
 
-    /// In an incident, a change to a store that was made up on the spot must not pass for done.
+    /// Opens a store that exists or that the user has named. Otherwise a command that is run in the
+    /// wrong folder would change a new, empty store, and seem to have worked.
     async fn known_store(&self) -> Result<&Store> {
         if !self.config.store.exists() && !self.config.store_is_named {
             return Err(Error::not_found(
@@ -130,7 +159,7 @@ impl App {
         self.store().await
     }
 
-    /// For a change that workers are meant to follow.
+    /// Opens the store for a change that workers should follow, and says so if none uses it.
     async fn store_to_change(&self) -> Result<&Store> {
         let store = self.known_store().await?;
         if store.members.shares().await?.is_empty() {

@@ -1,129 +1,93 @@
-//! The pipeline for use cases that score in their own process.
+//! Sets a command's process up to call judges, and gives the command its [`Run`].
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::atomic::Ordering;
 
-use juror_core::{Budget, Cap, DetailedResult, Job, Lane, Period, Rubric, Usd};
-use tokio_util::sync::CancellationToken;
+use juror_base::{
+    metrics::Metrics,
+    model::{Error, Origin, Policy, Result},
+};
+use juror_core::{Budget, Cap, Lane, Period, Rubric, Usd};
+use juror_engine::{
+    admission::Admission,
+    catalog::{self, Catalog},
+    pipeline::Pipeline,
+    run::Run,
+};
+use juror_store::Ledger;
 
 use super::App;
-use crate::{
-    catalog::{self, Catalog, Version},
-    gate::Gate,
-    judge,
-    metrics::Metrics,
-    model::{Error, JobState, Origin, Policy, Priority, Result},
-    pipeline::{Outcome, Pipeline},
-};
 
-/// Jobs wait in memory for their batch, so a run has at most this many in batches at once.
-const BATCHED_JOBS: usize = 20_000;
+/// Builds a pipeline for jobs from `origin`, joins the fleet, and returns a run on that pipeline.
+/// It deletes nothing: see [`apply_retention`]. A process that has a pipeline already, as a worker
+/// does, calls [`Run::new`] instead.
+///
+/// A config that lacks what one of `rubrics` needs is refused before anything is spent. `max_usd`
+/// is a budget for this run alone, on top of those in the config.
+pub(super) async fn start_run(
+    app: &App,
+    catalog: Catalog,
+    rubrics: &[&Rubric],
+    origin: Origin,
+    max_usd: Option<Usd>,
+) -> Result<Run> {
+    let config = &mut app.config.clone();
+    config.budgets.extend(max_usd.map(run_budget));
+    let store = app.store().await?;
+    let judges = app.judges().await?;
+    Box::pin(app.keep_prices_current(store)).await;
+    catalog::warn_of_unknown_rubrics(config, store).await?;
 
-#[derive(Default)]
-pub(super) struct Options {
-    /// A budget for this run, on top of those in the config.
-    pub(super) max_usd: Option<Usd>,
-    /// Use no earlier verdict.
-    pub(super) afresh: bool,
-    pub(super) priority: Priority,
-    /// The samples are no traffic.
-    pub(super) is_test: bool,
-    /// As `is_test`, and the calls go in batches where a judge has them.
-    pub(super) is_tuning: bool,
+    // The run and admission share one token, so whatever stops the run also stops new calls.
+    let stop = app.observer.stop_token()?.child_token();
+    let metrics = Metrics::new(config);
+    let admission = Admission::new(config, judges, store, metrics.clone(), stop.clone());
+    for rubric in rubrics {
+        admission.check(rubric, Policy::FILE).map_err(Error::invalid)?;
+    }
+
+    // From here on the store has writes and a membership that `App::close` has to finish.
+    store.adopt_redaction_key(config).await?;
+    app.has_scored.store(true, Ordering::Relaxed);
+    admission.join_fleet(Policy::FILE).await?;
+
+    let records = store.records.clone();
+    let pipeline = Pipeline::new(config, origin, catalog, admission, records, metrics);
+    let run = Run::new(pipeline, config.concurrency.into(), app.observer.clone(), stop);
+
+    // There may be no worker to submit the batches and collect their replies.
+    if run.waits_for_batches() {
+        let pipeline = run.pipeline().clone();
+        let stop = app.batch_runners.1.clone();
+        let running = async move { pipeline.admission.run_batches(true, &stop).await };
+        app.batch_runners.0.spawn(juror_base::model::background::supervised("batches", running));
+    }
+    Ok(run)
 }
 
-#[derive(Clone)]
-pub(super) struct Offline {
-    pub(super) pipeline: Arc<Pipeline>,
-    pub(super) metrics: Metrics,
-    /// A signal cancels it, and so does a job that cannot go on.
-    pub(super) stop: CancellationToken,
+/// Deletes what is past `retention_days`. Commands that score call this once their run has started,
+/// because a store that no worker uses would otherwise never be pruned.
+///
+/// A suite or a tuning may be how someone tries out a mistyped config. So a run that stores no
+/// results deletes none, and only expires the verdicts that such runs leave behind.
+pub(super) async fn apply_retention(app: &App, run: &Run) -> Result<()> {
+    let config = &app.config;
+    let store = app.store().await?;
+    let stores_results = run.policy().stores;
+    if let Err(error) = store.ledger.prune(config.retention.filter(|_| stores_results)).await {
+        tracing::warn!("the ledger's ended windows were not pruned: {error}");
+    }
+    let Some(age) = config.retention else { return Ok(()) };
+    if !stores_results {
+        return Ok(store.records.expire_loose_verdicts(age).await?);
+    }
+    store.erasure.prune(age).await?;
+    Ok(store.labels.prune(age, config.review.keep_labels).await?)
 }
 
-impl Offline {
-    /// Refuses, before any spend, a config that lacks what one of `rubrics` needs.
-    pub(super) async fn start(
-        app: &App,
-        catalog: Catalog,
-        rubrics: &[&Rubric],
-        options: Options,
-    ) -> Result<Self> {
-        let (config, store) = (&mut app.config.clone(), app.store().await?);
-        let judges = judge::all(config)?;
-        config.budgets.extend(options.max_usd.map(run_budget));
-        catalog::warn_of_unknown_rubrics(config, store).await?;
-        let (metrics, stop) = (Metrics::new(config), app.observer.stop_token()?.child_token());
-        let gate = Gate::new(config, judges, store, metrics.clone(), stop.clone());
-        rubrics
-            .iter()
-            .try_for_each(|rubric| gate.check(rubric, Policy::FILE))
-            .map_err(Error::invalid)?;
-        app.has_scored.store(true, Ordering::Relaxed);
-        gate.join_fleet(Policy::FILE).await?;
-        if let Some(age) = config.retention {
-            store.erasure.prune(age).await?;
-            if !config.review.keep_labels {
-                store.labels.prune(age).await?;
-            }
-        }
-        let afresh = options.afresh.then(|| fastrand::u64(..));
-        let origin = match options.is_test {
-            _ if options.is_tuning => Origin::Tuning,
-            true => Origin::Test { afresh },
-            false => Origin::File { priority: options.priority, afresh },
-        };
-        let pipeline =
-            Pipeline::new(config, origin, catalog, gate, store.records.clone(), metrics.clone());
-        let pipeline = Arc::new(pipeline);
-        if pipeline.gate.has_batches() && !options.is_test {
-            let (pipeline, stop) = (pipeline.clone(), app.batch_runners.1.clone());
-            app.batch_runners.0.spawn(async move { pipeline.gate.run_batches(true, &stop).await });
-        }
-        Ok(Self { pipeline, metrics, stop })
-    }
-
-    /// How many jobs may be under way, where `ordinarily` would do without batches.
-    pub(super) fn jobs_at_once(&self, ordinarily: usize) -> usize {
-        if self.pipeline.gate.has_batches() { ordinarily.max(BATCHED_JOBS) } else { ordinarily }
-    }
-
-    /// Starts the job at once, in a task of its own. An error is why the whole run stops.
-    pub(super) fn score(
-        &self,
-        job: Job,
-        state: JobState,
-    ) -> impl Future<Output = Result<DetailedResult, String>> + use<> {
-        self.score_with(job, None, state)
-    }
-
-    /// The same with this version, if there is one.
-    pub(super) fn score_with(
-        &self,
-        job: Job,
-        version: Option<Arc<Version>>,
-        mut state: JobState,
-    ) -> impl Future<Output = Result<DetailedResult, String>> + use<> {
-        let Self { pipeline, stop, .. } = self.clone();
-        let task = tokio::spawn(async move {
-            let outcome = match version {
-                Some(version) => Box::pin(pipeline.score_with(&job, version, &mut state)).await,
-                None => pipeline.score(&job, "", &mut state).await,
-            };
-            match outcome {
-                Outcome::Ended { result, .. } => Ok(*result),
-                unfinished => {
-                    stop.cancel();
-                    Err(unfinished.why_unfinished().to_owned())
-                }
-            }
-        });
-        async { task.await.map_err(|error| error.to_string())? }
-    }
-}
-
-/// Its name is new, so that it starts from nothing.
+/// The budget for `--max-usd`. Its name is new to the ledger, so it starts with nothing spent.
 fn run_budget(usd: Usd) -> Budget {
     let cap = Cap { usd: Some(usd), ..Cap::default() };
-    let mut budget = Budget::new(format!("max-usd-{:016x}", fastrand::u64(..)), cap, Period::Total);
+    let mut budget = Budget::new(Ledger::name_for_a_run(), cap, Period::Total);
     budget.scope.lane = Some(Lane::Offline);
     budget
 }

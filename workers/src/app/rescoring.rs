@@ -1,72 +1,67 @@
-//! Scoring stored samples again, for `backfill` and `retry`: it stops where the money does.
+//! What `backfill`, `retry` and `calibrate --rescore` share. Each scores stored samples again,
+//! shows the worst case first, and stops when a budget runs out.
 
-use futures_util::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, ready},
-    stream::{BoxStream, FuturesUnordered},
+use futures_util::stream::BoxStream;
+use juror_base::model::{Origin, Priority, Result};
+use juror_core::{JobResult, Rubric, Usd};
+use juror_engine::{
+    catalog::Catalog,
+    run::{Order, Run, Scoring, Work},
 };
-use juror_core::{CauseKind, DetailedResult, JobResult, Usd};
 use serde::Serialize;
 
-use super::{App, offline::Offline};
-use crate::model::Result;
+use super::{App, offline};
 
+/// The plan for scoring stored samples again, and then how it went.
 #[derive(Default, Serialize)]
 pub struct Rescored {
-    /// Those that are still to score at the start.
+    /// How many samples there were to score at the start.
     pub samples: u64,
     pub worst_case_usd: Usd,
     pub scored: u64,
     pub errors: u64,
     pub spent_usd: Usd,
     pub stopped_by: Option<String>,
-    /// How many scores the broker has for the sinks that were named.
+    /// How many scores the broker has taken for the sinks that `--sink` named.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sent: Option<u64>,
 }
 
+/// Starts a run whose results are stored, and applies retention.
+pub(super) async fn start_run(
+    app: &App,
+    catalog: Catalog,
+    rubrics: &[&Rubric],
+    priority: Priority,
+    max_usd: Option<Usd>,
+) -> Result<Run> {
+    let origin = Origin::File { priority, afresh: None };
+    let run = offline::start_run(app, catalog, rubrics, origin, max_usd).await?;
+    offline::apply_retention(app, &run).await?;
+    Ok(run)
+}
+
 impl Rescored {
-    /// Each item is a job that has been started.
-    pub(super) async fn score_all(
+    /// Does `work`, which has an item for each of the planned samples, and counts the results.
+    pub(super) async fn score<'a, W: Work<Output = JobResult>>(
         &mut self,
-        app: &App,
-        offline: &Offline,
-        scoring: BoxStream<'_, Result<BoxFuture<'_, Result<DetailedResult, String>>>>,
+        run: &'a Run,
+        work: BoxStream<'a, Result<W>>,
     ) {
-        app.observer.begin(Some(self.samples));
-        let (mut scoring, mut running) = (Some(scoring), FuturesUnordered::new());
-        loop {
-            while running.len() < offline.jobs_at_once(app.config.concurrency.into())
-                && !offline.stop.is_cancelled()
-                && let Some(jobs) = &mut scoring
-            {
-                match jobs.next().await {
-                    Some(Ok(job)) => running.push(job),
-                    Some(Err(error)) => running.push(ready(Err(format!("{error:#}"))).boxed()),
-                    None => scoring = None,
-                }
+        let mut running = run.start(work, Order::AsFinished, Some(self.samples));
+        while let Some(result) = running.next().await {
+            if result.cause.is_none() {
+                self.scored += 1;
+            } else if Scoring::budget_refusal(&result).is_none() {
+                self.errors += 1;
             }
-            let Some(result) = running.next().await else { break };
-            self.spent_usd += result.as_ref().map_or(Usd::ZERO, |result| result.cost_usd);
-            let why = match result.map(|result| result.plain) {
-                Ok(JobResult { cause: Some(cause), .. })
-                    if cause.kind == CauseKind::BudgetExhausted =>
-                {
-                    cause.message
-                }
-                Err(why) => why,
-                Ok(result) => {
-                    *if result.cause.is_some() { &mut self.errors } else { &mut self.scored } += 1;
-                    app.observer.advance(1, &String::new);
-                    continue;
-                }
-            };
-            self.stopped_by.get_or_insert(why);
-            offline.stop.cancel();
         }
-        if offline.stop.is_cancelled() && self.scored + self.errors < self.samples {
-            self.stopped_by.get_or_insert_with(|| "it was asked to stop".to_owned());
+        let summary = running.finish();
+        self.spent_usd = summary.spent;
+        // A Ctrl-C that comes while the last samples are being scored has cut nothing short.
+        let has_failed = summary.stopped_by.is_some() || summary.read_error.is_some();
+        if has_failed || self.scored + self.errors < self.samples {
+            self.stopped_by = summary.why_incomplete();
         }
-        app.observer.end();
     }
 }

@@ -1,29 +1,24 @@
 //! Scores stored errors and skips again, as if their jobs had been sent again.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures_util::{
-    FutureExt, StreamExt, TryStreamExt,
-    future::{BoxFuture, ready},
-    stream::BoxStream,
-};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use jiff::Timestamp;
-use juror_core::{CauseKind, DetailedResult, Job, JobIds, Lane, Rubric, RubricRef, Status, Usd};
+use juror_base::model::{Error, JobState, Priority, Result, counted};
+use juror_core::{Job, JobIds, JobResult, Lane, Rubric, RubricRef, Status, Usd};
+use juror_engine::{
+    catalog::{self, Catalog, Found, LookupError},
+    pipeline::Pipeline,
+    run::{Done, Run, Scoring, Work},
+};
+use juror_store::{ResultQuery, Store};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     App,
-    offline::{Offline, Options},
-    rescoring::Rescored,
+    rescoring::{self, Rescored},
 };
-use crate::{
-    broker::Publisher,
-    catalog::{self, Catalog, Found},
-    config::Config,
-    judge,
-    model::{Error, JobState, Priority, Result, counted},
-    store::{ResultQuery, Store},
-};
+use crate::broker::Publisher;
 
 pub struct Request {
     pub query: ResultQuery,
@@ -33,42 +28,11 @@ pub struct Request {
     pub dry_run: bool,
 }
 
-/// Each with its job, if the store has that.
-type Failures<'a> = BoxStream<'a, Result<(DetailedResult, Option<Job>)>>;
-
-/// Workers follow the store's live version, and `score` the files.
-struct Catalogs {
-    live: Catalog,
-    offline: Catalog,
-}
-
-impl Catalogs {
-    /// The rubric that the job names, or else the version that it failed under.
-    async fn find(
-        &self,
-        failed: &DetailedResult,
-        job: &Job,
-    ) -> Result<Option<(&Catalog, RubricRef, Found)>> {
-        let catalog = if failed.lane == Lane::Live { &self.live } else { &self.offline };
-        let Ok(named) = catalog::reference(job) else { return Ok(None) };
-        let pinned = RubricRef { version: failed.rubric.version, ..named.clone() };
-        for reference in [named, pinned] {
-            if let Ok(found) = catalog.find(&reference).await? {
-                return Ok(Some((catalog, reference, found)));
-            }
-        }
-        Ok(None)
-    }
-}
-
-/// What there is to do, found without any spend.
-#[derive(Default)]
-struct Plan {
-    rescored: Rescored,
-    /// By lane and by what the jobs name.
-    rubrics: BTreeMap<(bool, Option<String>, Option<u32>), Option<Found>>,
-    without_sample: u64,
-    without_rubric: u64,
+/// A stored result without a score.
+struct Failure {
+    result: JobResult,
+    /// This is `None` if the store has not kept the sample.
+    job: Option<Job>,
 }
 
 pub async fn run(app: &App, request: Request) -> Result<Rescored> {
@@ -79,34 +43,45 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
         live: Catalog::empty().with_store(Some(store)),
         offline: Catalog::of_files(&config.rubrics, None)?.0.with_store(Some(store)),
     };
+
+    // Read the failures once for the plan, and again to score them, to keep none in memory.
     let started = Timestamp::now();
-    let mut plan = plan(failures(store, &request, started), &catalogs, config).await?;
-    plan.tell(app);
-    if !request.dry_run && plan.rescored.samples > 0 {
-        let has_live = plan.rubrics.keys().any(|(is_live, ..)| *is_live);
-        let priority = if has_live { Priority::Low } else { Priority::Normal };
-        let options = Options { max_usd: request.max_usd, priority, ..Options::default() };
-        let rubrics: Vec<&Rubric> = plan.rubrics.values().flatten().map(Found::rubric).collect();
-        let offline = Offline::start(app, Catalog::empty(), &rubrics, options).await?;
-        let publisher = if has_live { publisher(app, &offline.stop).await } else { None };
-        let retrying = Retrying { offline: &offline, store, catalogs, publisher };
-        let scoring = failures(store, &request, started)
-            .try_filter_map(|(failed, job)| retrying.start(failed, job).boxed())
-            .boxed();
-        plan.rescored.score_all(app, &offline, scoring).boxed().await;
-        if let Some(publisher) = &retrying.publisher {
-            publisher.close().await;
-        }
+    let mut plan = plan(failures(store, &request, started), &catalogs, app).await?;
+    plan.show(app);
+    if request.dry_run || plan.rescored.samples == 0 {
+        return Ok(plan.rescored);
+    }
+
+    // Old live jobs must not take the last of a budget from new ones.
+    let has_live = plan.rubrics.keys().any(|key| key.is_live);
+    let priority = if has_live { Priority::Low } else { Priority::Normal };
+    let rubrics: Vec<&Rubric> = plan.rubrics.values().flatten().map(Found::rubric).collect();
+    let run =
+        rescoring::start_run(app, Catalog::empty(), &rubrics, priority, request.max_usd).await?;
+    let publisher = if has_live { publisher(app, run.stop_token()).await } else { None };
+    let publisher = publisher.map(Arc::new);
+    let work = failures(store, &request, started)
+        .try_filter_map(|failure| Retry::of(failure, &catalogs, publisher.clone()).boxed())
+        .boxed();
+    plan.rescored.score(&run, work).await;
+    if let Some(publisher) = &publisher {
+        publisher.close().await;
     }
     Ok(plan.rescored)
 }
 
-/// What sampling left out is no failure, and a shadow result is no job's answer.
-fn failures<'a>(store: &'a Store, request: &'a Request, before: Timestamp) -> Failures<'a> {
-    let is_chosen = move |result: &DetailedResult| {
+/// The failures that the request chooses, oldest first. Only those from `before` are taken, so that
+/// a retry that fails again is not retried in the same run. A job that sampling left out has not
+/// failed, and nobody waits for a shadow result.
+fn failures<'a>(
+    store: &'a Store,
+    request: &'a Request,
+    before: Timestamp,
+) -> BoxStream<'a, Result<Failure>> {
+    let is_chosen = move |result: &JobResult| {
         result.status != Status::Scored
             && result.lane != Lane::Shadow
-            && result.cause.as_ref().is_some_and(|cause| cause.kind != CauseKind::SampledOut)
+            && result.cause.as_ref().is_some_and(|cause| cause.kind.is_failure())
             && result.finished_at < before
     };
     let listed = store.records.list(ResultQuery { unscored: true, ..request.query.clone() }, false);
@@ -117,39 +92,91 @@ fn failures<'a>(store: &'a Store, request: &'a Request, before: Timestamp) -> Fa
             let sample = store.records.job_of(&result.id).await?.map(|job| job.to_string());
             let job =
                 sample.and_then(|job| Job::decode(job.as_bytes(), &mut JobIds::default()).ok());
-            Ok((result, job))
+            Ok(Failure { result, job })
         })
         .boxed()
 }
 
-async fn plan(mut failures: Failures<'_>, catalogs: &Catalogs, config: &Config) -> Result<Plan> {
-    let (mut plan, judges) = (Plan::default(), judge::all(config)?);
-    while let Some((failed, job)) = failures.try_next().await? {
+/// A job is retried with the rubric that it would get if it were sent again. For a live job, that
+/// is the store's live version. For a job from a file, it is what the rubric files say now.
+struct Catalogs {
+    live: Catalog,
+    offline: Catalog,
+}
+
+impl Catalogs {
+    fn of(&self, failed: &JobResult) -> &Catalog {
+        if failed.lane == Lane::Live { &self.live } else { &self.offline }
+    }
+
+    /// Finds the rubric that the job names, or else the version that the job failed under.
+    async fn find(&self, failed: &JobResult, job: &Job) -> Result<Option<(RubricRef, Found)>> {
+        let Ok(named) = catalog::reference(job) else { return Ok(None) };
+        let pinned = RubricRef { version: failed.rubric.version, ..named.clone() };
+        for reference in [named, pinned] {
+            match self.of(failed).find(&reference).await {
+                Ok(found) => return Ok(Some((reference, found))),
+                Err(LookupError::Unknown(_)) => {}
+                Err(LookupError::Store(error)) => return Err(error.into()),
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// What there is to retry, worked out before anything is spent.
+#[derive(Default)]
+struct Plan {
+    rescored: Rescored,
+    /// The rubrics that have been looked up. `None` stands for a rubric that is still unknown.
+    rubrics: BTreeMap<RubricKey, Option<Found>>,
+    without_sample: u64,
+    without_rubric: u64,
+}
+
+/// All that decides which rubric [`Catalogs::find`] finds for a failure.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct RubricKey {
+    is_live: bool,
+    named: Option<String>,
+    failed_version: Option<u32>,
+}
+
+async fn plan(
+    mut failures: BoxStream<'_, Result<Failure>>,
+    catalogs: &Catalogs,
+    app: &App,
+) -> Result<Plan> {
+    let judges = app.judges().await?;
+    let mut plan = Plan::default();
+    while let Some(Failure { result: failed, job }) = failures.try_next().await? {
         let Some(job) = job else {
             plan.without_sample += 1;
             continue;
         };
-        let key = (failed.lane == Lane::Live, job.rubric.clone(), failed.rubric.version);
+        let key = RubricKey {
+            is_live: failed.lane == Lane::Live,
+            named: job.rubric.clone(),
+            failed_version: failed.rubric.version,
+        };
         if !plan.rubrics.contains_key(&key) {
             let found = catalogs.find(&failed, &job).await?;
-            plan.rubrics.insert(key.clone(), found.map(|(.., found)| found));
+            plan.rubrics.insert(key.clone(), found.map(|(_, found)| found));
         }
         let Some(rubric) = plan.rubrics[&key].as_ref().map(Found::rubric) else {
             plan.without_rubric += 1;
             continue;
         };
         plan.rescored.samples += 1;
-        if let Ok(evaluation) = rubric.evaluate(&job) {
-            plan.rescored.worst_case_usd +=
-                judge::worst_case(&judges, rubric, &evaluation).map_err(Error::invalid)?;
-        }
+        plan.rescored.worst_case_usd += Run::estimate(&judges, rubric, &job)?;
     }
     Ok(plan)
 }
 
 impl Plan {
-    fn tell(&self, app: &App) {
-        let (count, most) = (counted(self.rescored.samples, "job"), self.rescored.worst_case_usd);
+    fn show(&self, app: &App) {
+        let count = counted(self.rescored.samples, "job");
+        let most = self.rescored.worst_case_usd;
         app.note(format_args!("{count} to score again, for at most {most} with one attempt each."));
         for (count, why) in [
             (self.without_sample, "the store has no sample; `juror dead list` may have the job"),
@@ -162,7 +189,8 @@ impl Plan {
     }
 }
 
-/// Whoever reads the results exchange saw the failure, and should see what replaces it.
+/// Connects to the broker, since whoever reads the results exchange saw a live job's failure, and
+/// should see what replaces it. Without a broker the retry goes on, with a warning.
 async fn publisher(app: &App, stop: &CancellationToken) -> Option<Publisher> {
     let unpublished = |error| {
         app.note(format_args!("warning: results are stored and not published: {error:#}"));
@@ -170,51 +198,68 @@ async fn publisher(app: &App, stop: &CancellationToken) -> Option<Publisher> {
     Publisher::open(&app.config.broker, stop.clone()).await.map_err(unpublished).ok()
 }
 
-struct Retrying<'a> {
-    offline: &'a Offline,
-    store: &'a Store,
-    catalogs: Catalogs,
-    publisher: Option<Publisher>,
+/// Scores a failed job again, and puts the new result in the place of the failure.
+struct Retry {
+    scoring: Scoring,
+    failed: JobResult,
+    publisher: Option<Arc<Publisher>>,
 }
 
-impl Retrying<'_> {
-    async fn start(
-        &self,
-        failed: DetailedResult,
-        job: Option<Job>,
-    ) -> Result<Option<BoxFuture<'_, Result<DetailedResult, String>>>> {
-        let Some(job) = job else { return Ok(None) };
-        let Some((catalog, reference, _)) = self.catalogs.find(&failed, &job).await? else {
-            return Ok(None);
-        };
-        let version = catalog.resolve(&reference).await?.map_err(Error::not_found)?;
-        let mut state = JobState::again(&failed);
-        state.replaces_in = Some(failed.lane);
-        let scoring = self.offline.score_with(job, Some(version), state);
-        Ok(Some(
-            async move {
-                let result = scoring.await?;
-                self.replace(&failed, &result).await.map_err(|error| format!("{error:#}"))?;
-                Ok(result)
-            }
-            .boxed(),
-        ))
+impl Retry {
+    /// Returns `None` for a failure that the plan passed over, for want of its sample or its
+    /// rubric.
+    async fn of(
+        failure: Failure,
+        catalogs: &Catalogs,
+        publisher: Option<Arc<Publisher>>,
+    ) -> Result<Option<Self>> {
+        let Failure { result: failed, job: Some(job) } = failure else { return Ok(None) };
+        let Some((reference, _)) = catalogs.find(&failed, &job).await? else { return Ok(None) };
+        let version = catalogs.of(&failed).resolve(&reference).await?;
+        let state = JobState { replaces_in: Some(failed.lane), ..JobState::again(&failed) };
+        let scoring = Scoring { version: Some(version), state, ..Scoring::of(job) };
+        Ok(Some(Self { scoring, failed, publisher }))
+    }
+}
+
+impl Work for Retry {
+    type Output = JobResult;
+
+    fn bytes(&self) -> usize {
+        self.scoring.bytes()
     }
 
-    /// Another model or wording gives the result another id, so the failure would stay beside it.
-    async fn replace(&self, failed: &DetailedResult, result: &DetailedResult) -> Result<()> {
-        if result.id != failed.id {
-            self.store.records.remove_failure(&failed.id).await?;
+    async fn perform(self, pipeline: &Pipeline) -> Done<JobResult> {
+        let done = self.scoring.perform(pipeline).await;
+        let Some(result) = &done.output else { return done };
+        let store = pipeline.admission.store();
+        match Box::pin(replace(store, self.publisher.as_deref(), &self.failed, result)).await {
+            Ok(()) => done,
+            Err(error) => Done::new(Err(error.to_string()), done.spent),
         }
-        let kind = |result: &DetailedResult| result.cause.as_ref().map(|cause| cause.kind);
-        let is_news = result.id != failed.id || kind(result) != kind(failed);
-        if let Some(publisher) = &self.publisher
-            && is_news
-            && result.lane == Lane::Live
-        {
-            let stored = self.store.records.result(&result.id).await?;
-            publisher.result(stored.as_ref().unwrap_or(result)).await?;
-        }
-        Ok(())
     }
+}
+
+/// Removes the failure, and publishes the result of a live job unless it is the same failure again.
+async fn replace(
+    store: &Store,
+    publisher: Option<&Publisher>,
+    failed: &JobResult,
+    result: &JobResult,
+) -> Result<()> {
+    // Saving overwrote the failure, unless another model or wording gave the result another id.
+    if result.id != failed.id {
+        store.records.remove_failure(&failed.id).await?;
+    }
+    let kind = |result: &JobResult| result.cause.as_ref().map(|cause| cause.kind);
+    let is_news = result.id != failed.id || kind(result) != kind(failed);
+    if let Some(publisher) = publisher
+        && is_news
+        && result.lane == Lane::Live
+    {
+        // A repeat comes back marked as cached and free, and the stored result has its real cost.
+        let stored = store.records.result(&result.id).await?;
+        publisher.result(stored.as_ref().unwrap_or(result)).await?;
+    }
+    Ok(())
 }

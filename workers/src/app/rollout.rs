@@ -1,24 +1,25 @@
 //! Tries a rubric version on live traffic, and promotes it or rolls it back.
 
+use juror_analysis::{RolloutState, Study, StudyOptions};
+use juror_base::{
+    config::Config,
+    model::{Error, Result},
+};
 use juror_core::{Rollout, RubricRef, Stage, Trial};
+use juror_engine::judge;
+use juror_store::{Author, Store, StoredVersion};
 
 use super::App;
-use crate::{
-    analysis::{RolloutState, Study, StudyOptions},
-    config::Config,
-    judge,
-    model::{Error, Result},
-    store::{Author, Store, StoredVersion},
-};
 
+/// Which objections a promotion may override.
 pub struct Promotion {
-    /// The new wording is meant to move the scores.
+    /// Whether the new wording is meant to move the scores, so that a shift is no objection.
     pub accept_shift: bool,
-    /// Promote whatever the evidence.
+    /// Whether to promote whatever the evidence says.
     pub force: bool,
 }
 
-/// Gives `percent` of the rubric's jobs to `candidate`.
+/// Starts a trial, in which `candidate` scores `percent` of the rubric's jobs.
 pub async fn start(
     app: &App,
     stage: Stage,
@@ -45,7 +46,8 @@ pub async fn start(
     update(store, name, change, by).await
 }
 
-/// `rubric` is `NAME` for the version on trial, or `NAME@N` for another.
+/// Compares a candidate with the live version. `rubric` is `NAME` for the version on trial, or
+/// `NAME@N` for another.
 pub async fn status(app: &App, rubric: &RubricRef, options: &StudyOptions) -> Result<Study> {
     let none = || Error::not_found(format!("there is no store at {}", app.config.store));
     let store = app.existing_store().await?.ok_or_else(none)?;
@@ -61,7 +63,7 @@ pub async fn status(app: &App, rubric: &RubricRef, options: &StudyOptions) -> Re
     Study::of(store, &live, candidate.as_ref(), trial, options).await
 }
 
-/// The study says whether the evidence allowed it.
+/// Makes the candidate live if the evidence allows it. The returned study says whether it did.
 pub async fn promote(
     app: &App,
     rubric: &RubricRef,
@@ -71,7 +73,8 @@ pub async fn promote(
 ) -> Result<Study> {
     let store = app.store_to_change().await?;
     let mut study = status(app, rubric, options).await?;
-    let (name, live) = (&rubric.name, study.live_version());
+    let name = &rubric.name;
+    let live = study.live_version();
     let Some(number) = study.candidate_version() else {
         return Err(Error::conflict(format!(
             "{name}@{live} is live, and no other version is on trial; name one as {name}@N"
@@ -80,6 +83,7 @@ pub async fn promote(
     let candidate = RubricRef { name: name.clone(), version: Some(number) };
     check_judge(store, &app.config, &version(store, &candidate).await?).await?;
 
+    // The audit trail records each flag that overrode an objection.
     let mut entry = format!("rollout promote {candidate}");
     if accept_shift && study.accept_shift() {
         entry += " --accept-shift";
@@ -106,7 +110,8 @@ pub async fn promote(
 
 /// Ends the trial, or else undoes the last promotion.
 pub async fn roll_back(app: &App, reference: &RubricRef, by: &Author) -> Result<RolloutState> {
-    let (store, name) = (app.store_to_change().await?, &reference.name);
+    let store = app.store_to_change().await?;
+    let name = &reference.name;
     version(store, reference).await?;
     let change = |rollout: &mut Rollout| match rollout.roll_back() {
         None => Err(format!("`{name}` has no trial to end and no promotion to undo")),
@@ -118,14 +123,15 @@ pub async fn roll_back(app: &App, reference: &RubricRef, by: &Author) -> Result<
     update(store, name, change, by).await
 }
 
-/// `change` gives its entry for the audit trail, or else why it cannot be made.
+/// Changes a rollout in one transaction. `change` returns its entry for the audit trail, or else
+/// why it cannot be made.
 async fn update(
     store: &Store,
     name: &str,
     change: impl FnOnce(&mut Rollout) -> Result<String, String>,
     by: &Author,
 ) -> Result<RolloutState> {
-    let rollout = store.rubrics.update_rollout(name, change, by).await?.map_err(Error::conflict)?;
+    let rollout = store.rubrics.update_rollout(name, change, by).await?;
     Ok(RolloutState { name: name.to_owned(), live: rollout.live, trial: rollout.trial })
 }
 
@@ -137,7 +143,8 @@ async fn version(store: &Store, reference: &RubricRef) -> Result<StoredVersion> 
     })
 }
 
-/// Every job that went to a version without a judge would end as an error.
+/// Refuses a candidate whose judge is in neither the fleet nor this config, since every job that
+/// went to it would end as an error.
 async fn check_judge(store: &Store, config: &Config, candidate: &StoredVersion) -> Result<()> {
     let fleet = store.members.shares().await?;
     let is_missing = |name: &&str| !fleet.contains_key(*name) && !config.judges.contains_key(*name);

@@ -6,26 +6,31 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use juror_core::{CauseKind, Lane, Trial, Usd};
+use juror_base::{
+    metrics::QueueDepths,
+    model::{Alarm, AlarmKind, Error, ErrorKind, Evidence, Result, Vitals, counted},
+};
+use juror_core::{CauseKind, JobResult, Lane, Trial, Usd};
+use juror_store::{BudgetStatus, Order, ResultQuery, Store};
 use serde::Serialize;
 
 use super::{
     App,
-    alarms::{self, EXHAUSTED, WatchedScores, budget_subject, judge_alarms, rubric_alarm},
+    alarms::{
+        self, EXHAUSTED, FailingJobs, WatchedScores, budget_subject, judge_alarms, sink_alarms,
+    },
+    prices::{self, TableAge},
 };
-use crate::{
-    broker::Depths,
-    metrics::QueueDepths,
-    model::{Alarm, AlarmKind, Error, ErrorKind, Evidence, Result, Vitals, counted},
-    store::{BudgetStatus, Order, ResultQuery, Store},
-};
+use crate::broker::Depths;
 
 const BROKER_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many of the latest results are checked for failures.
 const LATEST: usize = 200;
 const LATELY: SignedDuration = SignedDuration::from_hours(1);
 /// The share of a rubric's latest jobs that may end without a score.
 const TOLERATED: f64 = 0.05;
 
+/// What `juror status` reports.
 #[derive(Default, Serialize)]
 pub struct Status {
     /// Whether there is no problem.
@@ -33,21 +38,24 @@ pub struct Status {
     pub problems: Vec<Problem>,
     pub last_job_at: Option<Timestamp>,
     pub workers: Vec<WorkerRow>,
-    /// Absent while the broker is out of reach.
+    /// The waiting messages by kind of queue, or `None` while the broker is out of reach.
     pub queues: Option<BTreeMap<String, u32>>,
     pub judges: Vec<JudgeRow>,
+    /// The age of the price table, or `None` if no judge is priced by it.
+    pub prices: Option<TableAge>,
     pub budgets: Vec<BudgetRow>,
     pub alarms: Vec<Alarm>,
     pub watched: Vec<WatchedScores>,
     pub rollouts: Vec<RolloutRow>,
 }
 
+/// Something that is wrong, and how to fix it.
 #[derive(Serialize)]
 pub struct Problem {
     pub subject: String,
     pub what: String,
     pub fix: String,
-    /// The kind of the alarm that is open for it.
+    /// The kind of the open alarm, if the problem comes from one.
     pub alarm: Option<AlarmKind>,
     #[serde(skip)]
     pub evidence: Option<Evidence>,
@@ -71,7 +79,7 @@ pub struct JudgeRow {
 pub struct BudgetRow {
     pub name: String,
     pub cap: String,
-    /// Absent for a budget with `each`.
+    /// The spend in this window, or `None` for a budget with `each`.
     pub spent_usd: Option<Usd>,
     pub used: Option<f64>,
 }
@@ -83,7 +91,8 @@ pub struct RolloutRow {
     pub trial: Option<Trial>,
 }
 
-/// Asks the broker too. A store that cannot be read is a problem like any other.
+/// Reads the status from the broker and the store. Failing to read either is reported as a problem
+/// like any other.
 pub async fn run(app: &App) -> Status {
     let reading = async {
         let mut depths = Depths::open(&app.config.broker).await?;
@@ -109,20 +118,26 @@ pub async fn run(app: &App) -> Status {
     })
 }
 
+/// Reads the status from the store, given the queues' depths or why they are unknown.
 pub async fn read(app: &App, store: &Store, queues: Result<QueueDepths>) -> Result<Status> {
-    let (config, now) = (&app.config, Timestamp::now());
-    let (workers, open) = (store.members.workers().await?, store.alarms.open().await?);
-    let (blocks, budgets) =
-        (store.controls.blocks().await?, store.ledger.peek(&config.budgets).await?);
-    let (last_job_at, failures) = latest_jobs(store, now).await?;
+    let config = &app.config;
+    let now = Timestamp::now();
+    let workers = store.members.workers().await?;
+    let open = store.alarms.open().await?;
+    let blocks = store.controls.blocks().await?;
+    let budgets = store.ledger.peek(&config.budgets).await?;
+    let last_job_at = latest(store, None).await?.iter().map(|result| result.finished_at).max();
+    let failures = failing_rubrics(store, now).await?;
 
     let mut problems = of_workers(&workers);
     problems.extend(of_queues(&queues));
+    problems.extend(app.rubric_mistakes().iter().map(|mistake| of_rubric_file(mistake)));
     problems.extend(open.iter().map(|it| Problem { alarm: Some(it.kind), ..it.clone().into() }));
     problems.extend(judge_alarms(&workers, &blocks, now).into_iter().map(Problem::from));
+    problems.extend(sink_alarms(&workers, now).into_iter().map(Problem::from));
     problems.extend(budgets.iter().filter_map(of_budget));
     problems.extend(failures.into_iter().map(Problem::from));
-    // What an alarm tells of is not told twice.
+    // Keep every open alarm, and of the other problems only the first for each subject.
     let mut seen = BTreeSet::new();
     problems.retain(|it| seen.insert(it.subject.clone()) || it.alarm.is_some());
 
@@ -138,11 +153,9 @@ pub async fn read(app: &App, store: &Store, queues: Result<QueueDepths>) -> Resu
         spent_usd: Some(account.spent.usd),
         used: Some(budget.cap.share(account.spent).min(1.0)),
     });
-    let split = config.split_budgets.iter().map(|split| BudgetRow {
-        name: split.budget.name.clone(),
-        cap: format!("{} for each {}", split.budget.cap, split.tag),
-        spent_usd: None,
-        used: None,
+    let split = config.budgets.iter().filter_map(|budget| {
+        let cap = format!("{} for each {}", budget.cap, budget.each.as_ref()?);
+        Some(BudgetRow { name: budget.name.clone(), cap, spent_usd: None, used: None })
     });
     let live = store.rubrics.in_use().await?.into_iter().filter(|(version, _)| version.live);
     let worker = |Vitals { name, version, unready, .. }| WorkerRow {
@@ -157,6 +170,10 @@ pub async fn read(app: &App, store: &Store, queues: Result<QueueDepths>) -> Resu
         workers: workers.into_iter().map(worker).collect(),
         queues: queues.ok().map(BTreeMap::from_iter),
         judges: BTreeSet::from_iter(names).into_iter().map(judge).collect(),
+        prices: match prices::uses_the_table(config) {
+            true => Some(TableAge::read(store).await?),
+            false => None,
+        },
         budgets: whole.chain(split).collect(),
         alarms: open,
         watched: alarms::watched_scores(store).await?,
@@ -192,7 +209,7 @@ fn of_workers(workers: &[Vitals]) -> Vec<Problem> {
             fix,
         ));
     }
-    for Vitals { name, unready, refused_config, failing_sinks, .. } in workers {
+    for Vitals { name, unready, refused_config, .. } in workers {
         problems.extend(unready.iter().map(|why| {
             let fix =
                 "`juror doctor` checks the broker and the store, and the worker's log has more.";
@@ -209,10 +226,6 @@ fn of_workers(workers: &[Vitals]) -> Vec<Problem> {
                 format!("The worker {name} refused its changed config: {why}."),
                 fix,
             )
-        }));
-        problems.extend(failing_sinks.iter().map(|(queue, why)| {
-            let fix = "Check its `url` and its secret. Its messages wait in the broker.";
-            Problem::new(queue, format!("The service behind the queue `{queue}` {why}."), fix)
         }));
     }
     problems
@@ -239,43 +252,81 @@ fn of_queues(queues: &Result<QueueDepths>) -> Option<Problem> {
     ))
 }
 
+fn of_rubric_file(mistake: &str) -> Problem {
+    let fix = "Mend the file, with the help of `juror rubric check`. Until then, a worker cannot start or reload.";
+    Problem::new(
+        format!("rubric file {mistake}"),
+        format!("A rubric file cannot be used: {mistake}"),
+        fix,
+    )
+}
+
 fn of_budget(BudgetStatus { budget, account, .. }: &BudgetStatus) -> Option<Problem> {
-    let (name, is_exhausted) = (&budget.name, budget.cap.share(account.spent) >= EXHAUSTED);
+    let name = &budget.name;
+    let is_exhausted = budget.cap.share(account.spent) >= EXHAUSTED;
     let what = format!("The budget `{name}` ({}) is exhausted.", budget.cap);
     let fix = format!("`juror budget set {name} USD` raises it.");
     is_exhausted.then(|| Problem::new(budget_subject(name), what, &fix))
 }
 
-/// When the last job ended, and the rubrics whose latest jobs fail. It needs no worker.
-async fn latest_jobs(store: &Store, now: Timestamp) -> Result<(Option<Timestamp>, Vec<Alarm>)> {
-    let (rows, _) =
-        store.records.page(&ResultQuery::default(), (Order::Newest, None), LATEST, false).await?;
-    let (mut last, mut rubrics) = (None, BTreeMap::<_, (usize, BTreeMap<_, usize>)>::new());
-    for row in rows {
-        let (result, _) = row.parse()?;
-        last = last.max(Some(result.finished_at));
-        let cause = result.cause.as_ref().map(|cause| cause.kind);
-        if result.lane != Lane::Shadow
-            && cause != Some(CauseKind::SampledOut)
-            && result.finished_at + LATELY > now
-        {
-            let name = result.rubric.version.and(result.plain.rubric.name);
-            let (jobs, causes) = rubrics.entry(name).or_default();
-            *jobs += 1;
-            cause.into_iter().for_each(|cause| *causes.entry(cause.as_str()).or_default() += 1);
+/// The latest results of one lane, or of all.
+async fn latest(store: &Store, lane: Option<Lane>) -> Result<Vec<JobResult>> {
+    let query = ResultQuery { lane, ..ResultQuery::default() };
+    let (rows, _) = store.records.page(&query, (Order::Newest, None), LATEST, false).await?;
+    rows.into_iter().map(|row| Ok(row.parse()?.0)).collect()
+}
+
+/// An alarm for each rubric whose latest jobs fail. It is worked out from stored results, so it
+/// needs no worker. Files say nothing about live traffic, so they count only where there is none.
+async fn failing_rubrics(store: &Store, now: Timestamp) -> Result<Vec<Alarm>> {
+    for lane in [Lane::Live, Lane::Offline] {
+        let mut results = latest(store, Some(lane)).await?;
+        results.retain(|result| result.finished_at + LATELY > now);
+        if results.is_empty() {
+            continue;
+        }
+        let mut by_rubric = BTreeMap::<_, Vec<_>>::new();
+        for result in results.iter().filter(|it| cause_of(it).is_none_or(CauseKind::is_failure)) {
+            let rubric = result.rubric.version.and(result.rubric.name.as_deref());
+            by_rubric.entry(rubric).or_default().push(result);
+        }
+        let failing = by_rubric.iter().filter_map(|(rubric, own)| failing_jobs(*rubric, lane, own));
+        return Ok(failing.filter(|it| it.share >= TOLERATED).map(|it| it.alarm(now)).collect());
+    }
+    Ok(Vec::new())
+}
+
+/// Sums up the failures among one rubric's results, or returns `None` if there are none.
+fn failing_jobs<'a>(
+    rubric: Option<&'a str>,
+    lane: Lane,
+    results: &[&JobResult],
+) -> Option<FailingJobs<'a>> {
+    let mut sample_times = BTreeMap::<_, Vec<_>>::new();
+    for result in results {
+        if let Some(cause) = cause_of(result) {
+            let time = result.timestamp.unwrap_or(result.received_at);
+            sample_times.entry(cause.as_str()).or_default().push(time);
         }
     }
-    let failing = rubrics.iter().filter_map(|(rubric, (jobs, causes))| {
-        let (cause, _) = causes.iter().max_by_key(|(_, count)| **count)?;
-        let share = causes.values().sum::<usize>() as f64 / *jobs as f64;
-        (share >= TOLERATED).then(|| rubric_alarm(rubric.as_deref(), cause, share, now))
-    });
-    Ok((last, failing.collect()))
+    let failures: usize = sample_times.values().map(Vec::len).sum();
+    let (commonest_cause, times) = sample_times.into_iter().max_by_key(|(_, times)| times.len())?;
+    Some(FailingJobs {
+        rubric,
+        lane,
+        share: failures as f64 / results.len() as f64,
+        commonest_cause,
+        sampled_since: times.into_iter().min()?,
+    })
+}
+
+fn cause_of(result: &JobResult) -> Option<CauseKind> {
+    result.cause.as_ref().map(|cause| cause.kind)
 }
 
 impl Status {
     /// Each part's name, and its state in a line.
-    pub fn lines(&self) -> [(&'static str, String); 6] {
+    pub fn lines(&self) -> [(&'static str, String); 7] {
         let list = |items: Vec<String>, none: &str| {
             if items.is_empty() { none.to_owned() } else { items.join(" · ") }
         };
@@ -304,6 +355,7 @@ impl Status {
             ("Workers", format!("{ready} of {} ready", self.workers.len())),
             ("Queues", list(queues.collect(), "unknown")),
             ("Judges", list(judges.collect(), "none")),
+            ("Prices", self.prices.as_ref().map_or("from the config".into(), TableAge::describe)),
             ("Budgets", list(budgets.collect(), "none")),
             ("Alarms", list([open].into_iter().chain(watched).collect(), "")),
             ("Rollouts", list(rollouts.collect(), "no rubric is live")),

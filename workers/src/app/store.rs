@@ -1,13 +1,13 @@
 //! Moves a store from SQLite to PostgreSQL.
 
+use juror_base::{
+    config::Location,
+    model::{Error, Result},
+};
+use juror_store::{CopiedTable, Store};
 use serde::Serialize;
 
 use super::App;
-use crate::{
-    config::Location,
-    model::{Error, Result},
-    store::{CopiedTable, Store},
-};
 
 #[derive(Serialize)]
 pub struct Copied {
@@ -16,7 +16,8 @@ pub struct Copied {
     pub tables: Vec<CopiedTable>,
 }
 
-/// The config's store stays as it is.
+/// Copies the config's SQLite store into the empty PostgreSQL database `to`. The SQLite store is
+/// not changed.
 pub async fn copy(app: &App, to: &Location) -> Result<Copied> {
     let from = &app.config.store;
     if !matches!((from, to), (Location::Sqlite(_), Location::Postgres(_))) {
@@ -26,7 +27,7 @@ pub async fn copy(app: &App, to: &Location) -> Result<Copied> {
     }
     let none = || Error::not_found(format!("there is no store at {from}"));
     let store = app.existing_store().await?.ok_or_else(none)?;
-    // What it spent afterwards would be missing from the new ledger.
+    // What a running process spent after the copy would be missing from the new ledger.
     if store.members.any_is_alive().await? {
         return Err(Error::conflict(format!(
             "a worker or a command is using {from}; stop it first, or wait 15 seconds if it was killed"

@@ -1,17 +1,15 @@
-//! Publishes a file of jobs.
+//! Sends a file of jobs to the workers' queue, for `juror submit`.
 
 use std::path::Path;
 
+use juror_base::model::{Error, Result};
 use juror_core::RubricRef;
+use juror_engine::catalog::{self, is_rubric_file};
+use juror_files::{JobFile, Line, ReadOptions};
 use serde::Serialize;
 
 use super::App;
-use crate::{
-    broker::JobSender,
-    catalog::{self, is_rubric_file},
-    files::{JobFile, Line, ReadOptions},
-    model::{Error, Result},
-};
+use crate::broker::JobSender;
 
 #[derive(Serialize)]
 pub struct Submitted {
@@ -19,7 +17,7 @@ pub struct Submitted {
     pub invalid: u64,
 }
 
-/// `rubric` replaces each job's own.
+/// Submits the file's jobs. If `rubric` is given, it replaces the rubric that each job names.
 pub async fn run(
     app: &App,
     file: &Path,
@@ -35,7 +33,7 @@ pub async fn run(
         rubric.parse::<RubricRef>().map_err(Error::invalid)?;
     }
     let mut file =
-        JobFile::open(file, rubric, reading, app.config.redactor.clone(), app.observer.clone())?;
+        JobFile::open_with_config(&app.config, file, rubric, reading, app.observer.clone())?;
     let mut sender = JobSender::open(&app.config.broker).await?;
     if !sender.has_workers().await? {
         app.note("No worker takes jobs from this queue now, so they will wait there.");
@@ -50,7 +48,7 @@ pub async fn run(
     Ok(Submitted { submitted, invalid })
 }
 
-/// Returns how many lines were not jobs.
+/// Sends every valid job, and returns how many lines were not valid.
 async fn send_all(app: &App, file: &mut JobFile, sender: &mut JobSender) -> Result<u64> {
     app.observer.begin(file.bytes);
     let mut invalid = 0;
@@ -69,7 +67,8 @@ async fn send_all(app: &App, file: &mut JobFile, sender: &mut JobSender) -> Resu
     Ok(invalid)
 }
 
-/// The message carries the job's id, so that repeats of a line each count on the queue too.
+/// Encodes a line's job with the id that reading gave it. Equal lines without an id have different
+/// ids by then, so each is scored, just as `juror score` would score it.
 fn message(line: &Line) -> Result<String, String> {
     let job = line.job.as_ref().map_err(ToString::to_string)?;
     catalog::message(job)

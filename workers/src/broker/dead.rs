@@ -1,6 +1,7 @@
 //! Reads the dead queue, and sends its jobs back.
 
 use jiff::Timestamp;
+use juror_base::config::BrokerConfig;
 use lapin::{
     Channel, Connection,
     message::Delivery,
@@ -12,18 +13,21 @@ use super::{
     publisher::{confirmed, confirming, to_queue},
     topology::{self, Names},
 };
-use crate::config::BrokerConfig;
 
-/// A letter that is read stays in the queue, out of others' sight until this is closed.
+/// A reader of the dead queue. A letter that it reads and keeps stays unacked, and so hidden from
+/// other readers, until [`DeadQueue::close`] returns it to the queue.
 pub struct DeadQueue {
     connection: Connection,
     channel: Channel,
     names: Names,
-    /// Of those that were there at first. A replayed job may die again meanwhile.
+    /// How many of the letters that were there at the start are still unread. Reading stops at 0,
+    /// or a replayed job that died again would be replayed for ever.
     pub unread: u32,
+    /// The delivery tag of the last letter that was kept.
     last_kept: Option<u64>,
 }
 
+/// A job in the dead queue, with why and when it was put there.
 pub struct DeadLetter {
     pub cause: String,
     pub message: String,
@@ -40,31 +44,36 @@ impl DeadLetter {
 
 impl DeadQueue {
     pub async fn open(config: &BrokerConfig) -> anyhow::Result<Self> {
-        let (connection, names) = (connect(config, "dead").await?, Names::new(config));
+        let connection = connect(config, "dead").await?;
+        let names = Names::new(config);
         topology::declare_jobs(&connection, &names).await?;
         let channel = confirming(&connection).await?;
         let unread = topology::inspect(&channel, &names.dead).await?.message_count();
         Ok(Self { connection, channel, names, unread, last_kept: None })
     }
 
-    /// Pass each letter to [`DeadQueue::keep`], [`DeadQueue::replay`] or [`DeadQueue::discard`].
+    /// The next letter. Pass each one to [`DeadQueue::keep`], [`DeadQueue::replay`] or
+    /// [`DeadQueue::discard`].
     pub async fn next(&mut self) -> anyhow::Result<Option<DeadLetter>> {
         let Some(unread) = self.unread.checked_sub(1) else { return Ok(None) };
         let queue = self.names.dead.as_str().into();
         let got = self.channel.basic_get(queue, BasicGetOptions::default()).await?;
         self.unread = if got.is_some() { unread } else { 0 };
         Ok(got.map(|got| {
-            let (cause, message, attempts) = envelope::death(&got.delivery.properties);
+            let envelope::Death { cause, message, attempts } =
+                envelope::death(&got.delivery.properties);
             let died_at = envelope::died_at(&got.delivery.properties);
             DeadLetter { cause, message, attempts, died_at, delivery: got.delivery }
         }))
     }
 
+    /// Leaves `letter` in the queue.
     pub fn keep(&mut self, letter: DeadLetter) {
         self.last_kept = Some(letter.delivery.delivery_tag);
     }
 
-    /// The job starts afresh, and leaves the dead queue once the jobs queue has it.
+    /// Sends the job back to the jobs queue without its history. It leaves the dead queue only once
+    /// the broker has confirmed that.
     pub async fn replay(&self, letter: DeadLetter) -> anyhow::Result<()> {
         let delivery = &letter.delivery;
         let properties = envelope::afresh(&delivery.properties);
@@ -73,14 +82,17 @@ impl DeadQueue {
         self.discard(letter).await
     }
 
+    /// Deletes `letter` from the queue.
     pub async fn discard(&self, letter: DeadLetter) -> anyhow::Result<()> {
         letter.delivery.acker.ack(Default::default()).await?;
         Ok(())
     }
 
+    /// Returns the kept letters to the queue, and disconnects.
     pub async fn close(self) {
         if let Some(tag) = self.last_kept {
             let back = BasicNackOptions { multiple: true, requeue: true };
+            // If this fails, closing the connection returns the letters all the same.
             let _ = self.channel.basic_nack(tag, back).await;
         }
         close_after_acks(&self.connection, &self.channel, &self.names.dead).await;

@@ -1,16 +1,14 @@
 //! How many messages wait in a namespace's queues.
 
-use lapin::{
-    Channel, Connection, ErrorKind,
-    protocol::{AMQPErrorKind, AMQPSoftError},
-};
+use juror_base::{config::BrokerConfig, metrics::QueueDepths, model::Queue};
+use lapin::{Channel, Connection};
 
 use super::{
     close, connect,
     topology::{self, Names},
 };
-use crate::{config::BrokerConfig, metrics::QueueDepths, model::Queue};
 
+/// A connection that counts the ready messages in Juror's queues, for metrics and `juror status`.
 pub struct Depths {
     connection: Connection,
     channel: Channel,
@@ -22,24 +20,24 @@ impl Depths {
         Ok(Self { channel: connection.create_channel().await?, connection })
     }
 
+    /// The number of ready messages in each kind of queue.
     pub async fn read(&mut self, config: &BrokerConfig) -> lapin::Result<QueueDepths> {
         let mut depths = Vec::new();
         for (kind, queues) in kinds(config) {
             let mut depth = 0;
             for queue in queues {
-                depth += self.of(&queue).await?;
+                depth += self.depth_of(&queue).await?;
             }
             depths.push((kind, depth));
         }
         Ok(depths)
     }
 
-    /// A queue that no worker has declared yet is empty, and asking for it closes the channel.
-    async fn of(&mut self, queue: &str) -> lapin::Result<u32> {
-        let missing = AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND);
+    /// The ready messages in `queue`. A queue that no worker has declared yet counts as empty.
+    /// Asking about such a queue makes the broker close the channel, so a new channel is opened.
+    async fn depth_of(&mut self, queue: &str) -> lapin::Result<u32> {
         match topology::inspect(&self.channel, queue).await {
-            Err(error) if matches!(error.kind(), ErrorKind::ProtocolError(it) if *it.kind() == missing) =>
-            {
+            Err(error) if topology::is_missing_queue(&error) => {
                 self.channel = self.connection.create_channel().await?;
                 Ok(0)
             }
@@ -52,10 +50,10 @@ impl Depths {
     }
 }
 
-/// Each kind, and its queues.
+/// The kinds of queue that are reported, each with the names of the queues that it adds up.
 fn kinds(config: &BrokerConfig) -> Vec<(String, Vec<String>)> {
     let names = Names::new(config);
-    let waits = |home| names.wait_queues(&home).into_iter().map(|(queue, _)| queue);
+    let waits = |home| names.wait_queues(&home).into_iter().map(|queue| queue.name);
     let mut ready = names.beside_jobs(&config.judges);
     ready.retain(|queue| *queue != names.returned);
     ready.extend([names.jobs.clone(), names.suspects.clone()]);
@@ -66,6 +64,9 @@ fn kinds(config: &BrokerConfig) -> Vec<(String, Vec<String>)> {
         ("shadow", waits(Queue::Shadow).chain([names.shadow_jobs.clone()]).collect()),
         ("dead", vec![names.dead.clone()]),
     ];
-    let feeds = config.feeds.iter().map(|feed| (feed.queue(), vec![names.feed(feed)]));
+    let feeds = config.feeds.iter().map(|feed| {
+        let waits = names.feed_waits(feed).into_iter().map(|queue| queue.name);
+        (feed.queue(), waits.chain([names.feed(feed)]).collect())
+    });
     kinds.map(|(kind, queues)| (kind.to_owned(), queues)).into_iter().chain(feeds).collect()
 }

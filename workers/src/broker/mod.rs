@@ -1,42 +1,50 @@
 //! RabbitMQ: connections, queues, and confirmed publishing.
 
+mod alarm_probe;
 mod dead;
 mod depths;
 mod envelope;
 mod feeds;
 mod intake_publisher;
+mod large_jobs;
 mod mover;
 mod publisher;
 mod subscription;
+mod sweeper;
 mod topology;
 
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use lapin::{Channel, Connection, ConnectionProperties, uri::AMQPUri};
+use juror_base::{
+    config::BrokerConfig,
+    model::{Error, is_invalid},
+};
+use lapin::{Channel, Connection, ConnectionProperties, Consumer, uri::AMQPUri};
 
 pub use self::{
     dead::{DeadLetter, DeadQueue},
     depths::Depths,
     envelope::Envelope,
-    feeds::{FeedReader, FeedWriter},
+    feeds::{FeedMessage, FeedReader, FeedWriter, SetAside},
     intake_publisher::IntakePublisher,
     publisher::{JobSender, Publisher},
     subscription::{Subscription, Taken},
-};
-use crate::{
-    config::BrokerConfig,
-    model::{Error, is_invalid},
+    sweeper::{Choice, Sweeper, SweptMessage},
+    topology::declared_queues,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// What no retry can mend. A broker that is shutting down also answers with an error.
+/// Phrases in those connection errors that no retry can fix. Other errors are retried, since a
+/// broker that is shutting down also answers with an error.
 const REFUSALS: [&str; 4] =
     ["ACCESS_REFUSED", "NOT_ALLOWED", "invalid peer certificate", "received corrupt message"];
+/// How long [`close_after_acks`] gives the broker to pass acks on to their queue.
 const ACKS_LAND_WITHIN: Duration = Duration::from_millis(400);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Connects to the first node that answers.
+/// Connects to the first node that answers. `purpose` names the connection in the broker's
+/// management pages.
 async fn connect(config: &BrokerConfig, purpose: &str) -> anyhow::Result<Connection> {
     let mut failures = Vec::new();
     for uri in &config.nodes {
@@ -48,14 +56,16 @@ async fn connect(config: &BrokerConfig, purpose: &str) -> anyhow::Result<Connect
     Err(anyhow!(failures.join("; ")))
 }
 
-/// Errors name the host and never the URL, which holds a password.
+/// Connects to one node. Errors name the host and never the URL, which holds a password.
 async fn connect_to(uri: &AMQPUri, purpose: &str) -> anyhow::Result<Connection> {
     let authority = &uri.authority;
-    let place = || format!("cannot connect to the broker at {}:{}", authority.host, authority.port);
+    let context =
+        || format!("cannot connect to the broker at {}:{}", authority.host, authority.port);
     let properties =
         ConnectionProperties::default().with_connection_name(format!("juror {purpose}").into());
     let connecting = Connection::connect_uri(uri.clone(), properties);
-    let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.with_context(place)?;
+    let connected =
+        tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.with_context(context)?;
     connected
         .map_err(|error| match error.to_string() {
             refusal if REFUSALS.iter().any(|words| refusal.contains(words)) => {
@@ -63,7 +73,7 @@ async fn connect_to(uri: &AMQPUri, purpose: &str) -> anyhow::Result<Connection> 
             }
             failure => anyhow!(failure),
         })
-        .with_context(place)
+        .with_context(context)
 }
 
 /// Declares the queues of a config that a worker is about to use.
@@ -74,13 +84,22 @@ pub async fn declare(config: &BrokerConfig) -> anyhow::Result<()> {
     Ok(declared?)
 }
 
+/// Subscribes to `queue`, with up to `prefetch` messages delivered and not acked.
+async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> lapin::Result<Consumer> {
+    channel.basic_qos(prefetch, Default::default()).await?;
+    channel.basic_consume(queue.into(), "".into(), Default::default(), Default::default()).await
+}
+
+/// Closes a connection. A failure is ignored, since the broker cleans up after a lost one too.
 async fn close(connection: &Connection) {
     let _ = tokio::time::timeout(CLOSE_TIMEOUT, connection.close(200, "done".into())).await;
 }
 
-/// Closing straight after the last ack can put finished jobs back in the queue: after a burst, the
-/// broker keeps acks in the channel until the queue has synced those before them. Nothing confirms
-/// an ack, so they get a round trip and a moment to land. A repeat is harmless.
+/// Closes a connection after giving its last acks time to reach their queue.
+///
+/// After a burst, the broker holds acks in the channel until the queue has synced earlier ones, and
+/// closing then would put finished jobs back in the queue. AMQP confirms no ack, so this waits for
+/// two round trips and a pause. If an ack is lost anyway, its message is only repeated.
 async fn close_after_acks(connection: &Connection, channel: &Channel, queue: &str) {
     let landing = async {
         topology::inspect(channel, queue).await?;

@@ -5,7 +5,11 @@ use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
 use anyhow::bail;
 use backon::{ExponentialBuilder, Retryable};
 use futures_util::FutureExt;
-use juror_core::{Cause, DetailedResult, Lane};
+use juror_base::{
+    config::BrokerConfig,
+    model::{JobState, Queue, doubling},
+};
+use juror_core::{Cause, JobResult, Lane};
 use lapin::{
     BasicProperties, Channel, Confirmation, Connection, PublisherConfirm, message::Delivery,
     options::BasicPublishOptions,
@@ -13,25 +17,29 @@ use lapin::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Envelope, close, connect, envelope,
+    Envelope,
+    alarm_probe::AlarmProbe,
+    close, connect, envelope,
     mover::Mover,
     topology::{self, Names},
 };
-use crate::{
-    config::BrokerConfig,
-    model::{JobState, Queue, doubling},
-};
 
+/// The most jobs that a [`JobSender`] has sent and the broker has not confirmed.
 const UNCONFIRMED_JOBS: usize = 512;
+/// How long a worker that is stopping waits for the broker's confirms.
 const CONFIRM_WHEN_STOPPING: Duration = Duration::from_secs(10);
+/// A confirm that takes longer than this counts as a sign that the broker is blocked.
 const OVERDUE_AFTER: Duration = Duration::from_secs(5);
-const OFFERING: ExponentialBuilder = doubling(Duration::from_secs(1), Duration::from_secs(30));
+/// The backoff for a message that the broker has refused.
+const REFUSAL_BACKOFF: ExponentialBuilder =
+    doubling(Duration::from_secs(1), Duration::from_secs(30));
 
+/// The broker's negative confirm, which it sends when a queue is full.
 #[derive(Debug, thiserror::Error)]
 #[error("the broker refused a message; is a queue full?")]
 pub(super) struct Refused;
 
-/// A worker's way to publish results, and to move jobs to other queues.
+/// Publishes a worker's results, and moves its jobs to other queues.
 pub struct Publisher {
     connection: Connection,
     names: Names,
@@ -39,19 +47,23 @@ pub struct Publisher {
     shadow: Channel,
     mover: Mover,
     stop: CancellationToken,
+    /// Cancelled [`CONFIRM_WHEN_STOPPING`] after `stop`, which ends every wait for a confirm.
     given_up: CancellationToken,
-    /// Each message whose confirm is overdue holds a clone.
+    /// Each message whose confirm is overdue holds a clone, so the count of references counts them.
     overdue: Arc<()>,
+    _alarm_probe: AlarmProbe,
 }
 
 impl Publisher {
-    /// Declares the namespace's exchanges and queues.
+    /// Connects, and declares the namespace's exchanges and queues.
     pub async fn open(config: &BrokerConfig, stop: CancellationToken) -> anyhow::Result<Self> {
         let connection = connect(config, "publisher").await?;
         topology::declare_all(&connection, config).await?;
-        let (results, shadow) = (confirming(&connection).await?, confirming(&connection).await?);
+        let results = confirming(&connection).await?;
+        let shadow = confirming(&connection).await?;
         let mover = Mover::spawn(confirming(&connection).await?);
         Ok(Self {
+            _alarm_probe: AlarmProbe::start(&connection).await?,
             connection,
             names: Names::new(config),
             results,
@@ -63,18 +75,20 @@ impl Publisher {
         })
     }
 
-    /// A result that no queue is bound to is no loss, since the store has it.
-    pub async fn result(&self, result: &DetailedResult) -> anyhow::Result<()> {
+    /// Publishes a result, and returns once the broker has confirmed it. It is not mandatory, since
+    /// a result that reaches no queue is still in the store.
+    pub async fn result(&self, result: &JobResult) -> anyhow::Result<()> {
         let rubric = result.rubric.name.as_deref().unwrap_or("unknown");
-        let (key, body) =
-            (format!("{rubric}.{}", result.status.as_str()), serde_json::to_vec(result)?);
+        let key = format!("{rubric}.{}", result.status.as_str());
+        let body = serde_json::to_vec(result)?;
         let exchange = if result.lane == Lane::Shadow {
             &self.names.shadow_results
         } else {
             &self.names.results
         };
         self.until_accepted(|| async {
-            let (exchange, key) = (exchange.as_str().into(), key.as_str().into());
+            let exchange = exchange.as_str().into();
+            let key = key.as_str().into();
             let properties = envelope::json().with_message_id(result.id.as_str().into());
             let options = BasicPublishOptions::default();
             confirmed(self.results.basic_publish(exchange, key, options, &body, properties).await?)
@@ -83,23 +97,34 @@ impl Publisher {
         .await
     }
 
-    /// Sends a job to wait, after which the broker returns it to its queue.
+    /// Sends a job to a wait queue, from which the broker returns it after `wait`. With no wait, a
+    /// live job goes straight to the back of its queue.
     pub async fn postpone(
         &self,
         job: &Delivery,
         state: JobState,
         wait: Duration,
     ) -> anyhow::Result<()> {
-        let (in_shadow, home) = (state.queue == Queue::Shadow, self.names.of(&state.queue));
-        let (queue, covered) = self.names.wait_queue(wait, &state.queue);
-        let properties = Envelope { state, still_to_wait: wait - covered }.waiting(&job.properties);
+        let in_shadow = state.queue == Queue::Shadow;
+        // A job that has waited before goes back among the returned jobs, so that it does not get
+        // in front of new jobs when, for example, its worker stops.
+        let has_returned =
+            state.queue == Queue::Shared && job.routing_key.as_str() == self.names.returned;
+        let home = if has_returned {
+            self.names.returned.clone()
+        } else {
+            self.names.ready_queue(&state.queue)
+        };
+        let queue = self.names.wait_queue(wait, &state.queue);
+        let covered = wait.min(queue.wait);
+        let envelope = Envelope { state, still_to_wait: wait - covered };
         if wait.is_zero() && !in_shadow {
-            return self.move_job(job, &home, properties).await;
+            return self.move_job(job, &home, envelope.waiting(&job.properties)).await;
         }
-        let expiration = (covered.as_millis() + 1).to_string();
-        self.move_job(job, &queue, properties.with_expiration(expiration.into())).await
+        self.move_job(job, &queue.name, envelope.waiting_for(covered, &job.properties)).await
     }
 
+    /// Sends a job to the dead queue, with its cause.
     pub async fn dead_letter(
         &self,
         job: &Delivery,
@@ -109,11 +134,14 @@ impl Publisher {
         self.move_job(job, &self.names.dead, envelope::dead(&job.properties, cause, attempts)).await
     }
 
+    /// Sends a job that may have crashed a worker to the suspects queue, whose jobs are taken one
+    /// at a time.
     pub async fn suspect(&self, job: &Delivery, envelope: &Envelope) -> anyhow::Result<()> {
         self.move_job(job, &self.names.suspects, envelope.waiting(&job.properties)).await
     }
 
-    /// One try, on a channel that no live job waits for.
+    /// Sends a copy of a job to be scored by a shadow version of its rubric. There is one try, on a
+    /// channel of its own, so that shadow work never holds up live jobs.
     pub async fn shadow(&self, job: &Delivery, envelope: &Envelope) -> anyhow::Result<()> {
         let sending = async {
             let properties = envelope.waiting(&job.properties);
@@ -127,7 +155,8 @@ impl Publisher {
         self.connection.status().connected()
     }
 
-    /// Whether the broker takes no messages: under an alarm, without a majority, or with a full queue.
+    /// Whether the broker takes no messages, as when it is short of memory or disk, has lost its
+    /// quorum, or has a full queue.
     pub fn is_blocked(&self) -> bool {
         self.connection.status().blocked() || Arc::strong_count(&self.overdue) > 1
     }
@@ -136,6 +165,7 @@ impl Publisher {
         close(&self.connection).await;
     }
 
+    /// Publishes a copy of `job` to `queue`. The caller acks the original afterwards.
     async fn move_job(
         &self,
         job: &Delivery,
@@ -145,11 +175,13 @@ impl Publisher {
         self.until_accepted(|| self.mover.send(queue, &job.data, properties.clone())).await
     }
 
+    /// Runs `publish` until the broker accepts the message, and counts the message as overdue if
+    /// that is slow.
     async fn until_accepted<F>(&self, publish: impl Fn() -> F) -> anyhow::Result<()>
     where
         F: Future<Output = anyhow::Result<()>>,
     {
-        let mut accepted = pin!(self.keep_offering(publish));
+        let mut accepted = pin!(self.retry_while_refused(publish));
         if let Ok(done) = tokio::time::timeout(OVERDUE_AFTER, &mut accepted).await {
             return done;
         }
@@ -157,9 +189,10 @@ impl Publisher {
         accepted.await
     }
 
-    /// A full queue refuses messages until it is read. Giving the job back meanwhile would run it,
-    /// and all that were delivered with it, into the delivery limit.
-    async fn keep_offering<F>(&self, publish: impl Fn() -> F) -> anyhow::Result<()>
+    /// Retries `publish` with a backoff while the broker refuses it, as a full queue does until it
+    /// is read. Returning the job to its queue instead would count against its delivery limit, and
+    /// against that of every job delivered with it.
+    async fn retry_while_refused<F>(&self, publish: impl Fn() -> F) -> anyhow::Result<()>
     where
         F: Future<Output = anyhow::Result<()>>,
     {
@@ -171,7 +204,7 @@ impl Publisher {
         };
         let stop = self.stop.clone();
         offer
-            .retry(OFFERING)
+            .retry(REFUSAL_BACKOFF)
             .sleep(move |wait| {
                 let sleeping = stop.clone().run_until_cancelled_owned(tokio::time::sleep(wait));
                 Box::pin(sleeping.map(drop))
@@ -181,7 +214,8 @@ impl Publisher {
             .await
     }
 
-    /// A blocked broker must not keep a worker from stopping, nor make each job wait its own while.
+    /// Completes once a stopping worker has waited long enough for confirms. All messages share one
+    /// deadline, so that a blocked broker cannot keep the worker from stopping.
     async fn out_of_time(&self) {
         self.stop.cancelled().await;
         self.given_up.run_until_cancelled(tokio::time::sleep(CONFIRM_WHEN_STOPPING)).await;
@@ -189,18 +223,20 @@ impl Publisher {
     }
 }
 
-/// Publishes new jobs, many at a time.
+/// Publishes new jobs for a command such as `juror submit`, with many unconfirmed at once.
 pub struct JobSender {
     connection: Connection,
     channel: Channel,
     queue: String,
     unconfirmed: VecDeque<PublisherConfirm>,
+    /// How many jobs the broker has confirmed so far.
     pub confirmed: u64,
 }
 
 impl JobSender {
     pub async fn open(config: &BrokerConfig) -> anyhow::Result<Self> {
-        let (connection, names) = (connect(config, "submit").await?, Names::new(config));
+        let connection = connect(config, "submit").await?;
+        let names = Names::new(config);
         topology::declare_jobs(&connection, &names).await?;
         let channel = confirming(&connection).await?;
         Ok(Self {
@@ -212,22 +248,26 @@ impl JobSender {
         })
     }
 
+    /// Whether any worker is reading the jobs queue.
     pub async fn has_workers(&self) -> anyhow::Result<bool> {
         Ok(topology::inspect(&self.channel, &self.queue).await?.consumer_count() > 0)
     }
 
+    /// Publishes a job. It is safe with the broker only once [`Self::finish`] has returned.
     pub async fn send(&mut self, job: &[u8]) -> anyhow::Result<()> {
         self.unconfirmed
             .push_back(to_queue(&self.channel, &self.queue, job, envelope::submitted()).await?);
         self.confirm_down_to(UNCONFIRMED_JOBS).await
     }
 
+    /// Waits for the remaining confirms, and disconnects.
     pub async fn finish(&mut self) -> anyhow::Result<()> {
         self.confirm_down_to(0).await?;
         close(&self.connection).await;
         Ok(())
     }
 
+    /// Waits for the oldest confirms, until at most `unconfirmed` jobs lack one.
     async fn confirm_down_to(&mut self, unconfirmed: usize) -> anyhow::Result<()> {
         while self.unconfirmed.len() > unconfirmed
             && let Some(sent) = self.unconfirmed.pop_front()
@@ -239,13 +279,15 @@ impl JobSender {
     }
 }
 
+/// Opens a channel on which the broker confirms each message.
 pub(super) async fn confirming(connection: &Connection) -> lapin::Result<Channel> {
     let channel = connection.create_channel().await?;
     channel.confirm_select(Default::default()).await?;
     Ok(channel)
 }
 
-/// Mandatory, because the broker confirms even a message that reached no queue.
+/// Publishes a message straight to `queue`. It is mandatory, because the broker confirms even a
+/// message that reached no queue.
 pub(super) async fn to_queue(
     channel: &Channel,
     queue: &str,
@@ -256,6 +298,7 @@ pub(super) async fn to_queue(
     channel.basic_publish("".into(), queue.into(), mandatory, body, properties).await
 }
 
+/// Waits for a message's confirm. It fails if the broker refused or returned the message.
 pub(super) async fn confirmed(sent: PublisherConfirm) -> anyhow::Result<()> {
     match sent.await? {
         Confirmation::Ack(None) => Ok(()),

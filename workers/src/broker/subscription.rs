@@ -5,19 +5,25 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream, SelectAll},
 };
-use lapin::{
-    Channel, Connection,
-    message::Delivery,
-    options::{BasicConsumeOptions, BasicQosOptions},
-    types::{FieldTable, ShortString},
+use juror_base::{
+    config::{BrokerConfig, prefetch},
+    model::{JudgeQueue, Queue},
+};
+use lapin::{Channel, Connection, message::Delivery, types::ShortString};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    close_after_acks, connect, consume, envelope,
+    large_jobs::{Counted, Fetcher, Pushed},
+    topology::Names,
 };
 
-use super::{close_after_acks, connect, envelope, topology::Names};
-use crate::{config::BrokerConfig, model::Queue};
+/// The lowest prefetch for shadow jobs. They may be large, so their prefetch is otherwise only a
+/// quarter of the worker's concurrency.
+const LEAST_SHADOW_PREFETCH: u16 = 16;
 
-/// Times the limit on a job's size, this bounds the memory of those that wait for their turn.
-const LARGE_PREFETCH: u16 = 16;
-
+/// A worker's subscription to all the queues that hold ready jobs.
+///
 /// It has a connection of its own, because a broker under a memory alarm stops reading from
 /// connections that publish, and acks must still get through.
 pub struct Subscription {
@@ -25,42 +31,60 @@ pub struct Subscription {
     channel: Channel,
     names: Names,
     judges: Vec<String>,
-    prefetch: u16,
-    /// The consumers that have not been cancelled.
+    concurrency: u16,
+    fetcher: Fetcher,
+    /// Stops the fetching of large jobs that the last [`Self::start`] began.
+    fetching: CancellationToken,
+    /// The tags of the consumers that have not been cancelled.
     tags: Vec<ShortString>,
     events: SelectAll<BoxStream<'static, Event>>,
 }
 
-/// A delivery, and what the broker knows of its past.
+/// A job that the broker has delivered, with the queue that it came from.
 pub struct Taken {
     pub delivery: Delivery,
     pub queue: Queue,
-    /// How often that queue has delivered it without an ack.
+    /// How often that queue has delivered the job before without getting an ack.
     pub unacked: i64,
+    _counted: Option<Counted>,
 }
 
+impl Taken {
+    fn new(delivery: Delivery, queue: &Queue, counted: Option<Counted>) -> Self {
+        let unacked = envelope::unacked_deliveries(&delivery.properties);
+        Self { delivery, queue: queue.clone(), unacked, _counted: counted }
+    }
+}
+
+/// An item in the merged stream of all consumers.
 enum Event {
     Delivered(Box<lapin::Result<Taken>>),
+    /// The consumer with this tag has no more deliveries.
     Ended(ShortString),
 }
 
 impl Subscription {
-    /// Takes no jobs until [`Subscription::start`].
-    pub async fn open(config: &BrokerConfig, prefetch: u16) -> anyhow::Result<Self> {
+    /// Connects, and takes no jobs until [`Subscription::start`].
+    pub async fn open(config: &BrokerConfig, concurrency: u16) -> anyhow::Result<Self> {
         let connection = connect(config, "consumer").await?;
-        let (channel, names) = (connection.create_channel().await?, Names::new(config));
+        let channel = connection.create_channel().await?;
+        let names = Names::new(config);
         Ok(Self {
+            fetcher: Fetcher::new(connection.create_channel().await?),
+            fetching: CancellationToken::new(),
             connection,
             channel,
             names,
             judges: config.judges.clone(),
-            prefetch,
+            concurrency,
             tags: Vec::new(),
             events: SelectAll::new(),
         })
     }
 
-    /// Says whether any is new, and so needs a new start. Those that have gone may still have jobs.
+    /// Adds the judges of a new config, and returns whether any is new, in which case the
+    /// subscription must be started again. No judge is removed, since its queues may still hold
+    /// jobs.
     pub fn add_judges(&mut self, judges: &[String]) -> bool {
         let new = Vec::from_iter(judges.iter().filter(|it| !self.judges.contains(it)).cloned());
         self.judges.extend_from_slice(&new);
@@ -71,56 +95,85 @@ impl Subscription {
         !self.tags.is_empty()
     }
 
-    /// Whether it is cancelled, and every delivery has come.
+    /// Whether the subscription is cancelled, and every delivery that was on its way has arrived.
     pub fn is_drained(&self) -> bool {
         self.events.is_empty()
     }
 
-    /// Suspects come one at a time, so that a crash points at one of them.
+    /// Starts to take jobs from every queue. Suspects come one at a time, so that a crash points at
+    /// one job.
     pub async fn start(&mut self) -> anyhow::Result<()> {
-        let Self { names, prefetch, .. } = self;
-        let of_judge =
-            |name: &String| (names.judge(name), *prefetch, Queue::Judge(name.as_str().into()));
-        let queues = [
+        self.fetching = CancellationToken::new();
+        let names = &self.names;
+        let prefetch = prefetch(self.concurrency);
+        let shadow_prefetch = self.concurrency.div_ceil(4).max(LEAST_SHADOW_PREFETCH);
+        let mut queues = vec![
             (names.suspects.clone(), 1, Queue::Suspects),
-            (names.jobs.clone(), *prefetch, Queue::Shared),
-            (names.returned.clone(), *prefetch, Queue::Shared),
-            (names.large.clone(), LARGE_PREFETCH, Queue::Large),
-            (names.shadow_jobs.clone(), *prefetch / 4, Queue::Shadow),
+            (names.jobs.clone(), prefetch, Queue::Shared),
+            (names.returned.clone(), prefetch, Queue::Shared),
+            (names.large.clone(), 1, Queue::Large),
+            (names.shadow_jobs.clone(), shadow_prefetch, Queue::Shadow),
         ];
-        let queues: Vec<_> = queues.into_iter().chain(self.judges.iter().map(of_judge)).collect();
+        for queue in self.judges.iter().flat_map(|judge| JudgeQueue::all(judge)) {
+            let prefetch = if queue.is_large { 1 } else { prefetch };
+            queues.push((names.judge(&queue), prefetch, Queue::Judge(queue)));
+        }
         for (name, prefetch, queue) in queues {
-            self.channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
-            let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
-            let name = name.as_str().into();
-            let consumer = self.channel.basic_consume(name, "".into(), options, arguments).await?;
-            self.tags.push(consumer.tag());
-            let end = stream::iter([Event::Ended(consumer.tag())]);
-            let taken = move |delivery: Delivery| {
-                let unacked = envelope::unacked_deliveries(&delivery.properties);
-                Taken { delivery, queue: queue.clone(), unacked }
-            };
-            let deliveries = consumer.map(move |next| Event::Delivered(next.map(&taken).into()));
-            self.events.push(deliveries.chain(end).boxed());
+            let pushed = queue.is_large().then(|| self.fetch(name.clone(), queue.clone()));
+            self.consume(&name, prefetch, queue, pushed).await?;
         }
         Ok(())
     }
 
-    /// The deliveries that are already on their way still come.
+    /// Subscribes to the queue `name`. For a queue of large jobs, `pushed` counts its deliveries.
+    async fn consume(
+        &mut self,
+        name: &str,
+        prefetch: u16,
+        queue: Queue,
+        pushed: Option<Pushed>,
+    ) -> lapin::Result<()> {
+        let consumer = consume(&self.channel, name, prefetch).await?;
+        self.tags.push(consumer.tag());
+        let end = stream::iter([Event::Ended(consumer.tag())]);
+        let deliveries = consumer.map(move |next| {
+            let taken = next.map(|it| Taken::new(it, &queue, pushed.as_ref().map(Pushed::count)));
+            Event::Delivered(taken.into())
+        });
+        self.events.push(deliveries.chain(end).boxed());
+        Ok(())
+    }
+
+    /// Starts to fetch large jobs from a queue, in addition to the one that the queue pushes.
+    fn fetch(&mut self, name: String, queue: Queue) -> Pushed {
+        let pushed = Pushed::default();
+        let jobs = self.fetcher.jobs(name, pushed.clone(), self.fetching.clone());
+        let deliveries = jobs.map(move |next| {
+            let taken = next.map(|(delivery, counted)| Taken::new(delivery, &queue, Some(counted)));
+            Event::Delivered(taken.into())
+        });
+        self.events.push(deliveries.boxed());
+        pushed
+    }
+
+    /// Stops taking jobs. The deliveries that are already on their way still arrive.
     pub async fn cancel(&mut self) -> anyhow::Result<()> {
+        self.fetching.cancel();
         for tag in std::mem::take(&mut self.tags) {
             self.channel.basic_cancel(tag, Default::default()).await?;
         }
         Ok(())
     }
 
-    /// `None` once it is drained.
+    /// The next job from any queue, or `None` once the subscription is cancelled and drained.
     pub async fn next(&mut self) -> anyhow::Result<Option<Taken>> {
         while let Some(event) = self.events.next().await {
             match event {
                 Event::Delivered(taken) => {
                     return (*taken).context("the broker was lost").map(Some);
                 }
+                // A consumer that was not cancelled here ends when, for example, its queue is
+                // deleted.
                 Event::Ended(tag) if self.tags.contains(&tag) => {
                     bail!("the broker ended the subscription")
                 }
@@ -130,7 +183,7 @@ impl Subscription {
         Ok(None)
     }
 
-    /// Deliveries that are not acked go back to their queue.
+    /// Disconnects. The deliveries that are not acked go back to their queues.
     pub async fn close(self) {
         close_after_acks(&self.connection, &self.channel, &self.names.jobs).await;
     }

@@ -1,10 +1,9 @@
-//! `juror alarms`.
+//! `juror alarms` lists the alarms, or accepts a rubric's current level as normal.
+
+use juror_base::model::{Notice, Result};
 
 use super::{audit::Why, exit::Exit, terminal::Format};
-use crate::{
-    app::{App, alarms},
-    model::{Notice, Result},
-};
+use crate::app::{App, alarms};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -18,7 +17,7 @@ pub(super) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Take a rubric's scores and its judge as they are now for the new reference
+    /// Take a rubric's scores, unscored share and judge as they are now for the new reference
     Accept {
         /// The rubric's name
         rubric: String,
@@ -28,7 +27,7 @@ enum Command {
 }
 
 pub(super) async fn run(Args { all, command }: Args, app: &App, format: Format) -> Result<Exit> {
-    let (notices, none) = match command {
+    let (notices, if_empty) = match command {
         Some(Command::Accept { rubric, why }) => (
             alarms::accept(app, &rubric, &why.author()).await?,
             "No alarm was open. The reference starts afresh.",
@@ -39,7 +38,7 @@ pub(super) async fn run(Args { all, command }: Args, app: &App, format: Format) 
         format!("{} at {:.0}\n{message}\n\n", <&str>::from(alarm.kind), alarm.raised_at)
     };
     format.print(&notices, |all| {
-        if all.is_empty() { none.to_owned() } else { all.iter().map(describe).collect() }
+        if all.is_empty() { if_empty.to_owned() } else { all.iter().map(describe).collect() }
     })?;
     Ok(Exit::Done)
 }

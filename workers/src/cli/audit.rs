@@ -1,4 +1,8 @@
-//! `juror audit`, and what the audited commands share.
+//! `juror audit` lists the changes that people have made. The commands that make such changes take
+//! their `--reason` flag and their author from here.
+
+use juror_base::model::Result;
+use juror_store::Author;
 
 use crate::{
     app::App,
@@ -6,8 +10,6 @@ use crate::{
         exit::Exit,
         terminal::{Format, table},
     },
-    model::Result,
-    store::Author,
 };
 
 #[derive(clap::Args)]
@@ -23,6 +25,7 @@ impl Why {
     }
 }
 
+/// The author of a change that is made from this terminal, as `USER@HOST`.
 pub(super) fn author(reason: Option<String>) -> Author {
     let [user, host] = [whoami::username(), whoami::hostname()]
         .map(|name| name.unwrap_or_else(|_| "unknown".to_owned()));
@@ -36,7 +39,8 @@ pub(super) async fn run(app: &App, format: Format) -> Result<Exit> {
             return "Nothing has been changed.".to_owned();
         }
         let rows = entries.iter().map(|entry| {
-            let (actor, reason) = (entry.by.actor.clone(), entry.by.reason.clone());
+            let actor = entry.by.actor.clone();
+            let reason = entry.by.reason.clone();
             [format!("{:.0}", entry.at), actor, entry.change.clone(), reason.unwrap_or_default()]
         });
         table(["WHEN", "WHO", "WHAT", "WHY"], rows)

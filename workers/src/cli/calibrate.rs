@@ -1,16 +1,15 @@
-//! `juror calibrate`.
+//! The flags of `juror calibrate`.
 
 use std::path::PathBuf;
+
+use juror_base::model::Result;
 
 use super::{
     exit::Exit,
     flags::{LabelFlags, Page, SelectionFlags},
     terminal::Format,
 };
-use crate::{
-    app::{App, analyses},
-    model::Result,
-};
+use crate::app::{App, analyses};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -31,7 +30,7 @@ pub(super) struct Args {
     /// Only this variant's samples, where several share their ids
     #[arg(long)]
     variant: Option<String>,
-    /// Exit 1 below this kappa; for a continuous rubric, the quadratically weighted one
+    /// Exit 1 unless random labels, or those of --labels, show this kappa; for a continuous rubric, the quadratically weighted one
     #[arg(long, value_name = "KAPPA", allow_negative_numbers = true, value_parser = kappa)]
     min_kappa: Option<f64>,
     /// Show this many disagreements, the widest first
@@ -64,5 +63,5 @@ pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
     let request = analyses::Calibrate { labels, rescore, max_usd, variant, min_kappa, limit };
     let calibration = analyses::calibrate(app, selection.into(), &rubric, request).await?;
     page.print(&calibration, &calibration.to_report(), format)?;
-    Ok(Exit::refused_if(calibration.passed == Some(false)))
+    Ok(Exit::refused_if(calibration.gate.passed == Some(false)))
 }

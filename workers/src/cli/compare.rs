@@ -1,17 +1,18 @@
 //! `juror compare`.
 
-use juror_core::{RubricRef, experiment::Recommendation};
+use juror_analysis::CompareRequest;
+use juror_base::model::Result;
+use juror_core::{
+    RubricRef,
+    experiment::{DEFAULT_MARGIN, Options, Recommendation},
+};
 
 use super::{
     exit::Exit,
     flags::{Page, SelectionFlags},
     terminal::Format,
 };
-use crate::{
-    analysis::CompareRequest,
-    app::{App, analyses},
-    model::Result,
-};
+use crate::app::{App, analyses};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -24,18 +25,27 @@ pub(super) struct Args {
     /// Only this rubric: NAME, or NAME@N for one version
     #[arg(long, short)]
     rubric: Option<RubricRef>,
-    /// Use a test that stays valid however often you look
+    /// Make the p-values and `block` valid however often you look, as `ship` always is
     #[arg(long)]
     sequential: bool,
+    /// How far a guardrail may fall and still hold, as a share of its scale
+    #[arg(long, value_name = "SHARE", default_value_t = DEFAULT_MARGIN, value_parser = share)]
+    margin: f64,
     #[command(flatten)]
     selection: SelectionFlags,
     #[command(flatten)]
     page: Page,
 }
 
+fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0);
+    share.ok_or("give a share above 0 and at most 1, such as 0.05")
+}
+
 pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
-    let Args { control, candidate, rubric, sequential, selection, page } = args;
-    let request = CompareRequest { control, candidate, rubric, sequential };
+    let Args { control, candidate, rubric, sequential, margin, selection, page } = args;
+    let request =
+        CompareRequest { control, candidate, rubric, options: Options { sequential, margin } };
     let comparison = analyses::compare(app, selection.into(), request).await?;
     page.print(&comparison, &comparison.to_report(), format)?;
     Ok(Exit::refused_if(comparison.recommendation == Recommendation::Block))

@@ -1,17 +1,15 @@
-//! `juror dead`.
+//! `juror dead` lists, replays or drops the jobs in the dead-letter queue.
 
+use juror_base::model::{Result, counted};
 use juror_core::{CauseKind, limits::clip};
 
 use super::{
     exit::Exit,
     terminal::{self, Format, table},
 };
-use crate::{
-    app::{
-        App,
-        dead::{self, Listed, Row, Taken},
-    },
-    model::{Result, counted},
+use crate::app::{
+    App,
+    dead::{self, Listed, Row, Taken},
 };
 
 #[derive(clap::Subcommand)]
@@ -63,6 +61,7 @@ pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<E
     format.print(&done, |done| {
         format!("{verb} {}, and left {} in the dead queue.", counted(taken, "job"), done.kept)
     })?;
+    // Naming a job that is not in the queue is a mistake. An empty queue is not.
     Ok(Exit::refused_if(taken == 0 && only.job.is_some()))
 }
 

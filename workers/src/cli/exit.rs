@@ -2,20 +2,19 @@
 
 use std::{io, process::ExitCode};
 
+use juror_base::model::{ErrorKind, Result, background};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    cli::terminal,
-    model::{ErrorKind, Result},
-};
+use crate::cli::terminal;
 
+/// The exit status of a command. Where several apply, the greatest is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     Done = 0,
-    /// A check said no.
+    /// A check that the command was asked to make has failed.
     Refused = 1,
-    /// Bad usage, config or input file.
+    /// The usage, the config or an input file is wrong.
     BadInput = 2,
     /// Some work could not be done.
     Incomplete = 3,
@@ -31,6 +30,7 @@ impl Exit {
     }
 }
 
+/// Prints the error of a command that failed, and returns the exit status for the outcome.
 pub fn report(outcome: Result<Exit>) -> ExitCode {
     let exit = outcome.unwrap_or_else(|error| {
         terminal::note(format_args!("error: {error}"));
@@ -42,12 +42,13 @@ pub fn report(outcome: Result<Exit>) -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// A token that SIGTERM or Ctrl-C cancels. A second signal ends the process at once.
+/// Returns a token that SIGTERM or Ctrl-C cancels. A second signal ends the process at once.
 pub fn stop_on_signal() -> io::Result<CancellationToken> {
-    let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut term = signal(SignalKind::terminate())?;
+    let mut int = signal(SignalKind::interrupt())?;
     let stop = CancellationToken::new();
     let signalled = stop.clone();
-    tokio::spawn(async move {
+    background::spawn("waiting for signals", async move {
         tokio::select! { _ = term.recv() => {}, _ = int.recv() => {} }
         signalled.cancel();
         tracing::info!("stopping once calls in flight finish; signal again to stop now");

@@ -1,16 +1,14 @@
-//! `juror explain`.
+//! `juror explain` shows what became of one job: its results, prompts and the judge's replies.
 
-use juror_core::{JobResult, Vote, traffic::CUT_TAG};
+use juror_base::model::Result;
+use juror_core::{JobResult, Vote, tags::CUT_TAG};
+use juror_store::Waiting;
 use serde_json::json;
 
 use super::{exit::Exit, terminal::Format};
-use crate::{
-    app::{
-        App,
-        explain::{self, Explained, Explanation},
-    },
-    model::Result,
-    store::Waiting,
+use crate::app::{
+    App,
+    explain::{self, Explained, Explanation},
 };
 
 #[derive(clap::Args)]
@@ -21,32 +19,30 @@ pub(super) struct Args {
 
 pub(super) async fn run(Args { job_id }: Args, app: &App, format: Format) -> Result<Exit> {
     let explanation = explain::run(app, job_id).await?;
-    format.print(
-        &explanation,
-        |Explanation { job_id, results, parked, open_until, possible_causes }| {
-            let open = open_until.map(|until| {
-                format!("`{job_id}` is open. Unless more spans come, it is judged at {until:.0}.")
-            });
-            if results.is_empty() && parked.is_empty() && open.is_none() {
-                let (store, causes) = (&app.config.store, possible_causes.join("\n- "));
-                return format!("{store} has no result for `{job_id}`.\n- {causes}");
-            }
-            let of_job = |it: &Explained| match &it.result.job_id {
-                own if own == job_id => describe(it),
-                own => format!("Job {own}\n{}", describe(it)),
-            };
-            results
-                .iter()
-                .map(of_job)
-                .chain(parked.iter().map(|it| describe_parked(job_id, it)))
-                .chain(open)
-                .collect::<Vec<_>>()
-                .join("\n\n")
-        },
-    )?;
+    format.print(&explanation, |explanation| describe_job(explanation, app))?;
     Ok(Exit::refused_if(explanation.results.is_empty() && explanation.parked.is_empty()))
 }
 
+/// Describes each result and parked call of the job, or else why it may have none.
+fn describe_job(explanation: &Explanation, app: &App) -> String {
+    let Explanation { job_id, results, parked, open_until, possible_causes } = explanation;
+    let open = open_until.map(|until| {
+        format!("`{job_id}` is open. Unless more spans come, it is judged at {until:.0}.")
+    });
+    if results.is_empty() && parked.is_empty() && open.is_none() {
+        let causes = possible_causes.join("\n- ");
+        return format!("{} has no result for `{job_id}`.\n- {causes}", app.config.store);
+    }
+    // The id of a trace or a session can lead to jobs that have other ids.
+    let with_job_id = |explained: &Explained| match &explained.result.job_id {
+        own if own == job_id => describe_result(explained),
+        own => format!("Job {own}\n{}", describe_result(explained)),
+    };
+    let parked = parked.iter().map(|waiting| describe_parked(job_id, waiting));
+    Vec::from_iter(results.iter().map(with_job_id).chain(parked).chain(open)).join("\n\n")
+}
+
+/// Describes a job whose call waits in a provider's batch.
 fn describe_parked(
     job_id: &str,
     Waiting { rubric, since, stage, batch, deadline }: &Waiting,
@@ -62,21 +58,23 @@ fn describe_parked(
     text
 }
 
-fn describe(Explained { result, wording, prompt, replies, replaced }: &Explained) -> String {
+fn describe_result(Explained { result, wording, prompt, replies, replaced }: &Explained) -> String {
     let outcome = match (&result.cause, result.score) {
         (Some(cause), _) => format!("has no score: {}. {cause}", cause.kind.as_str()),
         (None, score) => {
             format!("scored {}. {}", json!(score), result.reason.as_deref().unwrap_or_default())
         }
     };
-    let JobResult { rubric, attempts, cost_usd, sample_rate, finished_at, .. } = &result.plain;
+    let JobResult { rubric, attempts, cost_usd, sample_rate, finished_at, .. } = &result;
     let mut text = format!(
         "=== {rubric} {outcome}\nlane {}, ended {finished_at:.0}, sample rate {sample_rate}, model {}, attempts {attempts}, cost {cost_usd}{}",
         result.lane.as_str(),
         result.model.as_deref().unwrap_or("none"),
         if result.cached { ", from the cache" } else { "" },
     );
-    text.extend(result.label.iter().map(|label| format!("\nIts label is `{label}`.")));
+
+    // How the verdict was reached.
+    text.extend(result.label.iter().map(|category| format!("\nIts label is `{category}`.")));
     text.extend(
         (result.flipped == Some(true))
             .then_some("\nThe verdict changed with the order of the two."),
@@ -108,6 +106,8 @@ fn describe(Explained { result, wording, prompt, replies, replaced }: &Explained
         (Some(false), None) => Some("\nThe jury decided."),
         (None, _) => None,
     });
+
+    // What was judged, and the exchange with the judge.
     text.extend(replaced.then_some("\nA later result, with more spans, has taken its place."));
     text.extend(result.tags.get(CUT_TAG).map(|cut| format!("\nIts sample is {cut}.")));
     text.extend(wording.iter().map(|source| {

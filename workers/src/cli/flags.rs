@@ -3,18 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use juror_core::sampling::RuleScope;
+use juror_analysis::{LabelFile, Selection, report::Report};
+pub use juror_base::model::pair;
+use juror_base::model::{Result, moment};
+use juror_core::Lane;
+use juror_files::{ReadOptions, write_text};
+use juror_traffic::RuleScope;
 use serde::Serialize;
 
-use crate::model::moment;
-pub use crate::model::pair;
-use crate::{
-    analysis::{LabelFile, Selection},
-    cli::terminal::Format,
-    files::{ReadOptions, write_text},
-    model::Result,
-    report::Report,
-};
+use crate::cli::terminal::Format;
+
+/// Parses a flag's value by the name that it has in a result's JSON.
+pub(super) fn named<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_value(text.into())
+}
 
 /// Which results to read.
 #[derive(clap::Args)]
@@ -25,6 +27,9 @@ pub struct SelectionFlags {
     /// Only scores from this judge model, alone or with others
     #[arg(long)]
     model: Option<String>,
+    /// Only live traffic, or only offline: what `score` read from files
+    #[arg(long, value_parser = named::<Lane>)]
+    lane: Option<Lane>,
     /// Only samples from this time on: 2026-12-01, 2026-12-01T10:00:00Z, 36h or 7d
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
@@ -34,8 +39,8 @@ pub struct SelectionFlags {
 }
 
 impl From<SelectionFlags> for Selection {
-    fn from(SelectionFlags { results, model, since, tag: tags }: SelectionFlags) -> Self {
-        Self { results, model, since, tags }
+    fn from(SelectionFlags { results, model, lane, since, tag: tags }: SelectionFlags) -> Self {
+        Self { results, model, lane, since, tags }
     }
 }
 
@@ -91,7 +96,7 @@ impl Page {
     /// Writes `data` as JSON, or else `report`, and the page if one is asked for.
     pub fn print(&self, data: &impl Serialize, report: &Report, format: Format) -> Result<()> {
         if let Some(path) = &self.html {
-            write_text(path, &report.to_html()?)?;
+            write_text(path, &report.to_html())?;
         }
         Ok(format.print(data, |_| report.to_text())?)
     }

@@ -1,5 +1,8 @@
 //! `juror forget`.
 
+use juror_base::model::{Error, Result, counted};
+use juror_store::Forgotten;
+
 use super::audit::Why;
 use crate::{
     app::{
@@ -7,8 +10,6 @@ use crate::{
         results::{self, Forget},
     },
     cli::{exit::Exit, flags::pair, terminal::Format},
-    model::{Result, counted},
-    store::Forgotten,
 };
 
 #[derive(clap::Args)]
@@ -28,20 +29,34 @@ pub(super) async fn run(
     app: &App,
     format: Format,
 ) -> Result<Exit> {
-    let whose = if tag.is_empty() { Forget::Jobs(job_ids) } else { Forget::Tagged(tag) };
-    let forgotten = results::forget(app, whose, &why.author()).await?;
-    format.print(&forgotten, |&Forgotten { results, verdicts_without_results: verdicts, spans, parked_jobs, labels }| {
-        let parked = (parked_jobs > 0).then(|| format!(" Dropped {} that waited for a batch.", counted(parked_jobs, "job")));
-        format!(
-            "Forgot {}, with their samples and cached verdicts, {}, {}, and {} of suites and other runs that store no result.{}",
-            counted(results, "result"),
-            counted(labels, "label"),
-            counted(spans, "stored span"),
-            counted(verdicts, "verdict"),
-            parked.unwrap_or_default()
-        )
-    })?;
-    Ok(Exit::refused_if(
-        forgotten.results + forgotten.spans + forgotten.parked_jobs + forgotten.labels == 0,
-    ))
+    let jobs = if tag.is_empty() { Forget::Jobs(job_ids) } else { Forget::Tagged(tag) };
+    let forgotten = results::forget(app, jobs, &why.author()).await?;
+    format.print(&forgotten, describe)?;
+    if !forgotten.unreached.is_empty() {
+        return Err(Error::unavailable(forgotten.unreached.join("\n")));
+    }
+    let Forgotten { results, spans, parked_jobs, labels, messages, is_resumed, .. } = forgotten;
+    let found = results + spans + parked_jobs + labels + messages.unwrap_or(0);
+    Ok(Exit::refused_if(found == 0 && forgotten.budgets.is_empty() && !is_resumed))
+}
+
+fn describe(forgotten: &Forgotten) -> String {
+    let mut text = format!(
+        "Forgot {}, with their samples and cached verdicts, {}, {}, and {} of suites and other runs that store no result.",
+        counted(forgotten.results, "result"),
+        counted(forgotten.labels, "label"),
+        counted(forgotten.spans, "stored span"),
+        counted(forgotten.verdicts_without_results, "verdict"),
+    );
+    if forgotten.parked_jobs > 0 {
+        let jobs = counted(forgotten.parked_jobs, "job");
+        text += &format!(" Dropped {jobs} that waited for a batch.");
+    }
+    for budget in &forgotten.budgets {
+        text += &format!(" Its spend in `{budget}` stays, under no name.");
+    }
+    if let Some(messages) = forgotten.messages {
+        text += &format!(" Erased {} from the broker's queues.", counted(messages, "message"));
+    }
+    text
 }

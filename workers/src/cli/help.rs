@@ -1,7 +1,8 @@
-//! The commands in groups, as `juror --help` lists them.
+//! Sorts the commands into the groups that `juror --help` lists.
 
 use clap::Command;
 
+/// Each group's title and its commands. A test checks that every command is in exactly one group.
 pub(super) const GROUPS: [(&str, &[&str]); 6] = [
     ("Start", &["demo", "init", "doctor", "completions"]),
     ("Score", &["score", "work", "serve", "submit", "rules", "retry"]),
@@ -11,15 +12,18 @@ pub(super) const GROUPS: [(&str, &[&str]); 6] = [
     ("Look after the store", &["forget", "audit", "store"]),
 ];
 
-/// clap has headings for options, and none for commands.
+/// Gives the top-level command a help template that lists its subcommands in groups. clap has
+/// headings for options, but none for subcommands.
 pub(super) fn grouped(juror: Command) -> Command {
-    let (heading, literal) = (juror.get_styles().get_header(), juror.get_styles().get_literal());
+    let heading = juror.get_styles().get_header();
+    let literal = juror.get_styles().get_literal();
     let mut template = "{about}\n\n{usage-heading} {usage}\n".to_owned();
     for (title, names) in GROUPS {
         template += &format!("\n{heading}{title}:{heading:#}\n");
         for command in names.iter().filter_map(|name| juror.find_subcommand(name)) {
-            let (name, about) = (command.get_name(), command.get_about().cloned());
-            template += &format!("  {literal}{name:<13}{literal:#}{}\n", about.unwrap_or_default());
+            let name = command.get_name();
+            let about = command.get_about().cloned().unwrap_or_default();
+            template += &format!("  {literal}{name:<13}{literal:#}{about}\n");
         }
     }
     template += &format!("\n{heading}Options:{heading:#}\n{{options}}{{after-help}}");

@@ -1,16 +1,14 @@
-//! `juror rubric improve`.
+//! The flags of `juror rubric improve`.
 
 use std::path::PathBuf;
 
+use juror_base::model::Result;
 use juror_core::{RubricRef, Usd};
 
 use super::{exit::Exit, terminal::Format};
-use crate::{
-    app::{
-        App,
-        improve::{self, Request},
-    },
-    model::Result,
+use crate::app::{
+    App,
+    improve::{self, Request},
 };
 
 #[derive(clap::Args)]
@@ -26,8 +24,8 @@ pub(super) struct Args {
     /// Write a guideline from at most this many disagreements
     #[arg(long, value_name = "N", default_value_t = 8)]
     guidelines: usize,
-    /// Quote at most this many of them in the draft
-    #[arg(long, value_name = "N", default_value_t = 4)]
+    /// Quote at most this many of them in the draft, where `forget` cannot erase them
+    #[arg(long, value_name = "N", default_value_t = 0)]
     examples: usize,
     /// Also write the draft to this file
     #[arg(long, short, value_name = "FILE")]
@@ -39,5 +37,5 @@ pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
     let request = Request { rubric, writer, guidelines, examples, max_usd, output };
     let improved = Box::pin(improve::run(app, request)).await?;
     format.print(&improved, |improved| improved.to_report().to_text())?;
-    Ok(Exit::incomplete_if(improved.errors > 0))
+    Ok(Exit::incomplete_if(improved.has_errors()))
 }

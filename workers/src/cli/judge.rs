@@ -1,10 +1,9 @@
-//! `juror judge`.
+//! The flags and the messages of `juror judge pause` and `juror judge resume`.
+
+use juror_base::model::Result;
 
 use super::{audit::Why, exit::Exit, terminal::Format};
-use crate::{
-    app::{App, judge},
-    model::Result,
-};
+use crate::app::{App, judge};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

@@ -1,8 +1,9 @@
-//! Writes results one at a time, as JSON Lines, CSV or rows.
+//! Writes results to standard output one at a time, as JSON Lines, CSV or a table.
 
 use std::io::{self, Write};
 
-use juror_core::{DetailedResult, limits::clip};
+use juror_base::model::harmless;
+use juror_core::{JobResult, limits::clip};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -10,7 +11,6 @@ use super::spreadsheet;
 use crate::{
     app::score::ResultWriter,
     cli::terminal::{Format, beside_progress},
-    model::harmless,
 };
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -18,22 +18,23 @@ const BUFFER_BYTES: usize = 64 << 10;
 pub(super) struct Listing {
     format: Format,
     buffer: Vec<u8>,
-    /// Of all columns but the last. `None` until the header is written.
+    /// The widths of all the table's columns but the last. It is `None` until the header is
+    /// written.
     widths: Option<[usize; 4]>,
-    /// For CSV, whether it has columns for the sample.
+    /// It is `Some` for CSV, and then says whether there are columns for the sample.
     csv: Option<bool>,
 }
 
 #[derive(Serialize)]
 struct WithJob<'a> {
     #[serde(flatten)]
-    result: &'a DetailedResult,
+    result: &'a JobResult,
     #[serde(skip_serializing_if = "Option::is_none")]
     job: Option<&'a Value>,
 }
 
 impl ResultWriter for Listing {
-    fn write(&mut self, result: &DetailedResult) -> io::Result<()> {
+    fn write(&mut self, result: &JobResult) -> io::Result<()> {
         self.add(result, None)
     }
 
@@ -52,7 +53,7 @@ impl Listing {
         spreadsheet::header(with_samples, &mut listing.buffer).map(|()| listing)
     }
 
-    pub(super) fn add(&mut self, result: &DetailedResult, job: Option<&Value>) -> io::Result<()> {
+    pub(super) fn add(&mut self, result: &JobResult, job: Option<&Value>) -> io::Result<()> {
         if let Some(with_samples) = self.csv {
             spreadsheet::row(result, job, with_samples, &mut self.buffer)?;
         } else if self.format == Format::Json {
@@ -77,7 +78,7 @@ impl Listing {
         if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
 
-    /// Only whole lines are ever written.
+    /// Writes out the buffer, which only ever holds whole lines.
     pub(super) fn flush(&mut self) -> io::Result<()> {
         if self.buffer.is_empty() {
             return Ok(());
@@ -88,7 +89,8 @@ impl Listing {
         written
     }
 
-    /// Rows come as they are scored, so a column widens when a cell first needs it.
+    /// Adds a row to the table. Rows are written as they come, so a column widens when a cell first
+    /// needs it to.
     fn row(&mut self, cells: [&str; 5]) -> io::Result<()> {
         let [cells @ .., why] = cells.map(|cell| harmless(&cell.replace(['\n', '\t'], " ")));
         for (cell, width) in cells.iter().zip(self.widths.iter_mut().flatten()) {

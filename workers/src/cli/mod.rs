@@ -1,4 +1,4 @@
-//! The command line.
+//! The command line: flags, printing, exit statuses and start-up. The work itself is in `app/`.
 
 mod alarms;
 mod audit;
@@ -47,16 +47,16 @@ use std::{
 };
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use juror_base::{
+    config::Config,
+    model::{Error, Result, STACK_BYTES},
+};
 
 use self::{
     exit::Exit,
     terminal::{Format, Terminal},
 };
-use crate::{
-    app::App,
-    config::Config,
-    model::{Error, Result, STACK_BYTES},
-};
+use crate::app::App;
 
 /// Scores samples of LLM traffic with rubrics and judge models, under a hard budget.
 #[derive(Parser)]
@@ -150,24 +150,36 @@ pub fn run() -> ExitCode {
     let cli = Cli::from_arg_matches(&help::grouped(Cli::command()).get_matches())
         .unwrap_or_else(|error| error.exit());
     terminal::start_logging();
-    // Every call in flight is a socket. If the limit stays low, calls fail with that cause.
+    // Every call in flight needs a socket. If the limit cannot be raised, a call that meets it
+    // fails with that cause, so the error is of no use here.
     let _ = rlimit::increase_nofile_limit(16_384);
     exit::report(in_runtime(cli))
 }
 
+/// Runs the command until it ends, or until a background task panics.
 fn in_runtime(cli: Cli) -> Result<Exit> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(STACK_BYTES)
+        .max_blocking_threads(juror_engine::pipeline::most_blocking_threads())
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(runtime.spawn(cli.run()));
+    // The command is spawned, so that it runs on a thread with the stack size set above.
+    let command = runtime.spawn(cli.run());
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            ended = command => ended.map_err(Error::unavailable)?,
+            death = juror_base::model::background::first_death() => Err(death),
+        }
+    });
     runtime.shutdown_background();
-    outcome.map_err(Error::unavailable)?
+    outcome
 }
 
 impl Cli {
     async fn run(self) -> Result<Exit> {
-        let (format, opened) = (Format::choose(self.json), OnceLock::new());
+        let format = Format::choose(self.json);
+        // The config is read, and the app made, only for the commands that need them.
+        let opened = OnceLock::new();
         let config = || Config::load(self.config.as_deref());
         let observer = || Arc::new(Terminal::default());
         let app = || config().map(|config| opened.get_or_init(|| App::new(config, observer())));
@@ -177,7 +189,7 @@ impl Cli {
             Command::Work => Box::pin(work::run(config()?)).await,
             Command::Serve(args) => Box::pin(serve::run(args, config()?)).await,
             Command::Rules(command) => rules::run(command, app()?, format),
-            Command::Doctor => doctor::run(config(), format).await,
+            Command::Doctor => Box::pin(doctor::run(config(), format)).await,
             Command::Score(args) => score::run(args, app()?, format).await,
             Command::Submit(args) => submit::run(args, app()?, format).await,
             Command::Results(args) => results::run(args, app()?, format).await,

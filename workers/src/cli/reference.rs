@@ -1,4 +1,5 @@
-//! Keeps the manual's reference equal to the commands and the config. `make schemas` rewrites it.
+//! Tests that the manual's reference pages match the commands and the config. `make schemas`
+//! rewrites the pages.
 
 use std::{fs, path::Path};
 
@@ -7,6 +8,8 @@ use serde_json::Value;
 
 use super::{Cli, help::GROUPS};
 
+/// Fails unless the page `docs/NAME` equals `generated`. With `JUROR_WRITE_SCHEMAS`, writes it
+/// first.
 fn check(name: &str, generated: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name);
     if std::env::var_os("JUROR_WRITE_SCHEMAS").is_some() {
@@ -16,10 +19,12 @@ fn check(name: &str, generated: &str) {
     assert!(published == generated, "docs/{name} has drifted; run `make schemas`");
 }
 
+/// Escapes text for a cell of a Markdown table.
 fn cell(text: &str) -> String {
     text.replace('\n', " ").replace('|', "\\|")
 }
 
+/// The Markdown table of a command's arguments.
 fn options(command: &Command) -> String {
     let row = |arg: &Arg| {
         let values =
@@ -35,6 +40,7 @@ fn options(command: &Command) -> String {
         }
         format!("| `{}` | {} |\n", cell(&arg.to_string()), cell(help.trim()))
     };
+    // Global flags are listed once, under `juror` itself.
     let is_own = |arg: &&Arg| arg.is_global_set() == (command.get_name() == "juror");
     let shown = command.get_arguments().filter(|arg| arg.get_id() != "help" && !arg.is_hide_set());
     match String::from_iter(shown.filter(is_own).map(row)) {
@@ -43,8 +49,10 @@ fn options(command: &Command) -> String {
     }
 }
 
+/// The section of a command, followed by those of its subcommands.
 fn describe(command: &Command) -> String {
-    let (name, about) = (command.get_bin_name().unwrap(), command.get_about().unwrap());
+    let name = command.get_bin_name().unwrap();
+    let about = command.get_about().unwrap();
     let own = format!("\n### `{name}`\n\n{about}.\n{}", options(command));
     let inner = command.get_subcommands().filter(|it| it.get_name() != "help" && !it.is_hide_set());
     own + &String::from_iter(inner.map(describe))
@@ -72,7 +80,7 @@ fn the_command_reference_has_each_command_in_one_group() {
     check("command-reference.md", &text);
 }
 
-/// The schema that says what `schema` is, through references and options.
+/// Follows `$ref` and unwraps `Option`, to reach the schema that describes the value itself.
 fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
     match (schema["$ref"].as_str(), schema["anyOf"].as_array()) {
         (Some(name), _) => resolved(root.pointer(&name[1..]).unwrap(), root),
@@ -81,6 +89,7 @@ fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
     }
 }
 
+/// A schema's type in the manual's words, such as `list of string`.
 fn type_of(schema: &Value, root: &Value) -> String {
     let schema = resolved(schema, root);
     let each = |key: &str, name: &dyn Fn(&Value) -> String| {
@@ -100,11 +109,15 @@ fn type_of(schema: &Value, root: &Value) -> String {
         .unwrap_or_else(|| named(&schema["type"]))
 }
 
-/// A table of the config, and then the tables inside it.
+/// The section of one table of the config, followed by those of the tables inside it. `path` is the
+/// prefix of its keys.
 fn keys(title: &str, path: &str, table: &Value, root: &Value) -> String {
-    let (mut rows, mut inner) = (String::new(), String::new());
+    let mut rows = String::new();
+    let mut inner = String::new();
     for (key, schema) in table["properties"].as_object().unwrap() {
-        let (own, path) = (resolved(schema, root), format!("{path}{key}"));
+        let own = resolved(schema, root);
+        let path = format!("{path}{key}");
+        // A key that holds a table, a list of tables or a map of tables gets its own section.
         let nested = [
             (format!("[{path}]"), own),
             (format!("[[{path}]]"), resolved(&own["items"], root)),
@@ -139,7 +152,7 @@ fn keys(title: &str, path: &str, table: &Value, root: &Value) -> String {
 
 #[test]
 fn the_config_reference_has_each_key() {
-    let root = schemars::schema_for!(crate::config::ConfigFile).to_value();
+    let root = schemars::schema_for!(juror_base::config::ConfigFile).to_value();
     let head = "# Config reference\n\n`make schemas` writes this page from the code. \
         [Using the command line](commands.md#jurortoml) says where Juror finds the file.\n";
     check("config-reference.md", &(head.to_owned() + &keys("`juror.toml`", "", &root, &root)));

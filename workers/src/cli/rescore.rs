@@ -1,6 +1,7 @@
-//! `juror backfill` and `juror retry`.
+//! The flags and the summary of `juror backfill` and `juror retry`.
 
 use jiff::Timestamp;
+use juror_base::model::{Result, counted, moment};
 use juror_core::{RubricRef, Usd};
 
 use super::{
@@ -8,11 +9,7 @@ use super::{
     filters::FilterFlags,
     terminal::{self, Format},
 };
-use crate::model::moment;
-use crate::{
-    app::{App, backfill, rescoring::Rescored, retry},
-    model::{Result, counted},
-};
+use crate::app::{App, backfill, rescoring::Rescored, retry};
 
 #[derive(clap::Args)]
 pub(super) struct BackfillArgs {

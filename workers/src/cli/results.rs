@@ -3,6 +3,8 @@
 use std::io;
 
 use futures_util::TryStreamExt;
+use juror_base::model::Result;
+use juror_store::{Cursor, ResultQuery};
 
 use super::{filters::FilterFlags, listing::Listing};
 use crate::{
@@ -14,8 +16,6 @@ use crate::{
         exit::Exit,
         terminal::{self, Format},
     },
-    model::Result,
-    store::{Cursor, ResultQuery},
 };
 
 #[derive(clap::Args)]
@@ -55,14 +55,17 @@ pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
         return Ok(Exit::Done);
     };
     let mut listing = if csv { Listing::csv(samples)? } else { Listing::new(format) };
-    let (mut count, mut last) = (0, None);
+    let mut count = 0;
+    let mut last = None;
     while let Some(Listed { result, job, cursor }) = results.try_next().await? {
-        if is_unread(listing.add(&result, job.as_ref()))? {
+        let job = job.map(|job| job.parse()).transpose().map_err(io::Error::from)?;
+        if has_reader_left(listing.add(&result, job.as_ref()))? {
             return Ok(Exit::Done);
         }
-        (count, last) = (count + 1, Some(cursor));
+        count += 1;
+        last = Some(cursor);
     }
-    is_unread(listing.flush())?;
+    has_reader_left(listing.flush())?;
     match last {
         None => terminal::note("No results match."),
         Some(last) if limit == Some(count) && !worst => {
@@ -73,8 +76,9 @@ pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// A reader that leaves, as `| head` does, has all that it wanted.
-fn is_unread(written: io::Result<()>) -> io::Result<bool> {
+/// Whether a write failed because the reader has closed the pipe, as `| head` does. That is no
+/// error, since the reader has all that it wanted.
+fn has_reader_left(written: io::Result<()>) -> io::Result<bool> {
     match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(true),
         written => written.map(|()| false),

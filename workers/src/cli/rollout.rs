@@ -2,30 +2,28 @@
 
 use std::path::PathBuf;
 
+use juror_analysis::{Study, StudyOptions};
+use juror_base::model::Result;
 use juror_core::{RubricRef, Stage};
 
 use super::{audit::Why, exit::Exit, flags::Page, terminal::Format};
-use crate::{
-    analysis::{Study, StudyOptions},
-    app::{
-        App,
-        rollout::{self, Promotion},
-    },
-    model::Result,
+use crate::app::{
+    App,
+    rollout::{self, Promotion},
 };
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Score a share of live jobs with a candidate version as well
-    Shadow(Start),
+    Shadow(StartArgs),
     /// Score a share of live jobs with a candidate version alone
-    Canary(Start),
+    Canary(StartArgs),
     /// Compare the candidate with the live version, on the same samples
-    Status(Look),
+    Status(StudyArgs),
     /// Make the candidate the live version, if the evidence allows it
     Promote {
         #[command(flatten)]
-        look: Look,
+        args: StudyArgs,
         /// The new wording is meant to move the scores
         #[arg(long)]
         accept_shift: bool,
@@ -45,7 +43,7 @@ pub(super) enum Command {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Start {
+pub(super) struct StartArgs {
     /// NAME@N
     candidate: RubricRef,
     /// The share of the rubric's jobs, above 0 and up to 100
@@ -56,7 +54,7 @@ pub(super) struct Start {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Look {
+pub(super) struct StudyArgs {
     /// NAME for the version on trial, or NAME@N for another
     rubric: RubricRef,
     /// Also hold both versions against these labels: a table or JSON, with `id` and `label` [default: the stored labels]
@@ -81,7 +79,7 @@ fn percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("use a number above 0 and up to 100")
 }
 
-impl Look {
+impl StudyArgs {
     fn options(&self) -> Result<StudyOptions> {
         let labels = self
             .labels
@@ -91,6 +89,7 @@ impl Look {
         Ok(StudyOptions { labels, min_pairs: self.min_pairs, limit: self.limit })
     }
 
+    /// Prints a study. The exit status is 1 if a promotion was refused.
     fn print(&self, study: &Study, format: Format) -> Result<Exit> {
         self.page.print(study, &study.to_report(), format)?;
         Ok(Exit::refused_if(study.promoted == Some(false)))
@@ -98,22 +97,23 @@ impl Look {
 }
 
 pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<Exit> {
-    let start = async |stage, Start { candidate, percent, why }| {
+    let start = async |stage, StartArgs { candidate, percent, why }| {
         rollout::start(app, stage, &candidate, percent, &why.author()).await
     };
     let state = match command {
         Command::Shadow(args) => start(Stage::Shadow, args).await?,
         Command::Canary(args) => start(Stage::Canary, args).await?,
         Command::Rollback { name, why } => rollout::roll_back(app, &name, &why.author()).await?,
-        Command::Status(look) => {
-            return look
-                .print(&rollout::status(app, &look.rubric, &look.options()?).await?, format);
+        Command::Status(args) => {
+            return args
+                .print(&rollout::status(app, &args.rubric, &args.options()?).await?, format);
         }
-        Command::Promote { look, accept_shift, force, why } => {
-            let (options, promotion) = (look.options()?, Promotion { accept_shift, force });
+        Command::Promote { args, accept_shift, force, why } => {
+            let options = args.options()?;
+            let promotion = Promotion { accept_shift, force };
             let study =
-                rollout::promote(app, &look.rubric, &options, promotion, &why.author()).await?;
-            return look.print(&study, format);
+                rollout::promote(app, &args.rubric, &options, promotion, &why.author()).await?;
+            return args.print(&study, format);
         }
     };
     format.print(&state, |state| format!("{state} Workers follow within 5 seconds."))?;

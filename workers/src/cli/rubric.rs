@@ -2,18 +2,16 @@
 
 use std::{io::Write, path::PathBuf};
 
+use juror_base::model::Result;
 use juror_core::{RubricRef, Usd};
 
 use super::{
     exit::Exit,
     terminal::{Format, Stdout, table},
 };
-use crate::{
-    app::{
-        App,
-        rubric::{self, Checked, Described, Diff, Published, Rendered},
-    },
-    model::Result,
+use crate::app::{
+    App,
+    rubric::{self, Checked, Described, Diff, Published, Rendered},
 };
 
 #[derive(clap::Subcommand)]
@@ -52,7 +50,7 @@ pub(super) enum Command {
     Diff {
         /// NAME for the live version, NAME@N, or a rubric file
         old: String,
-        /// The same. Without it, OLD's live version is compared with its file
+        /// The rubric to compare OLD with [default: OLD's file]
         new: Option<String>,
     },
 }
@@ -86,8 +84,12 @@ pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<E
         Command::Improve(args) => return super::improve::run(args, app, format).await,
         Command::Tune(args) => return super::tune::run(*args, app, format).await,
         Command::Render { rubric, file } => {
-            let show = |place: &str, rendered: &Rendered| {
-                writeln!(Stdout, "{}", format.item(rendered, |it| format!("=== {place}\n{it}\n"))?)
+            let show = |location: &str, rendered: &Rendered| {
+                writeln!(
+                    Stdout,
+                    "{}",
+                    format.item(rendered, |it| format!("=== {location}\n{it}\n"))?
+                )
             };
             let failed = rubric::render(app, &rubric, file.as_deref(), show).await?;
             return Ok(Exit::incomplete_if(failed > 0));
@@ -98,9 +100,13 @@ pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<E
         Command::List => format.print(&rubric::list(app).await?, |all| {
             table(["NAME", "VERSION", "STATE", "CATEGORY", "ROLE", "DIGEST"], all.iter().map(cells))
         })?,
-        Command::Show { rubric } => format.print(&rubric::show(app, &rubric).await?, |it| {
-            let reference = RubricRef { name: it.name.clone(), version: it.version };
-            format!("# {reference} {}\n{}", it.digest, it.source.as_deref().unwrap_or_default())
+        Command::Show { rubric } => format.print(&rubric::show(app, &rubric).await?, |shown| {
+            let reference = RubricRef { name: shown.name.clone(), version: shown.version };
+            format!(
+                "# {reference} {}\n{}",
+                shown.digest,
+                shown.source.as_deref().unwrap_or_default()
+            )
         })?,
         Command::Diff { old, new } => format.print(
             &rubric::diff(app, &old, new.as_deref()).await?,
@@ -127,6 +133,7 @@ fn published(Published { name, version, minted, live, live_version, .. }: &Publi
     )
 }
 
+/// Returns one row of the table that `juror rubric list` prints.
 fn cells(rubric: &Described) -> [String; 6] {
     let state = match &rubric.origin {
         Some(origin) => format!("not stored: {origin}"),

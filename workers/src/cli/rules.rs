@@ -1,10 +1,11 @@
-//! `juror rules`.
+//! The flags and the output of `juror rules test`.
 
 use std::{
     io::{BufWriter, Write},
     path::PathBuf,
 };
 
+use juror_base::model::{Result, counted};
 use juror_core::limits::clip;
 use serde_json::Value;
 
@@ -12,12 +13,9 @@ use super::{
     exit::Exit,
     terminal::{self, Format},
 };
-use crate::{
-    app::{
-        App,
-        rules::{self, Finding, Outcome, Tested},
-    },
-    model::{Result, counted},
+use crate::app::{
+    App,
+    rules::{self, Finding, Outcome, Tested},
 };
 
 #[derive(clap::Subcommand)]
@@ -49,6 +47,7 @@ pub(super) fn run(Command::Test { files }: Command, app: &App, format: Format) -
     Ok(Exit::Done)
 }
 
+/// Describes a finding on one line, followed for a job by a line for each field.
 fn describe(Finding { outcome, about }: &Finding<'_>) -> String {
     let (rule, job) = match outcome {
         Outcome::Kept => return format!("kept         {about}"),
@@ -63,6 +62,7 @@ fn describe(Finding { outcome, about }: &Finding<'_>) -> String {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         clip(&text.replace('\n', " "), 160)
     };
+    // An item of a list is a step of a trace, a message, a turn of a session, or a plain value.
     let item = |item: &Value| match (item.get("kind").or(item.get("role")), item.get("trace_id")) {
         (Some(kind), _) if item.get("name").is_some() => {
             let gave = [&item["error"], &item["output"]].into_iter().find(|it| !it.is_null());

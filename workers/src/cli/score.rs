@@ -1,10 +1,11 @@
-//! `juror score`.
+//! The flags, summary and exit status of `juror score`.
 
 use std::{
     io::{BufWriter, Write},
     path::PathBuf,
 };
 
+use juror_base::model::{Result, counted};
 use juror_core::{CauseKind, Usd, limits::clip};
 
 use super::{
@@ -13,15 +14,12 @@ use super::{
     listing::Listing,
     terminal::{self, Format},
 };
-use crate::{
-    app::{
-        App,
-        score::{
-            self, Request, Scored,
-            dry_run::{self, Plan, Planned},
-        },
+use crate::app::{
+    App,
+    score::{
+        self, Request, Scored,
+        dry_run::{self, Plan, Planned},
     },
-    model::{Result, counted},
 };
 
 #[derive(clap::Args)]
@@ -68,12 +66,14 @@ pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
     if run.scored + run.errors + run.skipped == 0 {
         terminal::note("error: the file gave no job, so nothing was scored");
     }
-    Ok(Exit::incomplete_if(run.errors + run.skipped > 0 || run.scored == 0))
+    Ok(Exit::incomplete_if(run.errors + run.left_to_score > 0 || run.scored + run.no_reply == 0))
 }
 
+/// Writes the totals, and the first cause of each kind, to standard error.
 fn sum_up(run: &Scored) {
     let &Scored { scored, errors, skipped, cache_hits, spent, fenced_verdicts, .. } = run;
-    let (errors, cache_hits) = (counted(errors, "error"), counted(cache_hits, "cache hit"));
+    let errors = counted(errors, "error");
+    let cache_hits = counted(cache_hits, "cache hit");
     let fenced = match fenced_verdicts {
         0 => String::new(),
         count => format!(", {} in a code fence", counted(count, "verdict")),
@@ -81,6 +81,9 @@ fn sum_up(run: &Scored) {
     terminal::note(format_args!(
         "{scored} scored, {errors}, {skipped} skipped, {cache_hits}, {spent} spent{fenced}"
     ));
+    if run.no_reply > 0 {
+        terminal::note(format_args!("{} gave the user no reply", counted(run.no_reply, "run")));
+    }
     for cause in &run.causes {
         terminal::note(format_args!(
             "first {}: {}",
@@ -90,13 +93,15 @@ fn sum_up(run: &Scored) {
     }
 }
 
+/// Prints each line's plan and the totals, for `--dry-run`.
 async fn plan(app: &App, request: &Request, format: Format) -> Result<Exit> {
     let mut output = BufWriter::new(terminal::Stdout);
     let show = |planned: &Planned| writeln!(output, "{}", format.item(planned, describe)?);
     let Plan { jobs, failing, calls, worst_case_usd } = dry_run::run(app, request, show).await?;
     output.flush()?;
     let is_incomplete = failing > 0 || jobs == 0;
-    let (jobs, calls) = (counted(jobs, "job"), counted(calls, "judge call"));
+    let jobs = counted(jobs, "job");
+    let calls = counted(calls, "judge call");
     terminal::note(format_args!(
         "{jobs}, {failing} that would fail, {calls}. Worst case {worst_case_usd}, with one \
          attempt each and nothing cached. Nothing was sent."
@@ -110,5 +115,6 @@ fn describe(planned: &Planned) -> String {
     text.extend(planned.worst_case_usd.map(|usd| format!(", at most {usd}")));
     text.extend(planned.rendered.iter().map(|rendered| format!("\n{rendered}")));
     text.extend(planned.cause.iter().map(|cause| format!("\nwould fail: {cause}")));
+    text.extend(planned.no_reply.iter().map(|why| format!("\nno reply, so no call: {why}")));
     text + "\n"
 }

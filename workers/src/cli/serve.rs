@@ -1,25 +1,33 @@
-//! `juror serve`.
+//! `juror serve`: starts the intake, the web server and their background tasks.
 
 use std::{path::PathBuf, sync::Arc};
 
+use juror_base::{
+    config::Config,
+    metrics::Metrics,
+    model::{Error, Readiness, Result},
+};
+use juror_engine::catalog::{self, RubricsInUse};
+use juror_store::Store;
 use tokio::sync::watch;
 
 use crate::{
-    broker::IntakePublisher,
-    catalog,
+    background::{
+        Supervisor, alarms,
+        idle_traces::Assembler,
+        pages,
+        retention::{self, Expiring},
+        upkeep,
+    },
+    broker::{self, IntakePublisher},
     cli::{
         exit::{self, Exit},
         reload::Reloader,
     },
-    config::Config,
     http::{
         self, Status,
         intake::{Capture, Intake},
     },
-    metrics::Metrics,
-    model::{Error, Readiness, Result},
-    store::Store,
-    worker::{Assembler, expire_spans, note_rule_traffic, watch_queues},
 };
 
 const PORT: u16 = 4318;
@@ -47,72 +55,115 @@ pub(super) async fn run(args: Args, config: Config) -> Result<Exit> {
     if config.rules.is_empty() {
         tracing::warn!("there are no `[[rules]]`, so only jobs that name their rubric are taken");
     }
-    if config.redactor.lacks_a_key() {
-        tracing::warn!(
-            "without JUROR_REDACT_KEY, a hash in a tag or a stored span can be matched to a guess"
-        );
-    }
     let capture =
         args.capture.map(|folder| Capture::new(folder, args.capture_count)).transpose()?;
-    let (store, publisher) = (Store::unprepared(&config.store), IntakePublisher::default());
-    let (metrics, stop) = (Metrics::new(&config), exit::stop_on_signal()?);
+    let store = Store::unprepared(&config.store);
+    let publisher = IntakePublisher::default();
+    let metrics = Metrics::new(&config);
+    let stop = exit::stop_on_signal()?;
     let config = Arc::new(config);
     let mut reloader = Reloader::new(config.clone(), &metrics)?;
-    let (routing, settings) = (reloader.routing(), reloader.settings());
-    let (store_is_up, watched, rules) =
-        (watch::Sender::new(false), publisher.clone(), routing.clone());
-    let has_store = store_is_up.subscribe();
+    let routing = reloader.routing();
+    let settings = reloader.settings();
+    let intake_metrics = reloader.intake_metrics.clone();
+
+    // Listen before the store is open, since only the rules that keep spans need it.
+    let (announce_store, store_is_up) = watch::channel(false);
+    let readiness = {
+        let publisher = publisher.clone();
+        let routing = routing.clone();
+        let store_is_up = store_is_up.clone();
+        move || match publisher.is_open() {
+            true if routing.borrow().waits() && !*store_is_up.borrow() => Readiness::NoStore,
+            true => Readiness::Ready,
+            false => Readiness::BrokerBlocked,
+        }
+    };
     let status = Status {
         metrics: metrics.clone(),
         store: store.clone(),
-        store_is_up: store_is_up.subscribe(),
-        readiness: Box::new(move || match watched.is_open() {
-            true if rules.borrow().waits() && !*has_store.borrow() => Readiness::NoStore,
-            true => Readiness::Ready,
-            false => Readiness::BrokerBlocked,
-        }),
+        store_is_up: store_is_up.clone(),
+        readiness: Box::new(readiness),
     };
-    let (own_metrics, needs_store) = (reloader.intake_metrics.clone(), routing.borrow().waits());
-    let assembler = Assembler {
-        routing: routing.clone(),
-        store: store.clone(),
-        publisher: publisher.clone(),
-        metrics: own_metrics.clone(),
-    };
-    let spans = (store.spans.clone(), store_is_up.subscribe());
-    let intake = Intake::new(&config, routing, publisher.clone(), spans, own_metrics, capture);
+    let keeps_spans = routing.borrow().waits();
+    let spans = (store.spans.clone(), store_is_up.clone());
+    let intake = Intake::new(
+        &config,
+        routing.clone(),
+        publisher.clone(),
+        spans,
+        intake_metrics.clone(),
+        capture,
+    );
     let serving = http::serve(settings.clone(), PORT, status, Some(intake.routes()), stop).await?;
-    // Traffic that no rule keeps does not wait for the store.
+    let app = serving.app.clone();
+    let mut supervisor = Supervisor::new(&metrics);
+    supervisor
+        .start([pages::follow_files(&app, &settings), upkeep::queue_depths(&settings, &metrics)]);
+
     let opening = async {
-        store.when_possible(|| store.prepare()).await?;
-        if needs_store {
-            store.when_possible(|| store.check_rights(true, false)).await?;
-        }
-        store_is_up.send_replace(true);
-        let _ = catalog::warn_of_unknown_rubrics(&config, &store).await;
-        tokio::spawn(assembler.run());
-        tokio::spawn(note_rule_traffic(store.clone(), metrics.clone()));
-        tokio::spawn(expire_spans(store.clone(), config.keep_spans, config.retention));
+        open_store(&store, &config, keeps_spans).await?;
+        announce_store.send_replace(true);
+        warn_of_unknown_rubrics(&config, &store).await;
+        let assembler = Assembler {
+            routing,
+            store: store.clone(),
+            rubrics: RubricsInUse::new(app.rubric_files.clone(), store.rubrics.clone()),
+            publisher: publisher.clone(),
+            metrics: intake_metrics,
+        };
+        supervisor.start([
+            assembler.close_idle(),
+            assembler.count_open(),
+            alarms::report_rule_traffic(&store, &metrics),
+            pages::prepare_summaries(&app),
+        ]);
+        // An intake expires what it writes itself, and leaves the rest to the workers.
+        supervisor.start(retention::of(&[Expiring::Spans, Expiring::Labels], &store, &settings));
         anyhow::Ok(())
     };
     let reloading = async {
         loop {
             let config = reloader.next().await;
-            let mut checked = Ok(());
-            if *store_is_up.borrow() {
-                let _ = catalog::warn_of_unknown_rubrics(&config, &store).await;
-                if config.rules.iter().any(|rule| rule.idle().is_some()) {
-                    checked = store.check_rights(true, false).await.map_err(Error::from);
-                }
-            }
-            reloader.ended(checked.map(|()| config).inspect(|config| metrics.configure(config)));
+            let has_store = *store_is_up.borrow();
+            let checked =
+                if has_store { check_against_store(&config, &store).await } else { Ok(()) };
+            reloader.finish(checked.map(|()| config).inspect(|config| metrics.configure(config)));
         }
     };
     tokio::select! {
         never = reloading => never,
-        () = serving => Ok(Exit::Done),
+        () = serving.into_future() => Ok(Exit::Done),
         Err(error) = opening => Err(error.into()),
-        () = watch_queues(settings, metrics.clone()) => Ok(Exit::Done),
         error = publisher.keep_open(config.broker.clone()) => Err(error.into()),
+    }
+}
+
+/// Waits until the store can be reached, and prepares it for this intake.
+async fn open_store(store: &Store, config: &Config, keeps_spans: bool) -> anyhow::Result<()> {
+    store.retry_until_reachable(|| store.prepare()).await?;
+    if keeps_spans {
+        store.retry_until_reachable(|| store.check_rights(true, false)).await?;
+    }
+    store.retry_until_reachable(|| store.adopt_redaction_key(config)).await?;
+    if let Err(error) = store.erasure.note_queues(&broker::declared_queues(&config.broker)).await {
+        tracing::warn!("`juror forget` may not know of this intake's queues: {error}");
+    }
+    Ok(())
+}
+
+/// Checks that the store can serve a reloaded config. An error refuses or delays the reload.
+async fn check_against_store(config: &Config, store: &Store) -> Result<()> {
+    warn_of_unknown_rubrics(config, store).await;
+    if config.rules.iter().any(|rule| rule.idle().is_some()) {
+        store.check_rights(true, false).await?;
+    }
+    Ok(store.adopt_redaction_key(config).await?)
+}
+
+/// An intake scores nothing, so it goes on even if it cannot look the rubrics up.
+async fn warn_of_unknown_rubrics(config: &Config, store: &Store) {
+    if let Err(error) = catalog::warn_of_unknown_rubrics(config, store).await {
+        tracing::warn!("the rubrics that the config names cannot be looked up: {error:#}");
     }
 }

@@ -1,12 +1,11 @@
 //! `juror status`.
 
+use juror_base::model::{Result, counted};
+
 use super::{exit::Exit, terminal::Format};
-use crate::{
-    app::{
-        App,
-        status::{self, Problem, Status},
-    },
-    model::{Result, counted},
+use crate::app::{
+    App,
+    status::{self, Problem, Status},
 };
 
 pub(super) async fn run(app: &App, format: Format) -> Result<Exit> {

@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
+use juror_base::{
+    config::Location,
+    model::{Error, Result},
+};
+
 use super::{
     exit::Exit,
     terminal::{self, Format},
 };
-use crate::{
-    app::{App, store},
-    config::Location,
-    model::{Error, Result},
-};
+use crate::app::{App, store};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

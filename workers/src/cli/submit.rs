@@ -1,14 +1,13 @@
-//! `juror submit`.
+//! The flags and the summary of `juror submit`.
 
 use std::path::PathBuf;
 
+use juror_base::model::{Result, counted};
+
 use super::{exit::Exit, flags::ReadFlags, terminal::Format};
-use crate::{
-    app::{
-        App,
-        submit::{self, Submitted},
-    },
-    model::{Result, counted},
+use crate::app::{
+    App,
+    submit::{self, Submitted},
 };
 
 #[derive(clap::Args)]

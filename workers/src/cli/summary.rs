@@ -1,20 +1,18 @@
 //! `juror summary`.
 
+use juror_analysis::SummaryRequest;
+use juror_base::model::Result;
 use juror_core::RubricRef;
 
 use super::{exit::Exit, flags::SelectionFlags, terminal::Format};
-use crate::{
-    analysis::SummaryRequest,
-    app::{App, analyses},
-    model::Result,
-};
+use crate::app::{App, analyses};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Only this rubric: NAME, or NAME@N for one version
     #[arg(long, short)]
     rubric: Option<RubricRef>,
-    /// Beside rubric, version and model, split by any of: variant, day, tag:NAME
+    /// Beside rubric, version, lane and model, split by any of: variant, day, tag:NAME
     #[arg(long, value_delimiter = ',', default_value = "variant")]
     by: Vec<String>,
     #[command(flatten)]

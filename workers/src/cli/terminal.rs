@@ -3,20 +3,20 @@
 use std::{
     fmt,
     io::{self, IsTerminal, Write},
-    sync::{LazyLock, Mutex, MutexGuard},
+    sync::LazyLock,
 };
 
 use comfy_table::{Table, presets};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use juror_base::model::{Observer, harmless};
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::model::{Observer, harmless};
-
-/// Lines are written through this, so that they never tear the progress bar.
-static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+/// The progress bars. Whoever writes a line holds the lock, so that no line tears a bar.
+static SCREEN: LazyLock<Mutex<MultiProgress>> = LazyLock::new(Default::default);
 
 /// How a command writes its data.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +26,7 @@ pub enum Format {
 }
 
 impl Format {
+    /// Text is only for a person at a terminal. A pipe gets JSON, with or without `--json`.
     pub fn choose(json: bool) -> Self {
         if json || !io::stdout().is_terminal() { Self::Json } else { Self::Text }
     }
@@ -39,7 +40,7 @@ impl Format {
         writeln!(Stdout, "{output}")
     }
 
-    /// One of many items: a line of JSON, or else what `text` makes of it.
+    /// Formats one item of a list as a line of JSON, or else as what `text` makes of it.
     pub fn item<T: Serialize>(
         self,
         data: &T,
@@ -52,26 +53,27 @@ impl Format {
     }
 }
 
-/// Standard output, where a reader that has left, as `| head` does, is no error. The command goes
-/// on to its end, and so to the exit status that it would have had.
+/// Standard output, on which it is no error if the reader has left, as `| head` does. The command
+/// goes on to its end, and so exits with the status that it would have had.
 pub struct Stdout;
 
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        unless_unread(io::stdout().write_all(bytes)).map(|()| bytes.len())
+        ignore_broken_pipe(io::stdout().write_all(bytes)).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        unless_unread(io::stdout().flush())
+        ignore_broken_pipe(io::stdout().flush())
     }
 }
 
-fn unless_unread(written: io::Result<()>) -> io::Result<()> {
+fn ignore_broken_pipe(written: io::Result<()>) -> io::Result<()> {
     written.or_else(
         |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
     )
 }
 
+/// Lays rows out in aligned columns, with no borders and no control characters.
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -89,19 +91,18 @@ pub fn note(message: impl fmt::Display) {
 
 /// Runs `write` with the progress bar out of its way.
 pub fn beside_progress<T>(write: impl FnOnce() -> T) -> T {
-    SCREEN.suspend(write)
+    SCREEN.lock().suspend(write)
 }
 
-/// Notes and a progress bar on standard error, and Ctrl-C to stop.
+/// The observer of a command. It shows notes and progress on standard error, and stops on Ctrl-C.
 #[derive(Default)]
 pub struct Terminal {
-    bar: Mutex<Option<ProgressBar>>,
+    progress: Mutex<Option<Progress>>,
 }
 
-impl Terminal {
-    fn bar(&self) -> MutexGuard<'_, Option<ProgressBar>> {
-        self.bar.lock().expect("no holder panics")
-    }
+struct Progress {
+    bar: ProgressBar,
+    steps: u64,
 }
 
 impl Observer for Terminal {
@@ -110,18 +111,26 @@ impl Observer for Terminal {
     }
 
     fn begin(&self, total: Option<u64>) {
-        *self.bar() = Some(progress_bar(total)).filter(|bar| !bar.is_hidden());
+        let bar = progress_bar(total);
+        *self.progress.lock() = (!bar.is_hidden()).then_some(Progress { bar, steps: 0 });
     }
 
     fn advance(&self, steps: u64, so_far: &dyn Fn() -> String) {
-        if let Some(bar) = &*self.bar() {
-            bar.inc(steps);
-            bar.set_message(so_far());
+        if let Some(progress) = &mut *self.progress.lock() {
+            progress.steps += steps;
+            // A slow reader of standard output can keep the screen locked, and the caller's thread
+            // also serves calls in flight. So the bar is redrawn only if that needs no wait.
+            if let Some(_screen) = SCREEN.try_lock() {
+                progress.bar.set_position(progress.steps);
+                progress.bar.set_message(so_far());
+            }
         }
     }
 
     fn end(&self) {
-        self.bar().take().iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(progress) = self.progress.lock().take() {
+            progress.bar.finish_and_clear();
+        }
     }
 
     fn stop_token(&self) -> io::Result<CancellationToken> {
@@ -129,13 +138,15 @@ impl Observer for Terminal {
     }
 }
 
-/// A bar, or a spinner if the length is unknown. Only a terminal shows it.
+/// Makes a bar, or a spinner if `total` is unknown. It is hidden unless stderr is a terminal.
 fn progress_bar(total: Option<u64>) -> ProgressBar {
     let template = total.map_or("{spinner} {msg}", |_| "{bar:30} {percent:>3}%  {eta} left  {msg}");
     let style = ProgressStyle::with_template(template).expect("the template is valid");
-    SCREEN.add(ProgressBar::new(total.unwrap_or(0)).with_style(style))
+    SCREEN.lock().add(ProgressBar::new(total.unwrap_or(0)).with_style(style))
 }
 
+/// Sends logs to standard error.
+///
 /// `JUROR_LOG` sets the level, or levels by module, such as `juror=debug,lapin=info`.
 /// `JUROR_LOG_FORMAT=json` writes each line as an object.
 pub fn start_logging() {
@@ -143,16 +154,21 @@ pub fn start_logging() {
     let asked = std::env::var("JUROR_LOG").ok().and_then(|levels| levels.parse().ok());
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Stderr);
     let as_json = std::env::var("JUROR_LOG_FORMAT").is_ok_and(|format| format == "json");
-    let lines = if as_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
+    let lines = if as_json {
+        lines.json().flatten_event(true).with_span_list(false).boxed()
+    } else {
+        lines.boxed()
+    };
     tracing_subscriber::registry().with(lines).with(asked.unwrap_or_else(default)).init();
 }
 
+/// Standard error, with control characters made harmless, since a message may quote a file.
 struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let line = harmless(&String::from_utf8_lossy(bytes));
-        unless_unread(beside_progress(|| io::stderr().write_all(line.as_bytes())))
+        ignore_broken_pipe(beside_progress(|| io::stderr().write_all(line.as_bytes())))
             .map(|()| bytes.len())
     }
 

@@ -1,22 +1,20 @@
-//! `juror rubric tune`.
+//! The flags of `juror rubric tune`.
 
 use std::path::PathBuf;
 
+use juror_analysis::LabelFile;
+use juror_base::model::Result;
 use juror_core::Usd;
+use juror_files::ReadOptions;
 
 use super::{
     exit::Exit,
     flags::{Page, ReadFlags},
     terminal::Format,
 };
-use crate::{
-    analysis::LabelFile,
-    app::{
-        App,
-        rubric::{self, TuneRequest},
-    },
-    files::ReadOptions,
-    model::Result,
+use crate::app::{
+    App,
+    rubric::{self, TuneRequest},
 };
 
 #[derive(clap::Args)]
@@ -25,10 +23,10 @@ pub(super) struct Args {
     rubric: String,
     /// Jobs or traffic, or - for standard input [default: the rubric's stored samples]
     file: Option<PathBuf>,
-    /// How often the cheaper setting must agree, as 0.95 or 95%
-    #[arg(long, alias = "agreement", value_name = "SHARE", default_value = "0.95", value_parser = share)]
+    /// How often the cheaper setting must agree, as 0.95 or 95%. Failures and passes may each be 0.05 lower
+    #[arg(long, value_name = "SHARE", default_value = "0.95", value_parser = share)]
     target: f64,
-    /// A table or JSON with `id` and `label`, to agree with in place of the strong judge [default: the stored labels]
+    /// A table or JSON with `id` and `label`, to agree with in place of the strong judge [default: the stored random labels]
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
     /// Agree with the strong judge, though labels are stored
@@ -75,6 +73,7 @@ pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
         page,
     } = args;
     let mut reading = ReadOptions::from(reading);
+    // `--map label=...` is about the file of labels, and the other mappings are about the jobs.
     let of_labels = Vec::from_iter(reading.map.extract_if(.., |(field, _)| field == "label"));
     let labels = labels.map(|path| LabelFile::read(&path, &of_labels, &rubric)).transpose()?;
     let limit = limit.into();

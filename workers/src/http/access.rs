@@ -1,5 +1,7 @@
 //! Who may send traffic, read samples, and give labels.
 
+use std::net::IpAddr;
+
 use axum::{
     extract::{Request, State},
     http::{HeaderMap, Method, StatusCode, header},
@@ -7,10 +9,31 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
+use juror_base::config::Tokens;
 use juror_core::{Digest, Hasher};
 
-use crate::config::Tokens;
+/// The headers by which proxies, tunnels and CDNs say that a request comes from elsewhere.
+const PROXY_HEADERS: [&str; 16] = [
+    "cdn-loop",
+    "cf-connecting-ip",
+    "cf-ray",
+    "client-ip",
+    "fastly-client-ip",
+    "fly-client-ip",
+    "forwarded",
+    "tailscale-funnel-request",
+    "tailscale-user-login",
+    "true-client-ip",
+    "via",
+    "x-client-ip",
+    "x-cluster-client-ip",
+    "x-envoy-external-address",
+    "x-real-ip",
+    "x-scheme",
+];
+const PROXY_HEADER_PREFIXES: [&str; 3] = ["forwarded-", "x-forwarded", "x-original-"];
 
+/// What a token may allow: to send traffic, to read samples and figures, or to give labels.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Right {
     Send,
@@ -18,16 +41,29 @@ pub(super) enum Right {
     Label,
 }
 
+/// A server's tokens. With none set, it answers only local requests.
 #[derive(Clone, Copy)]
 pub(super) struct Access {
-    /// Each with what it opens. Comparing digests takes no longer for a nearer guess.
+    /// The digest of each token, if it is set, and the token's rights. Digests are compared in
+    /// place of tokens, so that the time taken reveals nothing about a guess.
     tokens: [(Option<Digest>, &'static [Right]); 4],
     on_loopback: bool,
 }
 
+/// What a group of routes demands.
+#[derive(Clone, Copy)]
+pub(super) struct Guard {
+    pub(super) access: Access,
+    /// The right that any method but `GET` and `HEAD` needs. Those two need [`Right::Read`].
+    pub(super) to_write: Right,
+}
+
 enum Refusal {
+    /// The request has no token that the server knows.
     NoToken,
+    /// The token is known, and lacks the right.
     TooNarrow,
+    /// Another site's page has made a browser send the request.
     CrossSite,
 }
 
@@ -35,20 +71,21 @@ fn digest(token: &str) -> Digest {
     Hasher::new("token").part(token).finish()
 }
 
-/// What follows this scheme in `Authorization`.
+/// Returns the credentials in the `Authorization` header, if it uses `scheme`.
 fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
     let (own, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     own.eq_ignore_ascii_case(scheme).then(|| value.trim())
 }
 
-/// The name and the password that a browser has asked for.
+/// Returns the name and the password of HTTP basic authentication, which is how a browser signs in.
 pub(super) fn login(headers: &HeaderMap) -> Option<(String, String)> {
     let login = BASE64_STANDARD.decode(credentials(headers, "basic")?).ok()?;
     let (name, password) = str::from_utf8(&login).ok()?.split_once(':')?;
     Some((name.to_owned(), password.to_owned()))
 }
 
-/// Whether no page, or one of our own, made the request. Older browsers send only `Origin`.
+/// Says whether the request comes from one of Juror's own pages, or from no page at all. Older
+/// browsers send only `Origin`.
 fn is_same_origin(headers: &HeaderMap) -> bool {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     match (text("sec-fetch-site"), text("origin")) {
@@ -58,6 +95,12 @@ fn is_same_origin(headers: &HeaderMap) -> bool {
         }
         (None, None) => true,
     }
+}
+
+fn is_forwarded(headers: &HeaderMap) -> bool {
+    headers.keys().map(|name| name.as_str()).any(|name| {
+        PROXY_HEADERS.contains(&name) || PROXY_HEADER_PREFIXES.iter().any(|it| name.starts_with(it))
+    })
 }
 
 impl Access {
@@ -83,7 +126,9 @@ impl Access {
         self.check(right, headers).is_ok()
     }
 
-    /// A browser sends its password, and reaches loopback, for other sites' pages too.
+    /// Checks that a request has `right`. Another site's page can make a browser send its saved
+    /// password, or reach loopback. So a password never allows sending traffic, and a label must
+    /// come from Juror's own pages unless it has a bearer token.
     fn check(&self, right: Right, headers: &HeaderMap) -> Result<(), Refusal> {
         let bearer = credentials(headers, "bearer").map(digest);
         if self.has_tokens() {
@@ -104,19 +149,42 @@ impl Access {
             .ok_or(Refusal::CrossSite)
     }
 
-    /// Another site can give its own host name a loopback address.
     fn is_local(&self, headers: &HeaderMap) -> bool {
-        let host = headers
-            .get(header::HOST)
-            .and_then(|host| url::Url::parse(&format!("http://{}", host.to_str().ok()?)).ok());
-        self.on_loopback
-            && host.is_none_or(|url| url.domain().is_none_or(|name| name == "localhost"))
+        self.on_loopback && self.is_direct(headers)
+    }
+
+    /// Says whether no proxy forwarded the request, and its `Host` is an address of this server.
+    /// Host names other than `localhost` do not count, since another site can point its own name at
+    /// any address (DNS rebinding).
+    fn is_direct(&self, headers: &HeaderMap) -> bool {
+        let is_own = |ip: IpAddr| !self.on_loopback || ip.is_loopback() || ip.is_unspecified();
+        let names_us = |host: &str| match url::Url::parse(&format!("http://{host}")).ok()?.host()? {
+            url::Host::Domain(name) => Some(name == "localhost"),
+            url::Host::Ipv4(ip) => Some(is_own(ip.into())),
+            url::Host::Ipv6(ip) => Some(is_own(ip.into())),
+        };
+        let host = headers.get(header::HOST);
+        !is_forwarded(headers)
+            && host.is_none_or(|host| host.to_str().ok().and_then(names_us) == Some(true))
     }
 }
 
-/// `GET` reads, and any other method needs `to_write`.
+/// Guards a worker's overview. A direct request needs no token, since the overview then shows no
+/// samples.
+pub(super) async fn guard_unless_direct(
+    State(access): State<Access>,
+    request: Request,
+    next: Next,
+) -> Response {
+    match access.is_direct(request.headers()) {
+        true => next.run(request).await,
+        false => guard(State(Guard { access, to_write: Right::Label }), request, next).await,
+    }
+}
+
+/// Lets a request through if it has the right that its method needs.
 pub(super) async fn guard(
-    State((access, to_write)): State<(Access, Right)>,
+    State(Guard { access, to_write }): State<Guard>,
     request: Request,
     next: Next,
 ) -> Response {

@@ -3,15 +3,17 @@
 
 use std::collections::HashSet;
 
-use juror_core::{Budget, Lane, Stage};
-use strum::VariantArray;
-
-use crate::{
+use juror_base::{
     metrics::{Metrics, Series},
     model::{Alarm, AlarmKind},
-    store::{BlockKind, BudgetStatus, Store},
 };
+use juror_core::{Budget, Lane, Stage};
+use juror_store::{BlockKind, BudgetStatus, Store};
+use strum::VariantArray;
 
+use crate::app::prices::TableAge;
+
+/// Reads the fleet's series from the store, and renders them in Prometheus's text format.
 pub(super) async fn render(
     store: &Store,
     budgets: &[Budget],
@@ -19,16 +21,25 @@ pub(super) async fn render(
 ) -> anyhow::Result<String> {
     let series = Series::default();
     let mut statuses = store.ledger.peek(budgets).await?;
-    // A name labels one series, though the fleet may disagree about its period.
+    // Workers may disagree about the period of a budget, but a name can have only one series.
     let mut names = HashSet::new();
     statuses.retain(|it| names.insert(it.budget.name.clone()));
     amounts(&series, &statuses);
     spending(&series, &statuses);
     blocks(&series, store, metrics).await?;
     rollouts(&series, store, metrics).await?;
-    // A user who lacks the right to read alarms still has the budgets' series.
-    if let Ok(open) = store.alarms.open().await {
-        alarms(&series, &open);
+    // A database user who may not read the alarms' tables still gets the other series.
+    match store.alarms.open().await {
+        Ok(open) => alarms(&series, &open),
+        Err(error) => tracing::debug!("the series of alarms are missing: {error}"),
+    }
+    match TableAge::read(store).await {
+        Ok(table) => {
+            let help = "How long ago the newest table of listed prices was copied from its source.";
+            let age = series.gauge("juror_price_table_age_seconds", help, &[]);
+            age.with_label_values::<&str>(&[]).set(table.age_seconds as f64);
+        }
+        Err(error) => tracing::debug!("the age of the price table is missing: {error}"),
     }
     Ok(series.render()?)
 }
@@ -43,6 +54,7 @@ fn alarms(series: &Series, open: &[Alarm]) {
     }
 }
 
+/// Exports each budget's cap, spend and holds, in each of the three units.
 fn amounts(series: &Series, statuses: &[BudgetStatus]) {
     for unit in ["usd", "tokens", "calls"] {
         let gauge =
@@ -69,6 +81,7 @@ fn amounts(series: &Series, statuses: &[BudgetStatus]) {
     }
 }
 
+/// Exports each budget's presumed spend, the end of its window, and what it was spent on.
 fn spending(series: &Series, statuses: &[BudgetStatus]) {
     let presumed = series.gauge(
         "juror_budget_presumed_usd",
@@ -95,6 +108,7 @@ fn spending(series: &Series, statuses: &[BudgetStatus]) {
     }
 }
 
+/// Exports which judges the fleet may not call now, and why.
 async fn blocks(series: &Series, store: &Store, metrics: &Metrics) -> anyhow::Result<()> {
     let blocks = store.controls.blocks().await?;
     for (kind, name, help) in [
@@ -115,7 +129,8 @@ async fn blocks(series: &Series, store: &Store, metrics: &Metrics) -> anyhow::Re
     Ok(())
 }
 
-/// Also starts each version's own series at zero.
+/// Exports the share of the jobs that each version scores. It also starts this process's series for
+/// each version at zero, since a counter that first appears at 1 shows no increase.
 async fn rollouts(series: &Series, store: &Store, metrics: &Metrics) -> anyhow::Result<()> {
     let shares = series.gauge(
         "juror_rollout_ratio",

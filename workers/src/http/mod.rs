@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod error;
 mod fleet_metrics;
 pub mod intake;
 mod pages;
@@ -19,24 +20,26 @@ use axum::{
     routing::get,
     serve::ListenerExt,
 };
-use futures_util::future::join_all;
-use tokio::{net::TcpListener, sync::watch, time::timeout};
-use tokio_util::sync::CancellationToken;
-
-use self::access::{Access, Right};
-use crate::{
-    app::{App, labels, summaries::Summaries},
-    config::{Config, GrpcListen, Settings},
+use futures_util::future::{BoxFuture, join_all};
+use juror_base::{
+    config::{GrpcListen, Settings},
     metrics::Metrics,
-    model::{Error, Log, Readiness},
-    store::Store,
+    model::{Error, Readiness},
 };
+use juror_store::Store;
+use tokio::{net::TcpListener, sync::watch, time::timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-/// Well within Prometheus's default time-out for a scrape.
-const LEDGER_TIMEOUT: Duration = Duration::from_secs(5);
+use self::access::{Access, Guard, Right};
+use crate::app::{App, served::ServedApp, summaries::View};
+
+/// How long a scrape waits for the store. This is well within Prometheus's default timeout.
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
 const GRPC_PORT: u16 = 4317;
+/// How long a stopping server waits for the requests in progress.
 const LONGEST_DRAIN: Duration = Duration::from_secs(15);
 
+/// What the server is told about the process that it belongs to.
 pub struct Status {
     pub metrics: Metrics,
     pub store: Store,
@@ -44,58 +47,105 @@ pub struct Status {
     pub readiness: Box<dyn Fn() -> Readiness + Send + Sync>,
 }
 
+/// The state that every handler gets.
 struct Server {
     status: Status,
     access: Access,
-    /// With the settings in force.
-    apps: watch::Sender<Arc<App>>,
-    summaries: Summaries,
+    served: Arc<ServedApp>,
+    /// The tasks that make and send answers, which outlive a client that hangs up.
+    answers: TaskTracker,
 }
 
-/// Listens, and returns what serves until `stop`. With `intake`, all but health is guarded. A worker
-/// shows anyone its metrics, and its overview without samples.
+/// A server whose ports are bound. Awaiting it answers requests until the server is stopped.
+pub struct Serving {
+    /// The app behind the pages and the API, for the background tasks that keep it current.
+    pub app: Arc<ServedApp>,
+    answering: BoxFuture<'static, ()>,
+}
+
+impl IntoFuture for Serving {
+    type Output = ();
+    type IntoFuture = BoxFuture<'static, ()>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.answering
+    }
+}
+
+/// Returns the summaries that the overview and the API give to a request with no filter.
+pub fn usual_views() -> [View; 2] {
+    [pages::usual_view(), api::plain_view()]
+}
+
+/// Binds the server's ports. `intake` has the routes that take traffic, which a worker lacks.
 pub async fn serve(
-    mut settings: Settings,
+    settings: Settings,
     default_port: u16,
     status: Status,
     intake: Option<Router>,
     stop: CancellationToken,
-) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-    let config = settings.borrow_and_update().clone();
+) -> anyhow::Result<Serving> {
+    let config = settings.borrow().clone();
     let address = config.listen.unwrap_or(([127, 0, 0, 1], default_port).into());
     let listener = TcpListener::bind(address).await.map_err(|error| {
         let fix = if config.is_demo { "pass --port" } else { "set `listen` or JUROR_LISTEN" };
         Error::invalid(format!("cannot listen on {address}: {error}; {fix}"))
     })?;
     let access = Access::new(&config.tokens, address.ip().is_loopback());
-    let store = status.store.clone();
-    let app_for = move |config: &Config| {
-        Arc::new(App::new(config.clone(), Arc::new(Log)).with_store(store.clone()))
+    let app = Arc::new(ServedApp::new(&config, status.store.clone()));
+    let server = Server { status, access, served: app.clone(), answers: TaskTracker::new() };
+    let is_intake = intake.is_some();
+    let routes = routes(Arc::new(server), intake);
+    tracing::info!(
+        "serving the pages, the API, /metrics and /readyz on http://{}",
+        listener.local_addr()?
+    );
+    let grpc = if is_intake { listen_for_grpc(config.grpc_listen, address).await? } else { None };
+
+    let serve = |listener: TcpListener| {
+        // A gRPC answer is several small writes, which Nagle's algorithm would delay.
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        axum::serve(listener, routes.clone())
+            .with_graceful_shutdown(stop.clone().cancelled_owned())
+            .into_future()
     };
-    let apps = watch::Sender::new(app_for(&config));
-    let summaries = Summaries::new(apps.subscribe());
-    let server = Arc::new(Server { status, access, summaries, apps: apps.clone() });
-    tokio::spawn(async move {
-        while settings.changed().await.is_ok() {
-            apps.send_replace(app_for(&settings.borrow_and_update()));
-        }
+    let serving = join_all([listener].into_iter().chain(grpc).map(serve));
+    let answering = Box::pin(async move {
+        let overdue = async {
+            stop.cancelled().await;
+            tokio::time::sleep(LONGEST_DRAIN).await;
+        };
+        tokio::select! { _ = serving => {}, () = overdue => {} }
     });
-    let guard = |to_write| middleware::from_fn_with_state((access, to_write), access::guard);
+    Ok(Serving { app, answering })
+}
+
+/// Puts all routes together, each behind its guard.
+fn routes(server: Arc<Server>, intake: Option<Router>) -> Router {
+    let access = server.access;
+    let guard =
+        |to_write| middleware::from_fn_with_state(Guard { access, to_write }, access::guard);
     let errors_as =
         |form: fn(&str) -> Response| middleware::map_response_with_state(form, reading::errors_as);
     let with_store = || middleware::from_fn_with_state(server.clone(), reading::with_store);
-    let (mut overview, mut metrics) = (get(pages::overview).layer(with_store()), get(scrape));
-    let takes_grpc = intake.is_some();
-    if takes_grpc {
-        (overview, metrics) =
-            (overview.layer(guard(Right::Label)), metrics.layer(guard(Right::Send)));
+
+    // An intake is meant to be reached from outside, so it guards all but its health. A worker
+    // shows its metrics to anyone, and its overview, without samples, to a direct request.
+    let mut overview = get(pages::overview).layer(with_store());
+    let mut metrics = get(scrape);
+    if intake.is_some() {
+        overview = overview.layer(guard(Right::Label));
+        metrics = metrics.layer(guard(Right::Send));
+    } else {
+        overview =
+            overview.layer(middleware::from_fn_with_state(access, access::guard_unless_direct));
     }
     let mut pages =
         pages::routes().layer(with_store()).layer(guard(Right::Label)).route("/", overview);
-    if config.is_demo {
+    if server.app().config.is_demo {
         pages = pages.layer(middleware::map_response(pages::mark_as_demo));
     }
-    let api = api::routes().layer(with_store()).layer(guard(Right::Label));
+    let api = api::routes(intake.is_some()).layer(with_store()).layer(guard(Right::Label));
     let mut routes = Router::new()
         .merge(pages.layer(errors_as(pages::error)))
         .merge(api.layer(errors_as(api::error)))
@@ -107,35 +157,15 @@ pub async fn serve(
         let intake = intake.route_layer(guard(Right::Send));
         routes = routes.merge(intake.layer(middleware::from_fn(intake::errors_as_status)));
     }
-    let routes =
-        routes.fallback(async || (StatusCode::NOT_FOUND, api::error("there is no such route")));
-    tokio::spawn(server.clone().keep_up(takes_grpc));
     let health =
         Router::new().route("/healthz", get(|| async { "ok\n" })).route("/readyz", get(ready));
-    tracing::info!(
-        "serving the pages, the API, /metrics and /readyz on http://{}",
-        listener.local_addr()?
-    );
-    let grpc = if takes_grpc { listen_for_grpc(config.grpc_listen, address).await? } else { None };
-    let routes = routes.merge(health.with_state(server));
-    let serve = |listener: TcpListener| {
-        // A gRPC answer is several small writes.
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        axum::serve(listener, routes.clone())
-            .with_graceful_shutdown(stop.clone().cancelled_owned())
-            .into_future()
-    };
-    let serving = join_all([listener].into_iter().chain(grpc).map(serve));
-    Ok(async move {
-        let overdue = async {
-            stop.cancelled().await;
-            tokio::time::sleep(LONGEST_DRAIN).await;
-        };
-        tokio::select! { _ = serving => {}, () = overdue => {} }
-    })
+    routes
+        .fallback(async || (StatusCode::NOT_FOUND, api::error("there is no such route")))
+        .merge(health.with_state(server))
 }
 
-/// A Collector or another intake may have the usual port, which is no reason not to start.
+/// Binds the port for OTLP over gRPC. Failing to is an error only if the user chose the port, since
+/// a Collector or another intake may well have the default one.
 async fn listen_for_grpc(
     choice: GrpcListen,
     beside: SocketAddr,
@@ -170,47 +200,31 @@ async fn ready(State(server): State<Arc<Server>>) -> (StatusCode, String) {
 
 impl Server {
     fn app(&self) -> Arc<App> {
-        self.apps.borrow().clone()
+        self.served.current()
     }
 
-    /// Only an intake adds up a large store before anyone asks, since workers may be many.
-    async fn keep_up(self: Arc<Self>, is_intake: bool) {
-        if self.status.store_is_up.clone().wait_for(|is_up| *is_up).await.is_ok() {
-            let views = [pages::usual_view(), api::plain_view()];
-            let views = if is_intake { &views[..] } else { &[] };
-            let app = self.app();
-            tokio::join!(labels::expire(&app), self.summaries.keep_ready(views));
-        }
-    }
-
-    /// The name that a trusted proxy gives the reviewer.
+    /// Returns the reviewer's name from the header that the config says a trusted proxy sets.
     fn proxied_user(&self, headers: &HeaderMap) -> Option<String> {
         let name = headers.get(self.app().config.review.user_header.as_ref()?)?;
         Some(String::from_utf8_lossy(name.as_bytes()).into_owned())
     }
 
-    async fn read_store(
-        &self,
-        reading: impl Future<Output = anyhow::Result<String>>,
-    ) -> anyhow::Result<String> {
-        anyhow::ensure!(*self.status.store_is_up.borrow(), "the store is out of reach");
-        timeout(LEDGER_TIMEOUT, reading).await?
+    async fn fleet_metrics(&self) -> anyhow::Result<String> {
+        let Status { store, metrics, store_is_up, .. } = &self.status;
+        anyhow::ensure!(*store_is_up.borrow(), "the store is out of reach");
+        let app = self.app();
+        timeout(SCRAPE_TIMEOUT, fleet_metrics::render(store, &app.config.budgets, metrics)).await?
     }
 }
 
-/// With the store down there are no series from it, and the process's own matter all the more.
+/// Answers `/metrics`. If the store is down, the process's own series are still given, since they
+/// then matter all the more.
 async fn scrape(State(server): State<Arc<Server>>) -> Response {
-    let ledger = server
-        .read_store(fleet_metrics::render(
-            &server.status.store,
-            &server.app().config.budgets,
-            &server.status.metrics,
-        ))
-        .await;
-    let ledger = ledger.inspect_err(|error| tracing::warn!("budget metrics are missing: {error}"));
+    let fleet = server.fleet_metrics().await;
+    let fleet = fleet.inspect_err(|error| tracing::warn!("budget metrics are missing: {error}"));
     match server.status.metrics.series().render() {
         Ok(own) => {
-            ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], own + &ledger.unwrap_or_default())
+            ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], own + &fleet.unwrap_or_default())
                 .into_response()
         }
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),

@@ -1,34 +1,33 @@
 //! Query strings and forms, as the API and the pages both read them.
 
-use axum::{
-    extract::FromRequestParts,
-    http::{StatusCode, request::Parts},
-    response::{IntoResponse, Response},
-};
+use axum::{extract::FromRequestParts, http::request::Parts};
+use jiff::Timestamp;
+use juror_base::model::{Error, Result, moment, pair};
 use juror_core::{CauseKind, Lane, RubricRef, Status, limits::clip};
+use juror_store::{Cursor, Order, ResultQuery};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use url::form_urlencoded;
 
-use crate::{
-    model::{Error, ErrorKind, Result, moment, pair},
-    store::{Cursor, Order, ResultQuery},
-};
+use super::error::{Handled, HttpError};
+use crate::app::results::result_filters;
 
 pub(super) const MOST_IN_A_PAGE: usize = 1000;
 const MOST_TAGS: usize = 32;
 
+/// Extracts a query string as [`form`] reads it.
 pub(super) struct Query<T>(pub(super) T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
-    type Rejection = Error;
+    type Rejection = HttpError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        form(parts.uri.query().unwrap_or_default().as_bytes()).map(Self)
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Handled<Self> {
+        Ok(Self(form(parts.uri.query().unwrap_or_default().as_bytes())?))
     }
 }
 
-/// A field that was left empty counts as absent.
+/// Parses a form or a query string. An empty field counts as absent, since a browser sends the
+/// fields that were left blank too.
 pub(super) fn form<T: DeserializeOwned>(encoded: &[u8]) -> Result<T> {
     let given = form_urlencoded::parse(encoded).filter(|(_, value)| !value.is_empty());
     let given = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
@@ -36,89 +35,99 @@ pub(super) fn form<T: DeserializeOwned>(encoded: &[u8]) -> Result<T> {
         .map_err(|error| Error::invalid(clip(&error.to_string(), 600)))
 }
 
-/// The API and the pages each give the message their own form.
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let status = match self.kind() {
-            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
-            ErrorKind::NotFound => StatusCode::NOT_FOUND,
-            ErrorKind::Conflict => StatusCode::CONFLICT,
-            ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        (status, self.to_string()).into_response()
+/// The type in which a filter is sent: its type as text if it has one, and otherwise its own.
+macro_rules! sent_as {
+    ($type:ty) => {
+        $type
+    };
+    ($type:ty, $text:ty) => {
+        $text
+    };
+}
+
+/// Declares `ResultFilter`, with a parameter for each filter and those that only HTTP has.
+macro_rules! declare_parameters {
+    ($(
+        #[doc = $help:tt]
+        #[flag $flag:tt]
+        $(#[parameter($($attribute:meta),*)])?
+        $name:ident => $field:ident: $type:ty $(as $text:ty)?,
+    )*) => {
+        #[derive(Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub(super) struct ResultFilter {
+            $(
+                #[doc = $help]
+                $($(#[$attribute])*)?
+                pub(super) $name: sent_as!($type $(, $text)?),
+            )*
+            /// With `rubric`.
+            pub(super) version: Option<u32>,
+            /// What a person chose, or `any`.
+            pub(super) reviewed: Option<String>,
+            /// `oldest` first by default.
+            pub(super) order: Option<Order>,
+            /// Whether each result has its `job`.
+            pub(super) samples: Option<bool>,
+            /// 100 by default.
+            #[schemars(range(min = 1, max = MOST_IN_A_PAGE))]
+            pub(super) limit: Option<usize>,
+            /// The `next` of the page before.
+            pub(super) cursor: Option<String>,
+        }
+
+        impl ResultFilter {
+            /// Parses the filters that the command line has too.
+            fn shared_filters(&self) -> Result<ResultQuery> {
+                Ok(ResultQuery {
+                    $($field: Parameter::read(&self.$name, stringify!($name))?,)*
+                    ..ResultQuery::default()
+                })
+            }
+        }
+    };
+}
+
+result_filters!(declare_parameters);
+
+impl ResultFilter {
+    /// Returns the store's query, and the person's label that `reviewed` asks for.
+    pub(super) fn query(&self) -> Result<(ResultQuery, Option<&str>)> {
+        let mut query = self.shared_filters()?;
+        if self.version.is_some() {
+            let no_rubric = || Error::invalid("version: name its `rubric` too");
+            query.rubric.as_mut().ok_or_else(no_rubric)?.version = self.version;
+        }
+        Ok((query, self.reviewed.as_deref()))
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ResultFilter {
-    /// `NAME`, or `NAME@N` for one version.
-    pub(super) rubric: Option<String>,
-    /// With `rubric`.
-    pub(super) version: Option<u32>,
-    pub(super) status: Option<Status>,
-    pub(super) cause: Option<CauseKind>,
-    pub(super) lane: Option<Lane>,
-    /// A job's id.
-    #[serde(alias = "job_id")]
-    pub(super) job: Option<String>,
-    pub(super) session: Option<String>,
-    pub(super) variant: Option<String>,
-    /// `NAME=VALUE`. A result must have them all.
-    #[serde(default)]
-    pub(super) tag: Vec<String>,
-    /// What a categorical rubric's judge chose.
-    pub(super) label: Option<String>,
-    /// What a person chose, or `any`.
-    pub(super) reviewed: Option<String>,
-    /// Text in the reason or the cause, in any case of letters.
-    pub(super) search: Option<String>,
-    pub(super) min_score: Option<f64>,
-    pub(super) max_score: Option<f64>,
-    /// Like `2026-12-01`, `2026-12-01T10:00:00Z`, `36h` or `7d`.
-    pub(super) since: Option<String>,
-    pub(super) until: Option<String>,
-    /// `oldest` first by default.
-    pub(super) order: Option<Order>,
-    /// Whether each result has its `job`.
-    pub(super) samples: Option<bool>,
-    /// 100 by default.
-    #[schemars(range(min = 1, max = MOST_IN_A_PAGE))]
-    pub(super) limit: Option<usize>,
-    /// The `next` of the page before.
-    pub(super) cursor: Option<String>,
+/// Turns a parameter, as it was sent, into the filter's value. An error starts with `name`.
+trait Parameter<T> {
+    fn read(&self, name: &'static str) -> Result<T>;
 }
 
-impl ResultFilter {
-    pub(super) fn query(&self) -> Result<(ResultQuery, Option<&str>)> {
-        let time = |name, text: &Option<String>| {
-            text.as_deref().map(moment).transpose().map_err(wrong(name))
-        };
-        let rubric = match (rubric(self.rubric.as_deref())?, self.version) {
-            (Some(rubric), version) => {
-                Some(RubricRef { version: version.or(rubric.version), ..rubric })
-            }
-            (None, Some(_)) => return Err(Error::invalid("version: name its `rubric` too")),
-            (None, None) => None,
-        };
-        let query = ResultQuery {
-            rubric,
-            status: self.status,
-            cause: self.cause,
-            lane: self.lane,
-            job_id: self.job.clone(),
-            session: self.session.clone(),
-            variant: self.variant.clone(),
-            tags: tags(&self.tag)?,
-            label: self.label.clone(),
-            search: self.search.clone(),
-            min_score: self.min_score,
-            max_score: self.max_score,
-            since: time("since", &self.since)?,
-            until: time("until", &self.until)?,
-            ..ResultQuery::default()
-        };
-        Ok((query, self.reviewed.as_deref()))
+impl<T: Clone> Parameter<T> for T {
+    fn read(&self, _: &'static str) -> Result<T> {
+        Ok(self.clone())
+    }
+}
+
+impl Parameter<Option<RubricRef>> for Option<String> {
+    fn read(&self, _: &'static str) -> Result<Option<RubricRef>> {
+        rubric(self.as_deref())
+    }
+}
+
+impl Parameter<Option<Timestamp>> for Option<String> {
+    fn read(&self, name: &'static str) -> Result<Option<Timestamp>> {
+        self.as_deref().map(moment).transpose().map_err(wrong(name))
+    }
+}
+
+impl Parameter<Vec<(String, String)>> for Vec<String> {
+    fn read(&self, _: &'static str) -> Result<Vec<(String, String)>> {
+        tags(self)
     }
 }
 
@@ -142,6 +151,7 @@ pub(super) fn limit(given: Option<usize>, default: usize) -> Result<usize> {
     limit.ok_or_else(|| Error::invalid(format!("limit: use 1 to {MOST_IN_A_PAGE}")))
 }
 
+/// Turns a parser's error into one that names the parameter.
 fn wrong<E: std::fmt::Display>(name: &'static str) -> impl Fn(E) -> Error {
     move |why| Error::invalid(why).context(name)
 }

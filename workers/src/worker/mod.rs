@@ -1,14 +1,13 @@
-//! Takes jobs from the broker for as long as both it and the store can be reached.
+//! A worker: it takes jobs from the broker for as long as both the broker and the store can be
+//! reached. `delivery.rs` has what happens to each job.
 
-mod assembler;
 mod delivery;
+mod flight;
+mod home;
 mod memory;
-mod parked;
 mod setup;
 mod sinks;
 mod triage;
-mod upkeep;
-mod watching;
 
 use std::{
     sync::Arc,
@@ -17,40 +16,41 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use backon::{BackoffBuilder, ExponentialBuilder};
+use juror_base::{
+    config::{BrokerConfig, prefetch},
+    metrics::Metrics,
+    model::{Readiness, background, doubling, is_invalid},
+};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::delivery::{Handler, Shared};
 pub use self::{
-    assembler::Assembler,
-    parked::ParkedJobs,
-    setup::{Parts, Setup, Setups},
+    setup::{Setup, SetupBuilder, Setups},
     sinks::run_sinks,
-    upkeep::{expire_spans, run_batches, upkeep, watch_queues},
-    watching::{note_rule_traffic, report_vitals, watch_for_alarms},
 };
-use crate::{
-    broker::{Publisher, Subscription, Taken},
-    config::{BrokerConfig, prefetch},
-    metrics::Metrics,
-    model::{Readiness, doubling, is_invalid},
-};
+use crate::broker::{Publisher, Subscription, Taken};
 
 const LONGEST_RECONNECT_WAIT: Duration = Duration::from_secs(5);
 const RECONNECTING: ExponentialBuilder =
     doubling(Duration::from_millis(250), LONGEST_RECONNECT_WAIT);
-/// A queue without a majority of its nodes answers nothing.
+/// Setting up needs a timeout, because a quorum queue that lacks a majority of its nodes never
+/// answers.
 const SET_UP_TIMEOUT: Duration = Duration::from_secs(60);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 const NO_ANSWER: &str = "the broker does not answer";
-const PUBLISHER_CHECK: Duration = Duration::from_millis(250);
+const PUBLISHER_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
+/// Consumes jobs, and spawns a task for each.
 pub struct Worker {
     setups: Setups,
     shared: Arc<Shared>,
     readiness: watch::Sender<Readiness>,
     store_in_contact: watch::Receiver<bool>,
+    /// Whether the store takes results. One that answers may still refuse writes.
     saves_results: watch::Receiver<bool>,
+    /// The jobs in progress. The tracker is closed from the start, so that `wait` ends whenever it
+    /// is empty.
     jobs: TaskTracker,
 }
 
@@ -61,11 +61,10 @@ impl Worker {
         readiness: watch::Sender<Readiness>,
         store_in_contact: watch::Receiver<bool>,
     ) -> Self {
-        let (ready, mut state) = (
-            metrics.series().gauge("juror_worker_ready", "1 while /readyz answers 200.", &[]),
-            readiness.subscribe(),
-        );
-        tokio::spawn(async move {
+        let ready =
+            metrics.series().gauge("juror_worker_ready", "1 while /readyz answers 200.", &[]);
+        let mut state = readiness.subscribe();
+        background::spawn("showing readiness", async move {
             while state.changed().await.is_ok() {
                 ready
                     .with_label_values::<&str>(&[])
@@ -73,7 +72,9 @@ impl Worker {
             }
         });
         let saves_results = setups.borrow().pipeline.saves_results();
-        let (shared, jobs) = (Shared::new(metrics).into(), TaskTracker::new());
+        let prefetch = prefetch(setups.borrow().config.concurrency);
+        let shared = Shared::new(metrics, prefetch).into();
+        let jobs = TaskTracker::new();
         jobs.close();
         readiness.send_replace(Readiness::NotConsuming);
         Self { setups, shared, readiness, store_in_contact, saves_results, jobs }
@@ -81,27 +82,32 @@ impl Worker {
 
     /// Works until `stop`, connecting again whenever the broker is lost.
     pub async fn run(&self, stop: &CancellationToken) -> anyhow::Result<()> {
-        let (mut has_connected, mut waits, mut failures) = (false, RECONNECTING.build(), 0);
+        let mut has_connected = false;
+        let mut waits = RECONNECTING.build();
+        let mut failures = 0;
         loop {
             let config = self.setups.borrow().config.clone();
-            let (mut broker, prefetch) = (config.broker.clone(), prefetch(config.concurrency));
-            // A node that is cut off from its cluster still answers.
+            let mut broker = config.broker.clone();
+            // Start with another node after each failure, since one that is cut off from its
+            // cluster still accepts connections.
             broker.nodes.rotate_left(failures % config.broker.nodes.len());
-            let connecting = connect(&broker, prefetch, stop);
+            let connecting = connect(&broker, config.concurrency, stop);
             let Some(connected) = stop.run_until_cancelled(connecting).await else { break };
             let ended = match connected {
                 Ok((publisher, mut subscription)) => {
                     has_connected = true;
-                    let (publisher, since) = (Arc::new(publisher), Instant::now());
+                    let publisher = Arc::new(publisher);
+                    let since = Instant::now();
                     let ended = self.consume(&publisher, &mut subscription, stop).await;
                     self.readiness.send_replace(Readiness::NotConsuming);
                     tokio::join!(subscription.close(), publisher.close());
-                    // A connection that breaks at once is no recovery.
+                    // Only a connection that has lasted resets the backoff.
                     if since.elapsed() > LONGEST_RECONNECT_WAIT {
                         waits = RECONNECTING.build();
                     }
                     ended
                 }
+                // At start-up, a refused login is a mistake in the config, and no retry helps.
                 Err(error) if !has_connected && is_invalid(&error) => return Err(error),
                 Err(error) => Err(error),
             };
@@ -112,30 +118,38 @@ impl Worker {
                 stop.run_until_cancelled(tokio::time::sleep(wait)).await;
             }
         }
-        // Calls that outlived their connection are paid for, and the store keeps their verdicts.
+        // Let the calls that outlived their connection finish. They are paid for, and the store
+        // keeps their verdicts for the redelivered jobs.
         self.jobs.wait().await;
         Ok(())
     }
 
+    /// Takes jobs from one connection, until it breaks or the worker has stopped and drained.
     async fn consume(
         &self,
         publisher: &Arc<Publisher>,
         subscription: &mut Subscription,
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
-        let (broken, mut store) = (CancellationToken::new(), self.store_in_contact.clone());
-        let (mut saves, mut setups) = (self.saves_results.clone(), self.setups.clone());
+        // A job that ends without an ack cancels `broken`, and so does leaving this function. That
+        // tells the other jobs that the broker will deliver them again.
+        let broken = CancellationToken::new();
+        let mut store = self.store_in_contact.clone();
+        let mut saves = self.saves_results.clone();
+        let mut setups = self.setups.clone();
         let _abandons_jobs = broken.clone().drop_guard();
-        let mut check = tokio::time::interval(PUBLISHER_CHECK);
+        let mut check = tokio::time::interval(PUBLISHER_CHECK_INTERVAL);
         loop {
             let stopping = stop.is_cancelled();
+            // A judge that a reload adds has queues of its own, so the subscription must restart.
             let has_new_judges =
                 subscription.add_judges(&setups.borrow_and_update().config.broker.judges);
             if has_new_judges {
                 timeout(CANCEL_TIMEOUT, subscription.cancel()).await.context(NO_ANSWER)??;
             }
             let has_store = *store.borrow_and_update() & *saves.borrow_and_update();
-            // Without a store it could only hand jobs back, and other workers may have one.
+            // Without the store this worker could only hand jobs back, so it leaves them to workers
+            // that may still reach the store.
             if stopping || !has_store {
                 let state = if stopping { Readiness::NotConsuming } else { Readiness::NoStore };
                 self.readiness.send_replace(state);
@@ -167,6 +181,8 @@ impl Worker {
         }
     }
 
+    /// Fails if the connection is lost, and otherwise shows in the readiness whether the broker is
+    /// blocking publishers.
     fn check(&self, publisher: &Publisher) -> anyhow::Result<()> {
         ensure!(publisher.is_connected(), "the broker was lost");
         let state = *self.readiness.borrow();
@@ -189,8 +205,10 @@ impl Worker {
     fn spawn(&self, taken: Taken, publisher: &Arc<Publisher>, broken: &CancellationToken) {
         let handler = Handler { setup: self.setups.borrow().clone(), shared: self.shared.clone() };
         let publisher = publisher.clone();
-        // However the job ends short of an ack, the connection is reset and it is delivered again.
-        let (unacked, broken) = (broken.clone().drop_guard(), broken.clone());
+        // If the job ends in any way but an ack, even by a panic, this guard resets the connection,
+        // so that the broker delivers the job again.
+        let unacked = broken.clone().drop_guard();
+        let broken = broken.clone();
         self.jobs.spawn(async move {
             match handler.handle(taken, &publisher, broken).await {
                 Ok(()) => drop(unacked.disarm()),
@@ -202,12 +220,12 @@ impl Worker {
 
 async fn connect(
     broker: &BrokerConfig,
-    prefetch: u16,
+    concurrency: u16,
     stop: &CancellationToken,
 ) -> anyhow::Result<(Publisher, Subscription)> {
     let set_up = async {
         let publisher = Publisher::open(broker, stop.clone()).await?;
-        Ok((publisher, Subscription::open(broker, prefetch).await?))
+        Ok((publisher, Subscription::open(broker, concurrency).await?))
     };
     timeout(SET_UP_TIMEOUT, set_up).await.context(NO_ANSWER)?
 }

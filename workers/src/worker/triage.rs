@@ -1,32 +1,40 @@
-//! What to do with a delivery before reading it, since reading may be what kills a worker.
+//! Decides what to do with a delivery before it is parsed, since parsing it may be what crashes a
+//! worker. A job that keeps coming back unacked is isolated step by step, and then ended.
 
-use crate::model::{Policy, Queue};
+use juror_base::model::{Policy, Queue};
 
-/// A crash returns every job that the worker had. After this many, a job becomes a suspect.
+/// A job becomes a suspect after this many unacked deliveries. One is not enough, because a crash
+/// returns every job that the worker had.
 const SUSPECT_AFTER: i64 = 3;
-/// From here a suspect runs alone, so that no other job's crash is put down to it.
+/// After this many unacked deliveries a suspect runs alone, so that it is not blamed for another
+/// job's crash.
 const ALONE_AFTER: i64 = 5;
-/// A suspect that is returned this often ends as an error.
+/// After this many unacked deliveries a suspect ends as an error, without being scored.
 const GUILTY_AFTER: i64 = 8;
-/// Even reading it may be what kills, so it goes to the dead queue unread.
+/// After this many unacked deliveries, parsing must be what crashes, so the job goes to the dead
+/// queue unparsed.
 const UNREADABLE_AFTER: i64 = 10;
+
+/// What a worker does with a delivery.
 #[derive(Debug, PartialEq)]
 pub(super) enum Handling {
     /// Score it beside other live jobs.
     Score,
     /// Score it, without waiting for a job that runs alone.
     ScoreBestEffort,
+    /// Score it with no other live job running.
     ScoreAlone,
     /// End it as `worker_crashed`, with no other job running.
     GiveUp,
     MoveToSuspects,
-    MoveToLarge,
     DeadLetterUnread,
+    /// Ack it with no result. Only a shadow job is ever dropped.
     Drop,
 }
 
-/// `unacked` counts its deliveries that ended without an ack, in every queue.
-pub(super) fn triage(from: &Queue, unacked: i64, is_large: bool, policy: Policy) -> Handling {
+/// Picks the handling for a job. `unacked` counts the job's deliveries that ended without an ack,
+/// over all the queues that it has been in.
+pub(super) fn triage(from: &Queue, unacked: i64, policy: Policy) -> Handling {
     match (from, unacked) {
         (_, SUSPECT_AFTER..) if policy.is_best_effort => Handling::Drop,
         _ if policy.is_best_effort => Handling::ScoreBestEffort,
@@ -35,7 +43,6 @@ pub(super) fn triage(from: &Queue, unacked: i64, is_large: bool, policy: Policy)
         (Queue::Suspects, ALONE_AFTER..) => Handling::ScoreAlone,
         (Queue::Suspects, _) => Handling::Score,
         (_, SUSPECT_AFTER..) => Handling::MoveToSuspects,
-        _ if is_large && *from != Queue::Large => Handling::MoveToLarge,
         _ => Handling::Score,
     }
 }
@@ -46,32 +53,26 @@ mod tests {
 
     #[test]
     fn a_job_that_keeps_coming_back_is_isolated_and_then_ended() {
-        for (from, unacked, is_large, handling) in [
-            (Queue::Shared, 2, false, Score),
-            (Queue::Shared, 3, false, MoveToSuspects),
-            (Queue::Shared, 19, false, MoveToSuspects),
-            (Queue::Shared, 0, true, MoveToLarge),
-            (Queue::Judge("j".into()), 0, true, MoveToLarge),
-            (Queue::Large, 2, true, Score),
-            (Queue::Large, 3, true, MoveToSuspects),
-            (Queue::Suspects, 4, true, Score),
-            (Queue::Suspects, 5, false, ScoreAlone),
-            (Queue::Suspects, 7, false, ScoreAlone),
-            (Queue::Suspects, 8, false, GiveUp),
-            (Queue::Suspects, 9, false, GiveUp),
-            (Queue::Suspects, 10, false, DeadLetterUnread),
+        for (from, unacked, handling) in [
+            (Queue::Shared, 2, Score),
+            (Queue::Shared, 3, MoveToSuspects),
+            (Queue::Shared, 19, MoveToSuspects),
+            (Queue::Large, 2, Score),
+            (Queue::Large, 3, MoveToSuspects),
+            (Queue::Suspects, 4, Score),
+            (Queue::Suspects, 5, ScoreAlone),
+            (Queue::Suspects, 7, ScoreAlone),
+            (Queue::Suspects, 8, GiveUp),
+            (Queue::Suspects, 9, GiveUp),
+            (Queue::Suspects, 10, DeadLetterUnread),
         ] {
-            assert_eq!(
-                triage(&from, unacked, is_large, Policy::LIVE),
-                handling,
-                "{from:?} {unacked}"
-            );
+            assert_eq!(triage(&from, unacked, Policy::LIVE), handling, "{from:?} {unacked}");
         }
     }
 
     #[test]
     fn shadow_work_is_dropped_and_never_takes_a_live_queue() {
-        let shadow = |unacked| triage(&Queue::Shadow, unacked, true, Policy::SHADOW);
+        let shadow = |unacked| triage(&Queue::Shadow, unacked, Policy::SHADOW);
         assert_eq!([shadow(2), shadow(3)], [ScoreBestEffort, Drop]);
     }
 }

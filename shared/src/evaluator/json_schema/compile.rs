@@ -1,4 +1,5 @@
-//! Turns a schema, as users' tools write it, into a validator that fetches nothing.
+//! Compiles a JSON Schema, in the dialects that users' tools write, into a validator that never
+//! fetches a `$ref`.
 
 use std::sync::{Arc, LazyLock};
 
@@ -14,17 +15,20 @@ use super::{
 };
 use crate::{Digest, Hasher, limits::SCHEMA_BYTES};
 
+/// A validator, with what is needed to count the work that it does.
 pub(super) struct Compiled {
     pub(super) validator: Validator<Metered>,
     pub(super) costs: Arc<Costs>,
 }
 
-/// Traffic repeats a few schemas, and compiling one costs far more than using it. The weight is
-/// the size of the schema's text, and a share of that of its patterns.
+/// The cache of compiled schemas. Traffic repeats a few schemas, and compiling one costs far more
+/// than using it. Each entry has a weight for eviction: the size of the schema's text, plus a
+/// fraction of the size of its compiled patterns.
 static COMPILED: LazyLock<Cache<Digest, (Arc<Compiled>, u32)>> = LazyLock::new(|| {
     Cache::builder().max_capacity(1 << 20).weigher(|_, (_, bytes): &(_, u32)| *bytes).build()
 });
 
+/// Compiles a schema, or takes it from the cache.
 pub(super) fn compiled(schema: &Value) -> Result<Arc<Compiled>, String> {
     let compiled = COMPILED.try_get_with(Hasher::new("schema").json(schema).finish(), || {
         let bytes = schema.to_string().len();
@@ -46,6 +50,7 @@ fn compile(schema: &Value) -> Result<Compiled, String> {
     };
     refuse_wrapper(&schema)?;
     let declared = schema.get("$schema").and_then(Value::as_str).map(str::to_owned);
+    // Ajv validates draft 7 by default, so only such a schema can be relying on its `nullable`.
     if declared.as_ref().is_none_or(|draft| draft.contains("draft-07")) {
         each_schema(&mut schema, allow_nullable);
     }
@@ -59,8 +64,9 @@ fn compile(schema: &Value) -> Result<Compiled, String> {
     let built = if declared.is_some() {
         options().build(&schema)
     } else {
-        // Pydantic emits 2020-12. What older drafts spell differently, such as tuples under
-        // `items`, is invalid there, so the newest draft that accepts the schema is the right one.
+        // No draft is declared, so use the newest draft that accepts the schema. Pydantic emits
+        // 2020-12, and what older drafts spell differently, such as tuples under `items`, is
+        // invalid there.
         let as_draft =
             |draft| options().with_draft(draft).should_validate_formats(false).build(&schema);
         as_draft(Draft::Draft202012).or_else(|newest| {
@@ -71,7 +77,8 @@ fn compile(schema: &Value) -> Result<Compiled, String> {
     Ok(Compiled { validator, costs: Costs::of(&schema, patterns).into() })
 }
 
-/// A provider's `{name, schema}` or tool definition is a valid schema too, and one that passes all.
+/// Refuses a provider's `{name, schema}` wrapper or tool definition. Such a wrapper is itself a
+/// valid schema, but it would pass every output.
 fn refuse_wrapper(schema: &Value) -> Result<(), String> {
     let wrappers = ["schema", "json_schema", "parameters", "input_schema"];
     let constrains = ["type", "properties", "$ref"].iter().any(|key| schema.get(key).is_some());
@@ -83,7 +90,8 @@ fn refuse_wrapper(schema: &Value) -> Result<(), String> {
     }
 }
 
-/// Visits a schema and those inside it, and passes over data such as `const` and property names.
+/// Calls `visit` on a schema and on every schema inside it. Data, such as the value of `const` and
+/// the names of properties, is skipped.
 fn each_schema(schema: &mut Value, visit: fn(&mut Map<String, Value>)) {
     match schema {
         Value::Array(schemas) => schemas.iter_mut().for_each(|schema| each_schema(schema, visit)),
@@ -105,7 +113,7 @@ fn each_schema(schema: &mut Value, visit: fn(&mut Map<String, Value>)) {
     }
 }
 
-/// Every object in a schema, since a `$ref` can make a schema even of what stands there as data.
+/// Returns every object in a schema, including data, since a `$ref` can use any object as a schema.
 pub(super) fn objects(schema: &Value) -> impl Iterator<Item = &Map<String, Value>> {
     let mut waiting = vec![schema];
     let values = std::iter::from_fn(move || {

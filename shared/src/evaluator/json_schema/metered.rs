@@ -1,4 +1,5 @@
-//! JSON as the validator sees it: every look at a value, and every violation, counts as work.
+//! Wraps JSON for the validator, so that each look at a value and each violation is counted against
+//! the limits in `work.rs`.
 
 use std::{
     borrow::Cow,
@@ -17,20 +18,23 @@ use serde_json::{Map, Number, Value, map};
 use super::work::{self, spend};
 use crate::size;
 
-/// Reading this much text is a step.
+/// Reading this many bytes of text counts as one step.
 pub(super) const STEP_BYTES: usize = 4;
 
 thread_local! {
-    /// The object whose names a violation last counted, unless names have been read since.
+    /// The address of the object whose keys were last counted towards a violation's memory. It is
+    /// reset whenever the validator reads an object's keys again.
     static NAMES_COUNTED: Cell<usize> = const { Cell::new(0) };
 }
 
+/// The representation of JSON that the validator is built for.
 pub(super) struct Metered;
 
-/// A value, a list's items or an object's members, with the length of the path that leads there.
+/// A value, an array's items or an object's members, as the validator reaches them.
 #[derive(Clone, Copy)]
 pub(super) struct At<T> {
     inner: T,
+    /// The length in bytes of the JSON Pointer to this value, which each violation copies.
     path: usize,
 }
 
@@ -51,6 +55,7 @@ impl<'a> Instance<'a> {
         Self { inner, path: 0 }
     }
 
+    /// Returns the value, and counts one step.
     fn look(&self) -> &'a Value {
         spend(1);
         self.inner
@@ -119,8 +124,9 @@ impl<'a> Node<'a, Metered> for Instance<'a> {
         cmp::equal(self.look(), expected)
     }
 
-    /// Only a violation asks for this. A union copies the values of its branches' violations, and
-    /// a reason never quotes a list or an object, so an empty one stands in.
+    /// The validator calls this only to build a violation, so this is where violations are counted.
+    /// A union copies the values of its branches' violations, and a reason never quotes an array or
+    /// an object, so an empty one is returned to save memory.
     fn to_value(&self) -> Cow<'a, Value> {
         let (value, bytes) = match self.inner {
             Value::Object(members) => (Cow::Owned(Map::new().into()), names_to_count(members)),
@@ -129,7 +135,7 @@ impl<'a> Node<'a, Metered> for Instance<'a> {
             }
             whole => (Cow::Borrowed(whole), size::in_memory(whole)),
         };
-        // Its place in the output, in the schema, and on the way through each `$ref`.
+        // A violation holds three paths: in the output, in the schema, and through each `$ref`.
         work::add_violation(bytes + 3 * self.path).map_or(value, Cow::Owned)
     }
 
@@ -138,7 +144,8 @@ impl<'a> Node<'a, Metered> for Instance<'a> {
     }
 }
 
-/// A violation can list an object's names, but only after a pass over them.
+/// Returns the memory that a violation may take to list an object's keys. The validator can list
+/// them only after a pass over them, so they count once for each pass.
 fn names_to_count(members: &Map<String, Value>) -> usize {
     let address = std::ptr::from_ref(members).addr();
     if NAMES_COUNTED.replace(address) == address {
@@ -206,8 +213,9 @@ impl<'a> Iterator for At<std::slice::Iter<'a, Value>> {
     }
 }
 
-/// The validator's own hash is the same for all nestings of the same values, and for neighbouring
-/// large integers, which makes `uniqueItems` quadratic.
+/// An array's item, hashed for `uniqueItems`. The validator's own hash is the same for every
+/// nesting of the same values, and for neighbouring large integers, which would make the check
+/// quadratic.
 struct Item<'a>(&'a Value);
 
 impl PartialEq for Item<'_> {

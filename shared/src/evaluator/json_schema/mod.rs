@@ -15,12 +15,26 @@ use serde_json::Value;
 
 pub(crate) use self::violations::describe_violation;
 use super::pass_or_fail;
-use crate::{Verdict, limits::JOB_VALUES, redact, size};
+use crate::{Verdict, job::as_text, limits::JOB_VALUES, redact, size};
 
 const NOT_JSON: &str = "Output is not valid JSON";
 const MISMATCH: &str = "Output does not match the schema: ";
+/// The schema keywords whose result depends on the content of a string, which redaction may have
+/// changed.
+const STRING_KEYWORDS: [&str; 9] = [
+    "const",
+    "enum",
+    "format",
+    "maxLength",
+    "minLength",
+    "pattern",
+    "patternProperties",
+    "propertyNames",
+    "uniqueItems",
+];
 
-/// Scores `output`. An `Err` means that it could not be checked, which is never a score.
+/// Scores `output` 1 if it is JSON that matches the schema, and 0 otherwise. An `Err` means that
+/// the output could not be checked, which must never become a score.
 pub(crate) fn json_schema(output: &Value, schema: Option<&Value>) -> Result<Verdict, String> {
     let schema = schema.ok_or("`json-schema` needs a `schema`, in the job or in the rubric")?;
     let schema = compile::compiled(schema)?;
@@ -35,7 +49,8 @@ pub(crate) fn json_schema(output: &Value, schema: Option<&Value>) -> Result<Verd
         }
         Value::String(text) => match serde_json::from_str(text) {
             Ok(parsed) => Cow::Owned(parsed),
-            // Skipping over a value checks its grammar and has no limits.
+            // Parsing into `IgnoredAny` checks the grammar but has no limit on depth or on the size
+            // of numbers. If that succeeds, the output is JSON and the limit is ours.
             Err(error) if serde_json::from_str::<IgnoredAny>(text).is_ok() => {
                 return Err(format!("`output` is JSON, but past what can be checked: {error}"));
             }
@@ -51,20 +66,26 @@ pub(crate) fn json_schema(output: &Value, schema: Option<&Value>) -> Result<Verd
     })
 }
 
-/// A failure that only a placeholder causes says nothing of the value that it replaced.
-pub(crate) fn check_is_not_redactions(verdict: &Verdict, output: &Value) -> Result<(), String> {
+/// Returns an error if a redacted output fails only because of its placeholders. Such a failure
+/// says nothing about the values that the placeholders replaced.
+pub(crate) fn check_not_caused_by_redaction(
+    verdict: &Verdict,
+    output: &Value,
+) -> Result<(), String> {
     let is_json = |text: &str| serde_json::from_str::<IgnoredAny>(text).is_ok();
-    let is_redactions = match (verdict.reason.strip_prefix(MISMATCH), output.as_str()) {
-        // In text, a string stays a string.
-        (Some(violations), text) => violations.split("; ").all(|it| {
-            redact::has_placeholder(it) && !(text.is_some() && it.contains("is not of type"))
+    let is_caused_by_redaction = match (verdict.reason.strip_prefix(MISMATCH), output.as_str()) {
+        // Redaction inside JSON text leaves a string a string, so a violation of type there is the
+        // output's own fault.
+        (Some(violations), text) => violations.split("; ").all(|violation| {
+            redact::has_placeholder(violation)
+                && !(text.is_some() && violation.contains("is not of type"))
         }),
         (None, Some(text)) if verdict.reason == NOT_JSON => {
             text.contains('{') && is_json(&redact::with_numbers(text))
         }
         _ => false,
     };
-    match is_redactions {
+    match is_caused_by_redaction {
         true => {
             Err("`output` cannot be checked: redaction replaced a value that the schema constrains"
                 .to_owned())
@@ -73,6 +94,26 @@ pub(crate) fn check_is_not_redactions(verdict: &Verdict, output: &Value) -> Resu
     }
 }
 
-pub(crate) fn check_schema(schema: &Value) -> Result<(), String> {
+/// Whether the verdict on a redacted output would be the same whatever its secrets were.
+pub(crate) fn is_schema_verdict_certain(
+    verdict: &Verdict,
+    output: &Value,
+    schema: Option<&Value>,
+) -> bool {
+    let text = as_text(output);
+    let schema = schema.map(as_text).unwrap_or_default();
+    if !redact::has_a_secret(&text) {
+        return !redact::has_a_secret(&schema);
+    }
+    if verdict.reason == NOT_JSON {
+        return serde_json::from_str::<IgnoredAny>(&redact::with_numbers(&text)).is_err();
+    }
+    let may_have_been_a_number = !output.is_string() && redact::has_a_card(&text);
+    !may_have_been_a_number
+        && !STRING_KEYWORDS.iter().any(|it| schema.contains(&format!("\"{it}\"")))
+}
+
+/// Checks that a schema is usable, so that a bad schema is reported when its file is read.
+pub fn check_schema(schema: &Value) -> Result<(), String> {
     compile::compiled(schema).map(drop)
 }

@@ -1,7 +1,8 @@
 //! Counts the work of a schema's regular expressions.
 //!
-//! The engine limits one match and one compiled pattern, and says only whether it stayed within
-//! the limit. So each is tried under rising limits, and pays for those that it needed.
+//! The regex engine can limit the backtracking of one match and the size of one compiled pattern,
+//! but it reports only whether the limit was passed. So each match and each compilation is tried
+//! under rising limits, and is charged for the limits that it needed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,64 +22,71 @@ use super::{
 };
 use crate::limits::{SCHEMA_PATTERN_BYTES, clip};
 
-/// The last of each is the engine's own limit.
+/// The rising limits on backtracking. The last is the engine's default.
 const BACKTRACKS: [usize; 5] = [16, 256, 4096, 65_536, 1_000_000];
+/// The rising limits on a compiled pattern's size. The last is the engine's default.
 const SIZES: [usize; 4] = [8 << 10, SMALL_BYTES, 1 << 20, 10 << 20];
 /// Up to this size, a match without backtracking costs no more than reading its text.
 const SMALL_BYTES: usize = 64 << 10;
+/// The least number of steps that one backtrack is charged.
 const BACKTRACK_STEPS: usize = 16;
-/// The engine may read the whole text between two backtracks, and seldom does.
+/// Each backtrack is charged one more step for this many bytes of the text. The engine may read the
+/// whole text between two backtracks, but it seldom does.
 const BYTES_FOR_A_BACKTRACK_STEP: usize = 64;
 
 type Options<'a> = ValidationOptions<'a, Arc<dyn Retrieve>, Metered>;
 
+/// The regular expressions of one schema.
 pub(super) struct Patterns {
-    /// Those that compile.
+    /// Every pattern that compiles, by its source.
     all: BTreeMap<String, Arc<Pattern>>,
-    /// Those under a `patternProperties` that are not cheap.
+    /// The patterns under `patternProperties` that are not cheap to match.
     for_names: Vec<Arc<Pattern>>,
-    /// The most patterns under one `patternProperties`.
+    /// The largest number of patterns under any one `patternProperties`.
     most_for_a_name: usize,
-    /// No less than they take, compiled.
+    /// An upper bound on the memory of the compiled patterns.
     pub(super) bytes: usize,
 }
 
 struct Pattern {
     source: String,
-    /// The least of `SIZES` in which each of its parts compiles.
+    /// The smallest of `SIZES` within which each part of the pattern compiles.
     size: usize,
-    /// How many of its constructs need backtracking. Each splits it into parts.
-    breaks: usize,
-    /// One for each of `BACKTRACKS`.
+    /// How many constructs in the pattern need backtracking. The engine compiles the parts between
+    /// them separately.
+    backtracking_constructs: usize,
+    /// The pattern compiled under each limit in `BACKTRACKS`, on first use.
     engines: [OnceLock<Option<Validator>>; BACKTRACKS.len()],
 }
 
 impl Patterns {
+    /// Compiles all of a schema's patterns, and fails if they take too much memory.
     pub(super) fn of(schema: &Value) -> Result<Self, String> {
         let names: BTreeSet<_> = objects(schema).flat_map(name_patterns).collect();
         let texts = objects(schema).filter_map(|object| object.get("pattern")?.as_str());
-        let (mut all, mut bytes) = (BTreeMap::new(), 0);
+        let mut all = BTreeMap::new();
+        let mut bytes = 0;
         for source in texts.chain(names.iter().copied()).collect::<BTreeSet<_>>() {
-            let breaks = breaks(source);
+            let backtracking_constructs = backtracking_constructs(source);
             let mut sizes = SIZES.into_iter();
-            // One that compiles under no limit is left for the validator to refuse.
+            // A pattern that compiles under none of the limits is left for the validator to refuse.
             let (size, pattern) = loop {
                 let Some(size) = sizes.next() else { break (SIZES[2], None) };
-                if bytes + size * (1 + breaks) > SCHEMA_PATTERN_BYTES {
+                if bytes + size * (1 + backtracking_constructs) > SCHEMA_PATTERN_BYTES {
                     let limit = SCHEMA_PATTERN_BYTES >> 20;
                     return Err(format!("its patterns compile past the limit of {limit} MiB"));
                 }
                 let pattern = Pattern {
                     source: source.to_owned(),
                     size,
-                    breaks,
+                    backtracking_constructs,
                     engines: Default::default(),
                 };
                 if pattern.engine(0).is_some() {
                     break (size, Some(pattern));
                 }
             };
-            bytes += size * (1 + breaks);
+            bytes += size * (1 + backtracking_constructs);
             all.extend(pattern.map(|pattern| (source.to_owned(), Arc::new(pattern))));
         }
         let for_names = names.iter().filter_map(|name| all.get(*name)).filter(|it| !it.is_cheap());
@@ -93,7 +101,8 @@ impl Patterns {
         Ok(patterns)
     }
 
-    /// Takes over the keyword `pattern`, if the schema has one that is not cheap.
+    /// Replaces the validator's `pattern` keyword with a metered version, unless every pattern is
+    /// cheap.
     pub(super) fn meter<'a>(self: &Arc<Self>, options: Options<'a>) -> Options<'a> {
         if self.all.values().all(|pattern| pattern.is_cheap()) {
             return options;
@@ -107,8 +116,9 @@ impl Patterns {
         })
     }
 
-    /// Several keywords match names, so none can be taken over. Instead each name that the
-    /// validator reads is matched beforehand.
+    /// Charges for matching one property name. Several keywords match names against
+    /// `patternProperties`, so no single keyword can be replaced to meter that. Instead, each name
+    /// that the validator reads is matched here first.
     pub(super) fn pay_for_name(&self, name: &str) {
         work::spend(self.most_for_a_name * (1 + name.len() / STEP_BYTES));
         for pattern in &self.for_names {
@@ -116,7 +126,8 @@ impl Patterns {
         }
     }
 
-    /// Compiling matches the names under `properties` against the patterns beside them.
+    /// Charges for the matching that compilation itself does: the validator matches each name under
+    /// `properties` against the `patternProperties` beside it.
     fn pay_for_declared_names(&self, schema: &Value) -> Result<(), String> {
         let beside = objects(schema).filter(|object| object.contains_key("patternProperties"));
         let names = beside.filter_map(|object| object.get("properties")?.as_object()).flatten();
@@ -135,12 +146,14 @@ fn name_patterns(object: &Map<String, Value>) -> impl Iterator<Item = &str> {
     patterns.into_iter().flat_map(Map::keys).map(String::as_str)
 }
 
-/// Counts whatever is not known to match in linear time, so it may count too many.
-fn breaks(source: &str) -> usize {
-    let (mut rest, mut breaks) = (source.as_bytes(), 0);
+/// Counts the constructs that may need backtracking, such as lookarounds and backreferences.
+/// Anything not known to match in linear time counts, so the count may be too high.
+fn backtracking_constructs(source: &str) -> usize {
+    let mut rest = source.as_bytes();
+    let mut backtracking_constructs = 0;
     loop {
-        let (length, is_break) = match rest {
-            [] => return breaks,
+        let (length, needs_backtracking) = match rest {
+            [] => return backtracking_constructs,
             [b'\\', next, ..] if next.is_ascii_alphanumeric() => {
                 (2, !b"dDsSwWpPfnrtvxuc0".contains(next))
             }
@@ -149,15 +162,17 @@ fn breaks(source: &str) -> usize {
             [b'(', b'?' | b'*', ..] | [b'*' | b'+' | b'?' | b'}', b'+', ..] => (2, true),
             _ => (1, false),
         };
-        (rest, breaks) = (&rest[length..], breaks + usize::from(is_break));
+        rest = &rest[length..];
+        backtracking_constructs += usize::from(needs_backtracking);
     }
 }
 
 impl Pattern {
     fn is_cheap(&self) -> bool {
-        self.breaks == 0 && self.size <= SMALL_BYTES
+        self.backtracking_constructs == 0 && self.size <= SMALL_BYTES
     }
 
+    /// Returns the pattern compiled under the limit `BACKTRACKS[level]`.
     fn engine(&self, level: usize) -> Option<&Validator> {
         let build = || {
             let limits = PatternOptions::fancy_regex()
@@ -169,12 +184,17 @@ impl Pattern {
         self.engines[level].get_or_init(build).as_ref()
     }
 
+    /// Matches `text`, paying in advance for each limit that is tried. Stops the whole check if the
+    /// steps or the limits run out.
     fn matches(&self, text: &str) -> bool {
-        let (value, dearness) = (Value::from(text), self.size.div_ceil(SMALL_BYTES));
-        let reading = (BACKTRACK_STEPS + text.len() / STEP_BYTES) * dearness * (1 + self.breaks);
-        let backtrack = BACKTRACK_STEPS + text.len() / BYTES_FOR_A_BACKTRACK_STEP * dearness;
+        let value = Value::from(text);
+        let cost_factor = self.size.div_ceil(SMALL_BYTES);
+        let reading = (BACKTRACK_STEPS + text.len() / STEP_BYTES)
+            * cost_factor
+            * (1 + self.backtracking_constructs);
+        let backtrack = BACKTRACK_STEPS + text.len() / BYTES_FOR_A_BACKTRACK_STEP * cost_factor;
         for (level, most) in BACKTRACKS.into_iter().enumerate() {
-            let backtracks = if self.breaks == 0 && level == 0 { 0 } else { most };
+            let backtracks = if self.backtracking_constructs == 0 && level == 0 { 0 } else { most };
             if !work::try_spend(reading + backtracks * backtrack) {
                 break;
             }
@@ -191,6 +211,7 @@ impl Pattern {
     }
 }
 
+/// The metered replacement for the `pattern` keyword.
 struct PatternKeyword(Arc<Pattern>);
 
 impl<'i> Keyword<'i, Metered> for PatternKeyword {

@@ -136,7 +136,8 @@ fn a_flood_of_violations_is_scored_from_its_start() {
     let items = json!({"type": "array", "items": {"required": required}});
     for schema in [json!({"anyOf": [items, {"type": "null"}]}), items] {
         let reason = |count| check(&list_of("{}", count), &schema).unwrap().reason;
-        let (few, flood) = (reason(100), reason(100_000));
+        let few = reason(100);
+        let flood = reason(100_000);
         let listed = few.strip_suffix("and 1000 more").unwrap();
         assert!(listed.ends_with(r#"/49: "f19" is a required property; "#));
         assert!(flood.strip_prefix(listed).unwrap().starts_with("and at least "));
@@ -145,7 +146,8 @@ fn a_flood_of_violations_is_scored_from_its_start() {
 
 #[test]
 fn violations_that_copy_much_are_cut_short_and_none_is_made_up() {
-    let (long, many) = ("x".repeat(100_000), list_of("1", 5000));
+    let long = "x".repeat(100_000);
+    let many = list_of("1", 5000);
     let contains = json!({"items": {"const": long}, "contains": {"type": "integer"}});
     for (output, schema) in [
         (format!(r#"{{"{long}": {many}}}"#), json!({"additionalProperties": {"items": false}})),

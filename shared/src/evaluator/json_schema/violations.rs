@@ -10,20 +10,23 @@ use super::{
 };
 use crate::limits::clip;
 
-/// Past this many violations, a reason counts the rest.
+/// A reason lists at most this many violations, and gives a count of the rest.
 const LISTED: usize = 1000;
+/// The longest string that a violation quotes.
 const QUOTED_BYTES: usize = 80;
+/// What a violation calls a string that is too long to quote.
 const LONG_TEXT: &str = "the text";
 
-/// A keyword that always passes, and counts the unions that are visited.
+/// A custom keyword that always passes, and counts how many unions the validator visits.
 ///
-/// Deciding validity is quick. Listing violations tries every branch of every union, which under a
-/// recursive schema takes time exponential in the value's depth.
+/// Deciding whether a value is valid is quick. Listing its violations tries every branch of every
+/// union, which under a recursive schema takes time exponential in the value's depth.
 pub(super) struct Step;
 
 impl Step {
     pub(super) const KEYWORD: &str = "x-juror-step";
 
+    /// Adds the keyword to a schema that has a union.
     pub(super) fn add_to(keywords: &mut Map<String, Value>) {
         if ["anyOf", "oneOf", "allOf"].iter().any(|union| keywords.contains_key(*union)) {
             keywords.insert(Self::KEYWORD.to_owned(), true.into());
@@ -43,9 +46,11 @@ impl<'i> Keyword<'i, Metered> for Step {
     }
 }
 
-/// Empty for a valid value. An `Err` means that its validity is not known.
+/// Lists a value's violations, of which a valid value has none. An `Err` means that the check hit a
+/// limit before it could tell whether the value is valid.
 pub(super) fn list(schema: &Compiled, value: &Value) -> Result<Vec<String>, String> {
-    let (validator, instance) = (&schema.validator, Instance::root(value));
+    let validator = &schema.validator;
+    let instance = Instance::root(value);
     work::begin(schema.costs.clone());
     let listed =
         work::run(|| (describe_all(validator.iter_errors(instance)), work::is_cut_short()));
@@ -56,6 +61,7 @@ pub(super) fn list(schema: &Compiled, value: &Value) -> Result<Vec<String>, Stri
         Err(Stopped::Unions) => "its `anyOf` or `oneOf` alternatives are too many to say where",
         Err(Stopped::Unchecked(why)) => return Err(why),
     };
+    // Listing was too much work. Fall back on the quicker question of whether the value is valid.
     match work::run(|| validator.is_valid(instance)) {
         Ok(true) => Ok(Vec::new()),
         Err(Stopped::Unchecked(why)) => Err(why),
@@ -63,14 +69,19 @@ pub(super) fn list(schema: &Compiled, value: &Value) -> Result<Vec<String>, Stri
     }
 }
 
+/// Describes the first `LISTED` violations, and says how many more there are.
 fn describe_all<'a>(
     errors: impl Iterator<Item = ValidationError<'a>>,
 ) -> Result<Vec<String>, String> {
-    let (mut listed, mut unlisted, is_cut_short) = (Vec::new(), 0, work::is_cut_short());
+    let mut listed = Vec::new();
+    let mut unlisted = 0;
+    let is_cut_short = work::is_cut_short();
     for error in errors {
         if let Kind::BacktrackLimitExceeded { .. } = error.kind() {
-            let place = error.schema_path();
-            return Err(format!("the `schema` pattern at {place} takes too long on this output"));
+            let location = error.schema_path();
+            return Err(format!(
+                "the `schema` pattern at {location} takes too long on this output"
+            ));
         }
         for cause in causes(&error) {
             if is_cut_short && work::is_past_the_cut(cause.instance()) {
@@ -92,8 +103,8 @@ fn describe_all<'a>(
     Ok(listed)
 }
 
-/// If just one branch of a union is for the value's type, as with an optional field, that branch's
-/// violations are the real ones.
+/// Returns the violations that best explain `error`. If only one branch of a union accepts the
+/// value's type, as with an optional field, then that branch's violations are the real cause.
 fn causes<'a>(error: &'a ValidationError<'a>) -> Vec<&'a ValidationError<'a>> {
     let (Kind::AnyOf { context } | Kind::OneOfNotValid { context }) = error.kind() else {
         return vec![error];
@@ -108,7 +119,8 @@ fn causes<'a>(error: &'a ValidationError<'a>) -> Vec<&'a ValidationError<'a>> {
     }
 }
 
-/// A violation with its JSON Pointer. It quotes the offending value only if that is short.
+/// Describes a violation, starting with its JSON Pointer. The offending value is quoted only if it
+/// is short.
 pub(crate) fn describe_violation(error: &ValidationError<'_>) -> String {
     let message = match error.instance().as_ref() {
         Value::Array(_) => error.masked_with("the array").to_string(),
@@ -122,7 +134,7 @@ pub(crate) fn describe_violation(error: &ValidationError<'_>) -> String {
     format!("{}: {}", clip(if path.is_empty() { "/" } else { path }, 500), clip(&message, 500))
 }
 
-/// Text as a violation shows it.
+/// Quotes text for a violation's message, in the same way as [`describe_violation`].
 pub(super) fn quote(text: &str) -> String {
     if text.len() > QUOTED_BYTES { LONG_TEXT.to_owned() } else { Value::from(text).to_string() }
 }

@@ -1,5 +1,7 @@
-//! Bounds the time and the memory of one check. The validator has no limits and no way to stop, so
-//! what it calls keeps count on this thread, and unwinds out of it.
+//! Bounds the time and the memory of one schema check.
+//!
+//! The validator has no limits and cannot be told to stop. So the code that it calls back keeps
+//! count in thread-local variables, and stops it by unwinding to [`run`].
 
 use std::{
     cell::{Cell, RefCell},
@@ -14,12 +16,14 @@ use crate::{limits::SCHEMA_STEPS, size};
 
 /// How many unions may be visited in order to list one value's violations.
 const UNIONS: u32 = 20_000;
-/// Once violations take this much, lists and objects seem to end, so that the validator returns
-/// the ones that it has. At twice as much it is stopped.
+/// Once violations take this much memory, the check is "cut short": arrays and objects pretend to
+/// have no more items, so that the validator returns the violations that it has. At twice this
+/// much, the validator is stopped.
 const VIOLATION_BYTES: usize = 32 << 20;
-/// A violation that quotes nothing.
+/// The memory of a violation that quotes nothing.
 const BARE_VIOLATION_BYTES: usize = 400;
-/// The value of each violation from then on. Those may come of the cut itself.
+/// Marks the value of each violation that is raised after the check was cut short. Such a violation
+/// may be caused by the hidden items, so it is not reported.
 const PAST_THE_CUT: &str = "\0past the cut";
 
 thread_local! {
@@ -29,19 +33,22 @@ thread_local! {
     static COSTS: RefCell<Option<Arc<Costs>>> = const { RefCell::new(None) };
 }
 
+/// Why the validator was stopped.
 pub(super) enum Stopped {
+    /// Listing the violations visited too many unions.
     Unions,
+    /// The violations took too much memory.
     Violations,
-    /// Why the value's validity is not known.
+    /// The value's validity is not known, for the given reason.
     Unchecked(String),
 }
 
-/// What in a schema makes a check dearer.
+/// The properties of a schema that make a check more expensive.
 pub(super) struct Costs {
     pub(super) patterns: Arc<Patterns>,
-    /// The most of the schema that one violation copies.
+    /// The most bytes of the schema that one violation can copy.
     quoted_bytes: usize,
-    /// Whether a violation can need the length of its array.
+    /// Whether a violation's message can need the length of its array.
     pub(super) counts_items: bool,
 }
 
@@ -59,18 +66,19 @@ impl Costs {
     }
 }
 
-/// Gives the runs that follow one allowance of steps between them.
+/// Starts a check. The calls to [`run`] that follow share one allowance of steps.
 pub(super) fn begin(costs: Arc<Costs>) {
     COSTS.set(Some(costs));
     STEPS_LEFT.set(SCHEMA_STEPS);
 }
 
-/// For the work of compiling a schema.
+/// Starts an allowance of steps for compiling a schema.
 pub(super) fn begin_compiling() {
     COSTS.set(None);
     STEPS_LEFT.set(SCHEMA_STEPS);
 }
 
+/// Runs `work`, and catches a [`stop`] from inside it. A real panic is passed on.
 pub(super) fn run<T>(work: impl FnOnce() -> T) -> Result<T, Stopped> {
     UNIONS_LEFT.set(UNIONS);
     VIOLATIONS.set(0);
@@ -78,19 +86,22 @@ pub(super) fn run<T>(work: impl FnOnce() -> T) -> Result<T, Stopped> {
         .map_err(|payload| *payload.downcast().unwrap_or_else(|panic| resume_unwind(panic)))
 }
 
+/// Unwinds to the enclosing [`run`], without calling the panic hook.
 pub(super) fn stop(why: Stopped) -> ! {
     resume_unwind(Box::new(why))
 }
 
+/// Reads the costs of the schema that is being checked. Returns `None` during compilation.
 pub(super) fn costs<T>(read: impl FnOnce(&Costs) -> T) -> Option<T> {
     COSTS.with_borrow(|costs| costs.as_deref().map(read))
 }
 
-/// Says whether there were that many steps left.
+/// Takes `steps` from the allowance if that many are left, and says whether they were.
 pub(super) fn try_spend(steps: usize) -> bool {
     STEPS_LEFT.get().checked_sub(steps as u64).map(|left| STEPS_LEFT.set(left)).is_some()
 }
 
+/// Takes `steps` from the allowance, and stops the check if too few are left.
 pub(super) fn spend(steps: usize) {
     if !try_spend(steps) {
         stop(Stopped::Unchecked(format!(
@@ -103,9 +114,11 @@ pub(super) fn visit_union() {
     UNIONS_LEFT.set(UNIONS_LEFT.get().checked_sub(1).unwrap_or_else(|| stop(Stopped::Unions)));
 }
 
-/// Counts a violation that copies this much of the output. Past the cut, gives its value.
+/// Counts a violation that copies `bytes` of the output. If the check has been cut short, returns
+/// the marker to use as the violation's value.
 pub(super) fn add_violation(bytes: usize) -> Option<Value> {
-    let (is_cut_short, quoted) = (is_cut_short(), costs(|costs| costs.quoted_bytes).unwrap_or(0));
+    let is_cut_short = is_cut_short();
+    let quoted = costs(|costs| costs.quoted_bytes).unwrap_or(0);
     VIOLATIONS.set(VIOLATIONS.get() + BARE_VIOLATION_BYTES + quoted + bytes);
     if is_cut_short && VIOLATIONS.get() > 2 * VIOLATION_BYTES {
         stop(Stopped::Violations);

@@ -1,4 +1,5 @@
 use fastrand::Rng;
+use proptest::prelude::*;
 
 use super::*;
 
@@ -6,7 +7,8 @@ fn draw(random: &mut Rng, mean: f64) -> f64 {
     f64::from(random.f64() < mean)
 }
 
-/// How many scores it takes until this change, if that comes within `most`.
+/// Feeds scores to the detector, and returns how many it took to report `change`, or `None` if
+/// `most` were not enough. `next` gives the score and the sampling weight at each position.
 fn until(
     change: Change,
     detector: &mut FallDetector,
@@ -15,10 +17,12 @@ fn until(
 ) -> Option<usize> {
     (1..=most).find(|&at| {
         let (score, weight) = next(at);
+        let weight = Weight { sampling: weight, kept: 1.0, usual_run: 1.0 };
         detector.add(score, weight, at as i64) == Some(change)
     })
 }
 
+/// Returns a detector that has seen `count` steady scores.
 fn with_reference(one_failure_in: usize, count: usize) -> FallDetector {
     let mut detector = FallDetector::default();
     let steady = |at| (f64::from(at % one_failure_in != 0), 1.0);
@@ -29,11 +33,11 @@ fn with_reference(one_failure_in: usize, count: usize) -> FallDetector {
 #[test]
 fn the_worked_example_fires_at_score_160() {
     let mut detector = with_reference(10, 2000);
-    assert_eq!(detector.reference(), (0.9, 2000));
+    assert_eq!(detector.reference(), Level { mean: 0.9, scores: 2000 });
     let worse = |at| (f64::from(at % 4 != 0), 1.0);
     assert_eq!(until(Change::Fell, &mut detector, 1000, worse), Some(160));
     let fall = detector.fall().unwrap();
-    assert_eq!((fall.first(), fall.level()), (4, (117.0 / 157.0, 157)));
+    assert_eq!((fall.first(), fall.level()), (4, Level { mean: 117.0 / 157.0, scores: 157 }));
 }
 
 #[test]
@@ -46,7 +50,7 @@ fn a_fall_is_seen_while_the_reference_grows_and_is_not_learnt() {
 }
 
 #[test]
-fn after_a_rise_a_return_to_the_old_level_is_a_fall() {
+fn after_a_rise_that_lasts_a_return_to_the_old_level_is_a_fall() {
     let mut detector = with_reference(10, 2000);
     assert_eq!(
         until(Change::Fell, &mut detector, 3000, |at| (f64::from(at % 100 != 0), 1.0)),
@@ -77,28 +81,60 @@ fn a_change_of_sample_rates_is_no_fall_and_a_thinly_sampled_fall_is_one() {
     }
 }
 
-/// `JUROR_SIMULATIONS=1000` and `--nocapture` give the table in docs/alarms.md.
 #[test]
-fn false_alarms_and_delays_in_seeded_simulations() {
-    let runs = std::env::var("JUROR_SIMULATIONS").map_or(20, |runs| runs.parse().unwrap());
-    for (before, after, longest) in [(0.99, 0.9, 150), (0.9, 0.8, 450), (0.7, 0.65, 6000)] {
-        let (mut false_alarms, mut delays, mut flaps) = (0, Vec::new(), 0);
-        for seed in 0..runs {
-            let (mut random, mut detector) = (Rng::with_seed(seed), FallDetector::default());
-            for at in 0..100_000 {
-                if detector.add(draw(&mut random, before), 1.0, at) == Some(Change::Fell) {
-                    (false_alarms, detector.fall) = (false_alarms + 1, None);
-                }
-            }
-            let mut worse = |_| (draw(&mut random, after), 1.0);
-            let delay = until(Change::Fell, &mut detector, 100_000, &mut worse);
-            delays.push(delay.unwrap_or(usize::MAX));
-            flaps += u64::from(until(Change::Recovered, &mut detector, 5000, worse).is_some());
+fn the_end_of_an_easy_spell_is_no_fall() {
+    for reference in [500, 1000, 2000] {
+        for spell in [150, 600, 1500] {
+            let mut detector = with_reference(4, reference);
+            assert_eq!(until(Change::Fell, &mut detector, spell, |_| (1.0, 1.0)), None);
+            let usual = |at| (f64::from(at % 4 != 0), 1.0);
+            assert_eq!(until(Change::Fell, &mut detector, 20_000, usual), None);
+            let mean = detector.reference().mean;
+            assert!((mean - 0.75).abs() < 0.005, "{mean} after {reference} and {spell}");
         }
-        delays.sort_unstable();
-        let (rate, median) = (f64::from(false_alarms) / runs as f64, delays[delays.len() / 2]);
-        let late = delays[delays.len() * 9 / 10];
-        println!("{before} to {after}: {rate} false, median {median}, 90th {late}, {flaps} end");
-        assert!(rate < 1.0 && median < longest && flaps * 2 < runs);
     }
+}
+
+/// Generates the sampling weight of a score whose sample rate is from 5% to 100%.
+fn any_weight() -> impl Strategy<Value = Weight> {
+    (1.0..20.0).prop_map(|sampling| Weight { sampling, kept: 1.0, usual_run: 1.0 })
+}
+
+proptest! {
+    #![proptest_config(crate::seeded_cases(32))]
+
+    #[test]
+    fn scores_at_or_above_the_reference_are_never_a_fall(
+        scores in prop::collection::vec((0.9..=1.0, any_weight()), 0..1000),
+    ) {
+        let mut detector = with_reference(10, 2000);
+        for (score, weight) in scores {
+            prop_assert_eq!(detector.add(score, weight, 0), None);
+        }
+    }
+
+    #[test]
+    fn falls_and_recoveries_alternate(
+        spells in prop::collection::vec((0.0..=1.0, any_weight(), 1..1000_usize), 1..10),
+    ) {
+        let mut detector = with_reference(2, 300);
+        let mut has_fallen = false;
+        for (score, weight, length) in spells {
+            for change in (0..length).filter_map(|_| detector.add(score, weight, 0)) {
+                prop_assert_eq!(change, if has_fallen { Change::Recovered } else { Change::Fell });
+                has_fallen = !has_fallen;
+            }
+            prop_assert_eq!(detector.fall().is_some(), has_fallen);
+        }
+    }
+}
+
+#[test]
+fn a_first_floor_serves_until_there_is_a_reference() {
+    let mut detector = FallDetector::with_first_floor(0.75);
+    assert_eq!(until(Change::Fell, &mut detector, 100, |_| (0.0, 1.0)), Some(11));
+    assert_eq!(until(Change::Recovered, &mut detector, 2000, |_| (0.0, 1.0)), None);
+    assert!(until(Change::Recovered, &mut detector, 600, |_| (1.0, 1.0)).is_some());
+    let steady = |at| (f64::from(at % 5 != 0), 1.0);
+    assert_eq!(until(Change::Fell, &mut detector, 5000, steady), None);
 }

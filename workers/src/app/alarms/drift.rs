@@ -1,71 +1,79 @@
-//! `judge_drift`: a fixed set of samples is scored again, and held against its first such scores.
-//! The samples have not changed, so a shift is the judge's.
+//! The `judge_drift` alarm. A fixed set of stored samples is scored again and again, past the
+//! cache, and the scores are compared with the first ones. The samples have not changed, so any
+//! shift comes from the judge.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::Arc,
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use juror_core::{Hasher, Job, JobIds, Lane, RubricRef, Scale, Score, Status, stats::mcnemar};
+use juror_base::{
+    config::Config,
+    model::{Alarm, AlarmKind, Error, JobState, Log, Result, ResultView},
+};
+use juror_core::{
+    Hasher, Job, JobIds, Lane, RubricRef, Scale, Score, Status, size, stats::mcnemar,
+};
+use juror_engine::{
+    catalog::Version,
+    judge::without_provider_text,
+    pipeline::{Pipeline, Said},
+    run::{self, Done, Run, Work},
+};
+use juror_store::{Cycle, Order, ResultQuery, Store, StoredVersion};
 use serde::{Deserialize, Serialize};
 
-use super::{at, log, scores::watched};
-use crate::{
-    catalog::Version,
-    config::Config,
-    judge::without_quotes,
-    model::{Alarm, AlarmKind, Error, Result, ResultView},
-    pipeline::Pipeline,
-    store::{Order, ResultQuery, Store, StoredVersion, Turn},
-};
+use super::{at, log, watched};
 
 const CALLS_AT_ONCE: usize = 8;
 const WAIT_FOR_SAMPLES: Duration = Duration::from_secs(5);
-/// A check that fails, or whose worker ends, is not paid for again before this.
+/// The longest wait before a check is paid for again, after it has failed or its worker has ended.
 const RETRY: Duration = Duration::from_secs(3600);
-/// The sign test's levels for raising the alarm, and for resolving it.
+/// The p-values of the sign test at which the alarm is raised and resolved. The gap between them
+/// keeps the alarm from flapping.
 const RAISED_BELOW: f64 = 0.01;
 const RESOLVED_ABOVE: f64 = 0.1;
 
+/// What the store remembers between the checks of one version.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct State {
-    /// By the id of a stored result, so that `forget` and retention reach the sample.
+    /// Each sample's first score, or `None` until it has one. The key is the id of a stored result,
+    /// and no text is copied here, so `forget` and retention still reach the sample.
     first_scores: BTreeMap<String, Option<Score>>,
-    /// Those that the first replies named.
+    /// The models that the first replies named.
     models: BTreeSet<String>,
     /// When the judge last scored as it did at first.
     unchanged_at: Option<Timestamp>,
 }
 
-fn start_of_name(rubric: &str) -> String {
+/// How the names of a rubric's checks begin in the store, whatever their version and judges.
+fn name_prefix(rubric: &str) -> String {
     format!("drift {rubric}@")
 }
 
+/// Whether `alarm` is a drift alarm whose version is still checked. Only a check may resolve it.
 pub(super) fn is_watched(alarm: &Alarm, config: &Config, watched: &[StoredVersion]) -> bool {
-    let is_its = |it: &StoredVersion| {
-        it.live
-            && Some(it.version) == alarm.version
-            && Some(it.rubric.name()) == alarm.rubric.as_deref()
+    let is_its_subject = |stored: &StoredVersion| {
+        stored.live && alarm.subject == format!("{}@{}", stored.rubric.name(), stored.version)
     };
     alarm.kind == AlarmKind::JudgeDrift
         && config.alarms.drift_samples > 0
-        && watched.iter().any(is_its)
+        && watched.iter().any(is_its_subject)
 }
 
-/// A fall in scores, or its end, asks at once whether the judge is the cause.
+/// Makes the rubric's check due now. When scores fall or recover, the check tells whether the judge
+/// or the application is the cause.
 pub(super) async fn hasten(store: &Store, fall: &Alarm) -> Result<()> {
-    Ok(store
-        .alarms
-        .hasten(&start_of_name(fall.rubric.as_deref().unwrap_or_default()), false)
-        .await?)
+    Ok(store.alarms.hasten(&name_prefix(fall.rubric.as_deref().unwrap_or_default()), false).await?)
 }
 
+/// Forgets the rubric's first scores, so that the judge as it is now becomes the reference.
 pub(super) async fn start_afresh(store: &Store, rubric: &str) -> Result<()> {
-    Ok(store.alarms.hasten(&start_of_name(rubric), true).await?)
+    Ok(store.alarms.hasten(&name_prefix(rubric), true).await?)
 }
 
 /// Makes the checks that are due.
@@ -75,55 +83,84 @@ pub async fn check(store: &Store, config: &Config, pipeline: &Pipeline) -> Resul
     }
     for stored in watched(store).await?.into_iter().filter(|it| it.live) {
         let judges =
-            Vec::from_iter(stored.rubric.judges().filter_map(|it| pipeline.gate.judge(it)));
+            Vec::from_iter(stored.rubric.judges().filter_map(|it| pipeline.admission.judge(it)));
         if judges.is_empty() {
             continue;
         }
-        // A judge that someone has set up differently has not drifted.
+        // A judge whose config has changed has not drifted, so each config has a check of its own.
         let set_up = judges.iter().fold(Hasher::new("judges"), |all, it| all.part(it.identity()));
-        let (start, number) = (start_of_name(stored.rubric.name()), stored.version);
-        let turn =
-            store.alarms.turn(&format!("{start}{number} {}", set_up.finish().short())).await?;
-        if turn.is_due {
-            let version = Version { number, rubric: stored.rubric.into() };
-            Check { store, config, pipeline, version }.run(turn).await?;
+        let start = name_prefix(stored.rubric.name());
+        let number = stored.version;
+        let cycle = store
+            .alarms
+            .begin_cycle(&format!("{start}{number} {}", set_up.finish().short()))
+            .await?;
+        if cycle.is_due {
+            let version = Arc::new(Version { number, rubric: stored.rubric });
+            Check { store, config, pipeline, version }.run(cycle).await?;
         }
     }
     Ok(())
 }
 
+/// One check of one live version.
 struct Check<'a> {
     store: &'a Store,
     config: &'a Config,
     pipeline: &'a Pipeline,
-    version: Version,
+    version: Arc<Version>,
+}
+
+/// What the judge says of the samples now.
+#[derive(Default)]
+struct Rescored {
+    /// The scores, by the id of each sample's stored result.
+    scores: BTreeMap<String, Score>,
+    /// The models that the replies name.
+    models: BTreeSet<String>,
+}
+
+/// One sample's first score, and its score in this check.
+struct Pair {
+    first: Score,
+    now: Score,
 }
 
 impl Check<'_> {
-    async fn run(self, mut turn: Turn<State>) -> Result<()> {
-        let (alarms, interval) = (&self.store.alarms, self.config.alarms.drift_interval());
-        let (name, number) = (self.version.rubric.name(), self.version.number);
-        let is_ready = self.choose(&mut turn.state).await?;
+    async fn run(self, mut cycle: Cycle<State>) -> Result<()> {
+        let alarms = &self.store.alarms;
+        let interval = self.config.alarms.drift_interval();
+        let name = self.version.rubric.name();
+        let number = self.version.number;
+
+        // Put the check off before paying for it. Only one worker's save succeeds, so only one
+        // pays.
+        let is_ready = self.choose(&mut cycle.state).await?;
         let wait = if is_ready { RETRY.min(interval.max(RETRY / 6)) } else { WAIT_FOR_SAMPLES };
-        if !alarms.save(&mut turn, wait, &[]).await? || !is_ready {
+        if !alarms.save(&mut cycle, wait, &[]).await? || !is_ready {
             return Ok(());
         }
+
+        // Score the samples. A sample's first score is only kept, for later checks to compare with.
         let failed = |error: Error| {
             error.context(format!("the judge of `{name}` was not checked for drift"))
         };
-        let (scores, models) = self.score(&turn.state).await.map_err(failed)?;
-        let (state, now) = (&mut turn.state, turn.now);
+        let Rescored { scores, models } = self.score(&cycle.state).await.map_err(failed)?;
+        let now = cycle.now;
+        let state = &mut cycle.state;
         let mut pairs = Vec::new();
         for (id, score) in scores {
             let first = state.first_scores.entry(id).or_default();
-            pairs.extend(first.map(|first| (first, score)));
+            pairs.extend(first.map(|first| Pair { first, now: score }));
             first.get_or_insert(score);
         }
         if state.models.is_empty() {
             state.models = models.clone();
         }
+
+        // Raise the alarm, leave it open, or resolve it.
         let (p_value, shift) = compare(&pairs, self.version.rubric.scale());
-        let is_another = !models.is_empty() && !models.is_subset(&state.models);
+        let has_new_model = !models.is_empty() && !models.is_subset(&state.models);
         let subject = format!("{name}@{number}");
         let open = alarms
             .open()
@@ -131,7 +168,7 @@ impl Check<'_> {
             .into_iter()
             .find(|it| it.is_about(AlarmKind::JudgeDrift, &subject));
         let change = match open {
-            None if p_value < RAISED_BELOW || is_another => {
+            None if p_value < RAISED_BELOW || has_new_model => {
                 let [now_named, first_named] = [&models, &state.models]
                     .map(|it| Vec::from_iter(it.iter().cloned()).join(", "));
                 let renamed =
@@ -143,7 +180,7 @@ impl Check<'_> {
                     summary: format!(
                         "The judge of {subject} has changed since {}. {shift}{}",
                         at(since),
-                        if is_another { &renamed } else { "" }
+                        if has_new_model { &renamed } else { "" }
                     ),
                     advice: format!(
                         "Scores from before and after do not compare. Pin the model's version, or check it with \
@@ -153,7 +190,7 @@ impl Check<'_> {
                     ..Alarm::new(AlarmKind::JudgeDrift, subject.clone(), now)
                 })
             }
-            Some(_) if p_value <= RESOLVED_ABOVE || is_another => None,
+            Some(_) if p_value <= RESOLVED_ABOVE || has_new_model => None,
             open => {
                 state.unchanged_at = Some(now);
                 open.map(|alarm| {
@@ -161,17 +198,18 @@ impl Check<'_> {
                 })
             }
         };
-        if alarms.save(&mut turn, interval, change.as_slice()).await? {
+        if alarms.save(&mut cycle, interval, change.as_slice()).await? {
             tracing::info!("checked the judge of {subject} for drift");
             change.iter().for_each(log);
         }
         Ok(())
     }
 
-    /// Fills the set up with the latest samples. Says whether there are enough to score.
+    /// Drops the samples that are no longer stored, and fills the set up with the latest ones.
+    /// Returns whether to score now: the first check waits for a full set, and later ones do not.
     async fn choose(&self, State { first_scores, .. }: &mut State) -> Result<bool> {
-        let (records, wanted) =
-            (&self.store.records, usize::from(self.config.alarms.drift_samples));
+        let records = &self.store.records;
+        let wanted = usize::from(self.config.alarms.drift_samples);
         let mut kept = BTreeMap::new();
         for (id, first) in std::mem::take(first_scores).into_iter().take(wanted) {
             if first.is_some() && records.job_of(&id).await?.is_some() {
@@ -195,43 +233,73 @@ impl Check<'_> {
         Ok(first_scores.len() == wanted || first_scores.values().any(Option::is_some))
     }
 
-    /// By id, with the models that the replies name. After a failure, no more calls start.
-    async fn score(&self, state: &State) -> Result<(Vec<(String, Score)>, BTreeSet<String>)> {
-        let has_failed = AtomicBool::new(false);
-        let one = async |id: String| {
-            let job = self.store.records.job_of(&id).await?.map(|job| job.to_string());
-            let job = job.and_then(|job| Job::decode(job.as_bytes(), &mut JobIds::default()).ok());
-            let Some(job) = job.filter(|_| !has_failed.load(Relaxed)) else { return Ok(None) };
-            let (opinion, models) =
-                self.pipeline.recheck(&job, &self.version).await.map_err(|why| {
-                    has_failed.store(true, Relaxed);
-                    Error::unavailable(without_quotes(&why))
-                })?;
-            Result::<_>::Ok(opinion.verdict.map(|verdict| ((id, verdict.answer.score), models)))
-        };
-        let calls = Vec::from_iter(state.first_scores.keys().map(|id| Box::pin(one(id.clone()))));
-        let ended: Vec<_> = stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).collect().await;
-        let (scores, models): (_, Vec<_>) =
-            ended.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().unzip();
-        Ok((scores, models.into_iter().flatten().collect()))
+    /// Asks the judge about each sample again. After one failure, no further sample is started.
+    async fn score(&self, state: &State) -> Result<Rescored> {
+        // The token is a child of the worker's, so that a check that stops does not stop the
+        // worker.
+        let stop = self.pipeline.admission.closing().child_token();
+        let run = Run::new(self.pipeline.clone(), CALLS_AT_ONCE, Arc::new(Log), stop);
+        let ids = Vec::from_iter(state.first_scores.keys().cloned().map(Ok));
+        let work = stream::iter(ids).try_filter_map(|id| self.recheck_of(id).boxed()).boxed();
+
+        let mut rescored = Rescored::default();
+        let mut running = run.start(work, run::Order::AsFinished, None);
+        while let Some((id, said)) = running.next().await {
+            if let Some(verdict) = said.opinion.verdict {
+                rescored.scores.insert(id, verdict.answer.score);
+                rescored.models.extend(said.reply_models);
+            }
+        }
+        match running.finish().why_incomplete() {
+            // The error is logged, and a provider's message may quote the sample.
+            Some(why) => Err(Error::unavailable(without_provider_text(&why))),
+            None => Ok(rescored),
+        }
+    }
+
+    /// The work for the sample of a stored result, or `None` if the sample is no longer stored.
+    async fn recheck_of(&self, result_id: String) -> Result<Option<Recheck>> {
+        let job = self.store.records.job_of(&result_id).await?.map(|job| job.to_string());
+        let job = job.and_then(|job| Job::decode(job.as_bytes(), &mut JobIds::default()).ok());
+        Ok(job.map(|job| Recheck { result_id, job, version: self.version.clone() }))
     }
 }
 
-/// A judge that is only noisy moves as many scores up as down. Gives the sign test's p-value, and the shift in words.
-fn compare(pairs: &[(Score, Score)], scale: Scale) -> (f64, String) {
-    let moved = pairs.iter().filter(|(first, now)| !scale.agree(*first, *now));
-    let (higher, lower): (Vec<&(Score, Score)>, Vec<_>) =
-        moved.partition(|(first, now)| now > first);
-    let mean = |side: fn(&(Score, Score)) -> f64| {
-        pairs.iter().map(side).sum::<f64>() / pairs.len().max(1) as f64
-    };
+/// Asks the judge about one stored sample again.
+struct Recheck {
+    result_id: String,
+    job: Job,
+    version: Arc<Version>,
+}
+
+impl Work for Recheck {
+    type Output = (String, Said);
+
+    fn bytes(&self) -> usize {
+        size::of_job(&self.job)
+    }
+
+    async fn perform(self, pipeline: &Pipeline) -> Done<Self::Output> {
+        let mut state = JobState::start();
+        let said = Box::pin(pipeline.recheck(self.job, &self.version, &mut state)).await;
+        Done::new(said.map(|said| (self.result_id, said)), state.cost_usd)
+    }
+}
+
+/// Returns the p-value of a sign test, and the shift in words. A judge that is only noisy moves
+/// about as many scores up as down.
+fn compare(pairs: &[Pair], scale: Scale) -> (f64, String) {
+    let moved = pairs.iter().filter(|pair| !scale.agree(pair.first, pair.now));
+    let (higher, lower): (Vec<&Pair>, Vec<_>) = moved.partition(|pair| pair.now > pair.first);
+    let mean =
+        |side: fn(&Pair) -> f64| pairs.iter().map(side).sum::<f64>() / pairs.len().max(1) as f64;
     let words = format!(
         "Of {} unchanged samples it scores {} lower and {} higher, and their mean goes from {:.3} to {:.3}.",
         pairs.len(),
         lower.len(),
         higher.len(),
-        mean(|pair| pair.0.0),
-        mean(|pair| pair.1.0)
+        mean(|pair| pair.first.0),
+        mean(|pair| pair.now.0)
     );
     (mcnemar(higher.len() as u64, lower.len() as u64), words)
 }

@@ -1,42 +1,58 @@
-//! Where a fall lies: the tag or the variant that has most of it, and its worst samples.
+//! Gathers the evidence for a `score_drop` alarm: the tag or the variant that accounts for most of
+//! the fall, and the worst samples.
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use juror_analysis::report::percent;
+use juror_base::{
+    config::Config,
+    model::{Evidence, Result, ResultView, SampleLink},
+};
 use juror_core::{Lane, RubricRef, Status, limits::clip};
+use juror_store::{Cursor, Order, ResultQuery, Store};
 use url::form_urlencoded::byte_serialize;
 
 use super::scores::Series;
-use crate::{
-    config::Config,
-    model::{Evidence, Result, ResultView, SampleLink},
-    report::percent,
-    store::{Cursor, Order, ResultQuery, Store},
-};
 
-/// On each side of the fall's start.
+/// How many results are read on each side of the fall's start.
 const RESULTS: usize = 1000;
+/// How many of the worst samples the alarm links to.
 const WORST: usize = 3;
-/// How many standard errors a group's share of the fall must lie above its share of the traffic.
-const CLEARLY: f64 = 2.0;
+/// How many standard errors a slice's share of the fall must lie above its share of the traffic.
+const STANDARD_ERRORS: f64 = 2.0;
 
-/// A tag's name, or `None` for the variant, and its value.
-type Group<'a> = (Option<&'a str>, &'a str);
+/// The part of the traffic that has one variant, or one value of a tag.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Slice<'a> {
+    /// The tag's name, or `None` if `value` is a variant.
+    tag: Option<&'a str>,
+    value: &'a str,
+}
 
-/// One group's shares of the weight, and of the shortfall from the reference.
+/// What one slice contributes to the results on one side of the fall's start.
 #[derive(Default)]
-struct Part {
+struct Contribution {
+    /// The slice's share of the results' weight.
     traffic: f64,
+    /// How far the slice pulls the mean below the detector's reference.
     shortfall: f64,
 }
 
-/// Also gives when the fall's first result ended.
+/// A slice that may account for the fall.
+struct Suspect<'a> {
+    slice: Slice<'a>,
+    /// This can exceed 1, if other slices have improved.
+    share_of_fall: f64,
+    share_of_traffic: f64,
+}
+
+/// Compares the results before and after `first`, which is the cursor at which the fall began.
 pub(super) async fn gather(
     store: &Store,
     config: &Config,
     series: &Series,
     first: Cursor,
-) -> Result<(Option<Timestamp>, Evidence)> {
+) -> Result<Evidence> {
     let rubric = RubricRef { name: series.rubric.clone(), version: Some(series.version) };
     let query = ResultQuery {
         lane: Some(Lane::Live),
@@ -47,80 +63,104 @@ pub(super) async fn gather(
     for from in [(Order::Newest, Some(first)), (Order::Oldest, Some(Cursor(first.0 - 1)))] {
         let (rows, _) = store.records.page(&query, from, RESULTS, false).await?;
         let results = rows.iter().filter_map(|row| ResultView::parse(row.json.as_bytes()).ok());
-        sides.push(Vec::from_iter(results.filter(|result| result.model == series.model)));
+        let is_in_series = |result: &ResultView| {
+            let scorer = result.scorer();
+            !result.cut && series.fits(&scorer, scorer.judge_settings.is_some())
+        };
+        sides.push(Vec::from_iter(results.filter(is_in_series)));
     }
-    let (before, since) = (&sides[0], &sides[1]);
+    let before = &sides[0];
+    let since = &sides[1];
+
+    // Name the slice that accounts for the fall, and take the worst samples from that slice.
     let mut evidence = Evidence::default();
-    let mut suspects = Vec::from_iter(since);
-    if let Some((group @ (name, value), of_fall, of_traffic)) = culprit(series, before, since) {
+    let mut worst = Vec::from_iter(since);
+    if let Some(Suspect { slice, share_of_fall, share_of_traffic }) = culprit(series, before, since)
+    {
+        let Slice { tag, value } = slice;
         let what =
-            name.map_or("The variant ".to_owned(), |name| format!("The tag {}=", clip(name, 100)));
+            tag.map_or("The variant ".to_owned(), |name| format!("The tag {}=", clip(name, 100)));
         evidence.text = Some(format!(
             "{what}{} has {} of the fall, and {} of the traffic.",
             clip(value, 100),
-            percent(of_fall.min(1.0)),
-            percent(of_traffic)
+            percent(share_of_fall.min(1.0)),
+            percent(share_of_traffic)
         ));
-        evidence.tags.extend(name.map(|name| (name.to_owned(), value.to_owned())));
-        suspects.retain(|result| groups(result).any(|own| own == group));
+        evidence.tags.extend(tag.map(|name| (name.to_owned(), value.to_owned())));
+        worst.retain(|result| slices(result).any(|own| own == slice));
     } else {
         evidence.text = Some("No one tag or variant has most of the fall.".to_owned());
     }
     let score = |result: &ResultView| result.score().unwrap_or_default();
-    suspects.sort_by(|a, b| score(a).total_cmp(&score(b)));
+    worst.sort_by(|a, b| score(a).total_cmp(&score(b)));
     let link = |result: &ResultView| SampleLink {
         job_id: result.job_id.clone(),
         score: score(result),
         url: sample_url(config, result),
     };
-    evidence.samples = suspects.into_iter().take(WORST).map(link).collect();
-    Ok((since.first().and_then(|result| result.received_at), evidence))
+    evidence.samples = worst.into_iter().take(WORST).map(link).collect();
+    Ok(evidence)
 }
 
-/// With its shares of the fall and of the traffic. A group that was as bad before has none of the fall.
+/// Finds the slice that accounts for more than half of the fall, and for clearly more than its
+/// share of the traffic. A slice that was just as bad before accounts for none of the fall.
 fn culprit<'a>(
     series: &Series,
     before: &'a [ResultView],
     since: &'a [ResultView],
-) -> Option<(Group<'a>, f64, f64)> {
-    let reference = series.detector.reference().0;
+) -> Option<Suspect<'a>> {
+    let reference = series.detector.reference().mean;
     let shortfall = |it: &ResultView| reference - series.share(it.score().unwrap_or_default());
-    let parts = |results: &'a [ResultView]| {
+    // Returns each slice's contribution, and the shortfall of all the results together.
+    let contributions = |results: &'a [ResultView]| {
         let total: f64 = results.iter().map(|it| 1.0 / it.draw().rate).sum();
-        let (mut parts, mut whole) = (BTreeMap::<Group<'a>, Part>::new(), 0.0);
+        let mut by_slice = BTreeMap::<Slice<'a>, Contribution>::new();
+        let mut whole = 0.0;
         for result in results {
             let weight = 1.0 / result.draw().rate / total;
             whole += weight * shortfall(result);
-            for group in groups(result) {
-                let part = parts.entry(group).or_default();
-                part.traffic += weight;
-                part.shortfall += weight * shortfall(result);
+            for slice in slices(result) {
+                let contribution = by_slice.entry(slice).or_default();
+                contribution.traffic += weight;
+                contribution.shortfall += weight * shortfall(result);
             }
         }
-        (parts, whole)
+        (by_slice, whole)
     };
-    let ((then, whole_then), (now, whole_now)) = (parts(before), parts(since));
-    let (fall, lows) =
-        (whole_now - whole_then, since.iter().filter(|it| shortfall(it) > 0.0).count());
-    let shares = now.iter().map(|(group, part)| {
-        let earlier = then.get(group).map_or(0.0, |part| part.shortfall);
-        (*group, (part.shortfall - earlier) / fall, part.traffic)
+    let (then, whole_then) = contributions(before);
+    let (now, whole_now) = contributions(since);
+    let fall = whole_now - whole_then;
+    let low_scores = since.iter().filter(|it| shortfall(it) > 0.0).count();
+
+    let suspects = now.iter().map(|(slice, contribution)| {
+        let earlier = then.get(slice).map_or(0.0, |earlier| earlier.shortfall);
+        Suspect {
+            slice: *slice,
+            share_of_fall: (contribution.shortfall - earlier) / fall,
+            share_of_traffic: contribution.traffic,
+        }
     });
-    let stands_out = |(group, of_fall, of_traffic): &(Group<'_>, f64, f64)| {
-        // One that took over the traffic is measured against the share that it had before.
-        let usual = of_traffic.min(then.get(group).map_or(0.0, |part| part.traffic));
-        let error = (usual.max(0.05) * (1.0 - usual).max(0.05) / lows as f64).sqrt();
-        fall > 0.0 && *of_fall > 0.5 && of_fall.min(1.0) - usual > CLEARLY * error
+    let stands_out = |suspect: &Suspect<'a>| {
+        let Suspect { slice, share_of_fall, share_of_traffic } = *suspect;
+        // A slice that has taken over the traffic is measured against the share that it had before.
+        let usual = share_of_traffic.min(then.get(&slice).map_or(0.0, |earlier| earlier.traffic));
+        let error = (usual.max(0.05) * (1.0 - usual).max(0.05) / low_scores as f64).sqrt();
+        fall > 0.0
+            && share_of_fall > 0.5
+            && share_of_fall.min(1.0) - usual > STANDARD_ERRORS * error
     };
-    let excess = |it: &(Group<'_>, f64, f64)| it.1.min(1.0) - it.2 / 2.0;
-    shares.filter(stands_out).max_by(|a, b| excess(a).total_cmp(&excess(b)))
+    // Of two slices that explain as much, the smaller says more about the cause.
+    let excess = |it: &Suspect<'_>| it.share_of_fall.min(1.0) - it.share_of_traffic / 2.0;
+    suspects.filter(stands_out).max_by(|a, b| excess(a).total_cmp(&excess(b)))
 }
 
-fn groups(result: &ResultView) -> impl Iterator<Item = Group<'_>> {
-    let tags = result.tags.iter().map(|(name, value)| (Some(name.as_str()), value.as_str()));
-    tags.chain(result.variant.as_deref().map(|variant| (None, variant)))
+/// The slices that a result is in: one for each of its tags, and one for its variant.
+fn slices(result: &ResultView) -> impl Iterator<Item = Slice<'_>> {
+    let tags = result.tags.iter().map(|(name, value)| Slice { tag: Some(name.as_str()), value });
+    tags.chain(result.variant.as_deref().map(|value| Slice { tag: None, value }))
 }
 
+/// The URL of the sample's page, under `public_url` or else under this process's own address.
 fn sample_url(config: &Config, result: &ResultView) -> String {
     let own = || format!("http://{}", config.listen.unwrap_or(([127, 0, 0, 1], 9464).into()));
     let base = config.alarms.public_url.as_ref().map_or_else(own, ToString::to_string);

@@ -1,22 +1,24 @@
-//! Shows budgets, overrides their caps and corrects their spend. A change gives the budgets that it touched.
+//! Shows budgets, overrides their caps and corrects their spend. Each change returns the rows of
+//! the budgets that it touched.
 
+mod forgetting;
 mod report;
 
 use jiff::Timestamp;
-use juror_core::Usd;
+use juror_base::model::{Error, Result};
+use juror_core::{Budget, Usd};
+use juror_store::{Adjustment, Author, BlockKind, BudgetStatus, Store};
 
+pub(super) use self::forgetting::ValueToForget;
 pub use self::report::{Part, Row, ValueRow};
 use super::App;
-use crate::{
-    model::{Error, Result, SplitBudget},
-    store::{Adjustment, Author, BlockKind, BudgetStatus, Store},
-};
 
+/// Every budget of this config and of the running workers.
 pub async fn list(app: &App) -> Result<Vec<Row>> {
     let Some(store) = app.existing_store().await? else {
         app.note(format_args!("There is no store at {} yet.", app.config.store));
         let unused = |budget| report::row(&BudgetStatus::unused(budget, Timestamp::now()));
-        return Ok(app.config.all_budgets().cloned().map(unused).collect());
+        return Ok(app.config.budgets.iter().cloned().map(unused).collect());
     };
     note_blocks(app, store).await?;
     rows(app, |_| true).await
@@ -27,24 +29,27 @@ pub async fn set(app: &App, name: &str, usd: Usd, by: &Author) -> Result<Vec<Row
     let store = app.store_to_change().await?;
     check_is_known(app, name).await?;
     store.controls.set_budget(&as_stored(app, name), usd, by).await?;
-    rows(app, |it| it == SplitBudget::parts(name).0).await
+    rows(app, |it| it == Budget::base_name(name)).await
 }
 
+/// Removes an override, so that the configs' cap binds again.
 pub async fn unset(app: &App, name: &str, by: &Author) -> Result<Vec<Row>> {
     if !app.store_to_change().await?.controls.unset_budget(&as_stored(app, name), by).await? {
         check_is_known(app, name).await?;
         app.note(format_args!("The cap of `{name}` was not set by `juror budget set`."));
     }
-    rows(app, |it| it == SplitBudget::parts(name).0).await
+    rows(app, |it| it == Budget::base_name(name)).await
 }
 
+/// Corrects the spend of a whole budget's current window.
 pub async fn adjust(app: &App, adjustment: &Adjustment, by: &Author) -> Result<Vec<Row>> {
-    let (store, name) = (app.store_to_change().await?, &adjustment.budget);
+    let store = app.store_to_change().await?;
+    let name = &adjustment.budget;
     check_is_known(app, name).await?;
     if adjustment.by.is_zero() {
         return Err(Error::invalid("the adjustment is zero; give dollars, --tokens or --calls"));
     }
-    if app.config.split_budgets.iter().any(|it| it.budget.name == SplitBudget::parts(name).0) {
+    if app.config.split_budget(Budget::base_name(name)).is_some() {
         return Err(Error::invalid(format!(
             "the spend of a budget with `each` cannot be adjusted; `juror budget set {name}` changes its cap"
         )));
@@ -63,20 +68,16 @@ pub async fn adjust(app: &App, adjustment: &Adjustment, by: &Author) -> Result<V
 }
 
 async fn rows(app: &App, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Row>> {
-    let (store, mut rows) = (app.store().await?, Vec::new());
-    for status in store
-        .ledger
-        .statuses(&app.config.budgets)
-        .await?
-        .iter()
-        .filter(|it| is_wanted(&it.budget.name))
-    {
+    let store = app.store().await?;
+    let mut rows = Vec::new();
+    let whole = store.ledger.statuses(&app.config.budgets).await?;
+    for status in whole.iter().filter(|it| is_wanted(&it.budget.name)) {
         rows.push(Row {
             saved_usd: store.savings.of(&status.budget, status.now).await?,
             ..report::row(status)
         });
     }
-    let split = store.ledger.peek_split(&app.config.split_budgets).await?.into_iter();
+    let split = store.ledger.peek_split(&app.config.budgets).await?.into_iter();
     for status in split.filter(|it| is_wanted(&it.each.budget.name)) {
         let saved_usd = store.savings.of(&status.each.budget, status.each.now).await?;
         rows.push(Row { saved_usd, ..report::split_row(status) });
@@ -84,19 +85,23 @@ async fn rows(app: &App, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// `NAME=VALUE` as the ledger has it.
+/// A budget's name as the ledger has it. The value in `NAME=VALUE` is redacted as a job's tag would
+/// be.
 fn as_stored(app: &App, name: &str) -> String {
-    let (own, value) = SplitBudget::parts(name);
-    let split = app.config.split_budgets.iter().find(|split| split.budget.name == own);
-    split.zip(value).map_or(name.to_owned(), |(split, value)| {
-        split.for_value(&app.config.redactor.label(value)).name
-    })
+    if let Some(split) = app.config.split_budget(Budget::base_name(name))
+        && let Some(tag) = &split.each
+        && let Some(value) = Budget::value_of(name)
+    {
+        return split.for_value(&app.config.redactor.tag_value(tag, value)).name;
+    }
+    name.to_owned()
 }
 
+/// Fails unless this config or a running worker has the budget, so that a typo changes nothing.
 async fn check_is_known(app: &App, name: &str) -> Result<()> {
     let known = app.store().await?.ledger.peek(&app.config.budgets).await?;
-    let split = app.store().await?.ledger.peek_split(&app.config.split_budgets).await?;
-    let is_split = split.iter().any(|it| it.each.budget.name == SplitBudget::parts(name).0);
+    let split = app.store().await?.ledger.peek_split(&app.config.budgets).await?;
+    let is_split = split.iter().any(|it| it.each.budget.name == Budget::base_name(name));
     let known = known.into_iter().chain(split.into_iter().map(|it| it.each));
     let known: Vec<_> = known.map(|status| status.budget.name).collect();
     if is_split || known.iter().any(|known| known == name) {
@@ -108,6 +113,7 @@ async fn check_is_known(app: &App, name: &str) -> Result<()> {
     )))
 }
 
+/// Tells the user of each judge that is halted or paused.
 async fn note_blocks(app: &App, store: &Store) -> Result<()> {
     for block in store.controls.blocks().await? {
         let who = block.judge().map_or("Every judge".to_owned(), |name| format!("`{name}`"));

@@ -1,15 +1,11 @@
-//! A budget in its current window.
+//! The rows that `juror budget` and the API show: each budget in its current window.
 
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
-use juror_core::{Account, Period, Scope, Usd, WhenExhausted};
+use juror_core::{Account, Budget, Period, Scope, Usd, WhenExhausted};
+use juror_store::{BudgetStatus, CostKey, Saved, SplitStatus};
 use serde::Serialize;
-
-use crate::{
-    model::SplitBudget,
-    store::{BudgetStatus, CostKey, Saved, SplitStatus},
-};
 
 #[derive(Serialize, schemars::JsonSchema)]
 #[schemars(rename = "Budget")]
@@ -64,10 +60,11 @@ pub struct ValueRow {
     pub spent_calls: u64,
 }
 
+/// The row of a split budget, whose amounts are the sums over its values.
 pub(super) fn split_row(SplitStatus { tag, mut each, values }: SplitStatus) -> Row {
     each.account = values.iter().fold(Account::default(), |sum, value| sum + value.account);
     let value_row = |BudgetStatus { budget, account, .. }: &BudgetStatus| ValueRow {
-        value: SplitBudget::parts(&budget.name).1.unwrap_or_default().to_owned(),
+        value: Budget::value_of(&budget.name).unwrap_or_default().to_owned(),
         limit_usd: budget.cap.usd,
         spent_usd: account.spent.usd,
         presumed_usd: account.presumed,
@@ -75,7 +72,8 @@ pub(super) fn split_row(SplitStatus { tag, mut each, values }: SplitStatus) -> R
         spent_tokens: account.spent.tokens,
         spent_calls: account.spent.calls,
     };
-    let (mut values, whole) = (Vec::from_iter(values.iter().map(value_row)), row(&each));
+    let whole = row(&each);
+    let mut values = Vec::from_iter(values.iter().map(value_row));
     values.sort_by_key(|value| Reverse(value.spent_usd));
     Row {
         cap: format!("{} for each {tag}", whole.cap),

@@ -1,29 +1,29 @@
-//! Stores, lists and deletes people's labels.
+//! Stores, lists and deletes people's labels, and their skips of samples that were drawn at random.
 
 mod finding;
+mod import;
 mod samples;
 
-use std::{collections::BTreeMap, time::Duration};
-
 use jiff::Timestamp;
-use juror_core::{Rubric, RubricRef, Score, limits::clip};
+use juror_analysis::{ResultSource, Selection};
+use juror_base::model::{
+    DrawnSample, Error, Grade, Label, Result, Review, ReviewKind, ReviewerNames, counted,
+};
+use juror_core::{Rubric, Score};
+use juror_store::{Cursor, NewReview, Removed, ReviewSelector, Store};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::finding::Wanted;
+use self::finding::{Candidate, Wanted};
 pub(super) use self::samples::rescore;
-pub use self::samples::{LabelledSample, labelled_samples};
-use super::{App, analyses};
-use crate::{
-    analysis::{LabelFile, ResultSource, Selection},
-    model::{Error, ErrorKind, Grade, Label, Result, counted},
-    store::{Cursor, KeptSample, Store},
+pub use self::{
+    import::{Imported, import},
+    samples::{LabelledSample, labelled_samples},
 };
+use super::{App, analyses};
 
 const NAME_BYTES: usize = 200;
 const NOTE_BYTES: usize = 4000;
-/// An import names this many of the rows that it leaves out.
-const NAMED: usize = 10;
 
 /// A label to store. It takes the place of its author's earlier one for the sample.
 #[derive(Deserialize, JsonSchema)]
@@ -32,13 +32,18 @@ pub struct NewLabel {
     pub job_id: JobId,
     /// `NAME`, or `NAME@N` to read the label on that version's scale.
     pub rubric: String,
-    pub label: Given,
+    /// Needed unless `skipped` is true.
+    pub label: Option<Given>,
+    /// True, in place of `label`, for a sample that was drawn at random and that the reviewer could
+    /// not or would not label. Skips widen a corrected estimate's interval.
+    pub skipped: Option<bool>,
     /// Who gives it.
     #[schemars(length(min = 1, max = NAME_BYTES))]
     pub by: String,
     #[schemars(length(max = NOTE_BYTES))]
     pub note: Option<String>,
-    /// Whether the sample was drawn at random. Only such labels correct an estimate.
+    /// Whether the sample was drawn at random. Only such labels correct an estimate. A sample that
+    /// was drawn once stays so, whatever later labels say here.
     pub random: Option<bool>,
     /// Needed where several variants have the job's id.
     pub variant: Option<String>,
@@ -64,108 +69,58 @@ pub enum Given {
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Stored {
+    /// How many labels.
     pub stored: u64,
+    /// How many skips, if there were any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<u64>,
 }
 
-#[derive(Serialize)]
-pub struct Imported {
-    pub stored: u64,
-    pub random: u64,
-    /// Those whose id is that of no stored sample, or of several.
-    pub unmatched: u64,
-    pub blank: u64,
+/// A valid label or skip, whose sample has yet to be found.
+struct Checked {
+    review: Review,
+    wanted: Wanted,
 }
 
-/// Which labels of a rubric.
-pub struct Whose {
-    pub rubric: String,
-    pub by: String,
-    pub job_id: Option<String>,
-    pub sample: Option<u64>,
+/// Validates new labels against their rubrics, and spells each reviewer's name as the store does.
+struct Checker<'a> {
+    app: &'a App,
+    source: ResultSource,
+    names: ReviewerNames,
 }
 
-/// All or none.
+/// Stores all of these labels, or none if any has a mistake.
 pub async fn add(app: &App, labels: Vec<NewLabel>) -> Result<Stored> {
-    let (store, source) = (app.store().await?, analyses::source(app, Selection::default()).await?);
+    let store = app.store().await?;
+    let mut checker = Checker::new(app).await?;
     let is_alone = labels.len() == 1;
     let at = |number: usize, error: Error| match is_alone {
         true => error,
         false => error.context(format_args!("label {}", number + 1)),
     };
-    let checked = labels.into_iter().enumerate();
-    let checked =
-        checked.map(|(number, new)| check(app, &source, new).map_err(|it| at(number, it)));
-    let placed = place(store, checked.collect::<Result<_>>()?).await?.into_iter().enumerate();
-    let placed = placed.map(|(number, placed)| placed.map_err(|error| at(number, error)));
-    let placed = placed.collect::<Result<Vec<_>>>()?;
-    store.labels.put(&placed).await?;
-    Ok(Stored { stored: placed.len() as u64 })
+    let mut checked = Vec::new();
+    for (number, new) in labels.into_iter().enumerate() {
+        checked.push(checker.check(new).map_err(|error| at(number, error))?);
+    }
+    let mut reviews = Vec::new();
+    for (number, found) in with_samples(store, checked).await?.into_iter().enumerate() {
+        reviews.push(found.map_err(|error| at(number, error))?);
+    }
+    store.labels.put(&mut reviews).await?;
+    let stored = reviews.iter().filter_map(|new| new.review.label()).count() as u64;
+    let skipped = Some(reviews.len() as u64 - stored).filter(|count| *count > 0);
+    Ok(Stored { stored, skipped })
 }
 
-/// `by` is for the rows that name nobody. A mistake in any row stores none.
-pub async fn import(
-    app: &App,
-    file: &LabelFile,
-    rubric: &RubricRef,
-    by: Option<&str>,
-    random: bool,
-) -> Result<Imported> {
-    let source = analyses::source(app, Selection::default()).await?;
-    let (mut checked, mut given) = (Vec::new(), BTreeMap::new());
-    for row in &file.rows {
-        let at = |error: Error| error.context(file.place(row));
-        let nobody = || at(Error::invalid("nothing says whose label it is; pass --by NAME"));
-        let new = NewLabel {
-            job_id: JobId::Text(row.job_id.clone()),
-            rubric: rubric.to_string(),
-            label: Given::Text(row.label.clone()),
-            by: row.by.as_deref().or(by).ok_or_else(nobody)?.to_owned(),
-            note: row.note.clone(),
-            random: Some(random || row.random),
-            variant: row.variant.clone(),
-            result_id: None,
-        };
-        let unless_unknown = |it: Error| if it.kind() == ErrorKind::NotFound { it } else { at(it) };
-        let (label, wanted) = check(app, &source, new).map_err(unless_unknown)?;
-        let earlier =
-            given.insert((&row.job_id, &row.variant, label.by.clone()), label.label.clone());
-        match earlier {
-            None => checked.push((row, (label, wanted))),
-            Some(same) if same == label.label => {}
-            Some(other) => {
-                let (id, label) = (clip(&row.job_id, 80), label.label);
-                return Err(at(Error::invalid(format!(
-                    "`{id}` is labelled both {other} and {label}"
-                ))));
-            }
-        }
+/// Lists every reviewer's skips of the samples that still have no random label.
+pub async fn skips(app: &App, rubric: Option<&str>) -> Result<Vec<DrawnSample>> {
+    match app.existing_store().await? {
+        Some(store) => Ok(store.labels.unlabelled(rubric, ReviewKind::Skip).await?),
+        None => Ok(Vec::new()),
     }
-    let (store, (rows, checked)): (_, (Vec<_>, _)) =
-        (app.store().await?, checked.into_iter().unzip());
-    let (mut placed, mut unmatched) = (Vec::new(), Vec::new());
-    for (row, found) in rows.into_iter().zip(place(store, checked).await?) {
-        match found {
-            Ok(found) => placed.push(found),
-            Err(error) => unmatched.push(error.context(file.place(row))),
-        }
-    }
-    if placed.is_empty() {
-        return Err(unmatched.swap_remove(0).context("no label is for a stored sample"));
-    }
-    unmatched.iter().take(NAMED).for_each(|error| app.note(error));
-    if let Some(more) = unmatched.len().checked_sub(NAMED).filter(|more| *more > 0) {
-        app.note(format_args!("The same goes for {}.", counted(more as u64, "more row")));
-    }
-    store.labels.put(&placed).await?;
-    Ok(Imported {
-        stored: placed.len() as u64,
-        random: placed.iter().filter(|(label, _)| label.random).count() as u64,
-        unmatched: unmatched.len() as u64,
-        blank: file.blank,
-    })
 }
 
-/// In the order in which they were first stored.
+/// Lists up to `limit` labels after a cursor, in the order in which they were first stored.
 pub async fn list(
     app: &App,
     rubric: Option<&str>,
@@ -178,33 +133,29 @@ pub async fn list(
     }
 }
 
-/// Says how many that was.
-pub async fn delete(app: &App, Whose { rubric, by, job_id, sample }: Whose) -> Result<u64> {
+pub async fn delete(app: &App, selector: ReviewSelector) -> Result<Removed> {
     let store = app.known_store().await?;
-    let mut labels = match &job_id {
-        Some(job_id) => store.labels.of_job(job_id).await?,
-        None => store.labels.all(Some(&rubric)).await?,
-    };
-    labels.retain(|label| {
-        label.rubric == rubric && label.by == by && sample.is_none_or(|it| it == label.sample)
-    });
-    store.labels.remove(&labels).await?;
-    Ok(labels.len() as u64)
+    let by = store.labels.reviewer_names().await?.spelling_of(selector.by.trim());
+    Ok(store.labels.remove(&ReviewSelector { by, ..selector }).await?)
 }
 
-/// Never returns, if labels expire at all.
-pub async fn expire(app: &App) {
-    let age = app.config.retention.filter(|_| !app.config.review.keep_labels);
-    let (Some(age), Ok(store)) = (age, app.store().await) else { return };
-    loop {
-        if let Err(error) = store.labels.prune(age).await {
-            tracing::warn!("no labels were pruned: {error}");
-        }
-        tokio::time::sleep((age / 10).clamp(Duration::from_secs(1), Duration::from_secs(600)))
-            .await;
+/// Returns a note for `juror doctor` if labels from an earlier release keep text past retention,
+/// and the config does not yet say whether they should.
+pub(super) async fn undecided_text(app: &App, store: &Store) -> Result<Option<String>> {
+    if app.config.retention.is_none() || app.config.review.keep_labels.is_some() {
+        return Ok(None);
     }
+    let samples = store.labels.undecided().await?;
+    Ok((samples > 0).then(|| {
+        format!(
+            "the text of {} from before the upgrade outlives `retention_days`; under [review], \
+             `keep_labels = \"grades\"` lets it go and keeps the labels, and `keep_labels = true` keeps it",
+            counted(samples, "labelled sample")
+        )
+    }))
 }
 
+/// Validates a reviewer's name, and returns it trimmed.
 pub fn check_name(name: &str) -> Result<&str> {
     let name = name.trim();
     if name.is_empty() || name.len() > NAME_BYTES || name.chars().any(char::is_control) {
@@ -215,42 +166,85 @@ pub fn check_name(name: &str) -> Result<&str> {
     Ok(name)
 }
 
-/// The label, as yet without its sample.
-fn check(app: &App, source: &ResultSource, new: NewLabel) -> Result<(Label, Wanted)> {
-    let rubric = source.current(&new.rubric.parse().map_err(Error::invalid)?)?;
-    let (grade, scale) = (grade(new.label, rubric).map_err(Error::invalid)?, rubric.scale());
-    let note = new.note.as_deref().map(str::trim).filter(|note| !note.is_empty());
-    if note.is_some_and(|note| note.len() > NOTE_BYTES) {
-        return Err(Error::invalid(format!("the note is longer than {NOTE_BYTES} bytes")));
+impl<'a> Checker<'a> {
+    async fn new(app: &'a App) -> Result<Self> {
+        let names = match app.existing_store().await? {
+            Some(store) => store.labels.reviewer_names().await?,
+            None => ReviewerNames::default(),
+        };
+        Ok(Self { app, source: analyses::source(app, Selection::default()).await?, names })
     }
-    let job_id = match new.job_id {
-        JobId::Text(text) => text,
-        JobId::Number(number) => number.to_string(),
-    };
-    let label = Label {
-        job_id: job_id.clone(),
-        variant: None,
-        rubric: rubric.name().to_owned(),
-        label: grade.value(),
-        score: Score(grade.score),
-        scale: [scale.min, scale.max],
-        by: check_name(&new.by).map_err(|error| error.context("`by`"))?.to_owned(),
-        note: note.map(|note| app.config.redactor.label(note).into_owned()),
-        random: new.random.unwrap_or(false),
-        at: Timestamp::now(),
-        sample: 0,
-    };
-    let (rubric, variant, result_id) = (label.rubric.clone(), new.variant, new.result_id);
-    Ok((label, Wanted { job_id, rubric, variant, result_id }))
+
+    fn check(&mut self, new: NewLabel) -> Result<Checked> {
+        let rubric = self.source.current(&new.rubric.parse().map_err(Error::invalid)?)?;
+        let note = new.note.as_deref().map(str::trim).filter(|note| !note.is_empty());
+        if note.is_some_and(|note| note.len() > NOTE_BYTES) {
+            return Err(Error::invalid(format!("the note is longer than {NOTE_BYTES} bytes")));
+        }
+        let note = note.map(|note| self.app.config.redactor.tag_value("", note).into_owned());
+        let by = self.names.spelling_of(check_name(&new.by).map_err(|it| it.context("`by`"))?);
+        let job_id = match new.job_id {
+            JobId::Text(text) => text,
+            JobId::Number(number) => number.to_string(),
+        };
+        let wanted = Wanted {
+            job_id: job_id.clone(),
+            rubric: rubric.name().to_owned(),
+            variant: new.variant,
+            result_id: new.result_id,
+        };
+
+        // For a sample that was drawn at random, a word that declines to grade it counts as a skip.
+        let random = new.random.unwrap_or(false);
+        let is_declined = |given: &Given| matches!(given, Given::Text(text) if Grade::is_declined(text.trim(), Some(rubric)));
+        let review = match (new.label, new.skipped.unwrap_or(false)) {
+            (None, false) => return Err(Error::invalid("give `label`, or `\"skipped\": true`")),
+            (Some(_), true) => return Err(Error::invalid("give `label` or `skipped`, not both")),
+            (None, true) if new.random == Some(false) => {
+                return Err(Error::invalid(
+                    "only a sample that was drawn at random can be `skipped`",
+                ));
+            }
+            (Some(given), false) if !(random && is_declined(&given)) => {
+                let grade = grade(given, rubric).map_err(Error::invalid)?;
+                let scale = rubric.scale();
+                Review::Label(Label {
+                    job_id,
+                    variant: None,
+                    rubric: rubric.name().to_owned(),
+                    label: grade.value(),
+                    score: Score(grade.score),
+                    scale: [scale.min, scale.max],
+                    by,
+                    note,
+                    random,
+                    at: Timestamp::now(),
+                    sample: 0,
+                })
+            }
+            (None, true) | (Some(_), false) => Review::Skip(DrawnSample {
+                job_id,
+                variant: None,
+                rubric: rubric.name().to_owned(),
+                by,
+                note,
+                at: Timestamp::now(),
+                sample: 0,
+            }),
+        };
+        Ok(Checked { review, wanted })
+    }
 }
 
+/// Reads what a person gave as a grade on the rubric's scale.
 fn grade(given: Given, rubric: &Rubric) -> Result<Grade, String> {
     let text = match given {
         Given::Score(score) => score.to_string(),
         Given::Text(text) => text,
         Given::Passed(passed) => passed.to_string(),
     };
-    let (grade, scale) = (Grade::read(text.trim(), Some(rubric))?, rubric.scale());
+    let grade = Grade::read(text.trim(), Some(rubric))?;
+    let scale = rubric.scale();
     match scale.allows(Score(grade.score)) {
         true => Ok(grade),
         false => {
@@ -259,16 +253,15 @@ fn grade(given: Given, rubric: &Rubric) -> Result<Grade, String> {
     }
 }
 
-/// Gives each label its sample.
-async fn place(
-    store: &Store,
-    checked: Vec<(Label, Wanted)>,
-) -> Result<Vec<Result<(Label, KeptSample)>>> {
-    let (labels, wanted): (Vec<_>, Vec<_>) = checked.into_iter().unzip();
-    let found = labels.into_iter().zip(finding::find(store, &wanted).await?);
-    let placed = found.map(|(label, found)| {
-        let (view, kept) = found?;
-        Ok((Label { sample: view.sample_key(), variant: view.variant, ..label }, kept))
+/// Finds the sample of each review. The list has an error for each review whose sample is not
+/// found.
+async fn with_samples(store: &Store, checked: Vec<Checked>) -> Result<Vec<Result<NewReview>>> {
+    let (reviews, wanted): (Vec<_>, Vec<_>) =
+        checked.into_iter().map(|it| (it.review, it.wanted)).unzip();
+    let found = reviews.into_iter().zip(finding::find(store, &wanted).await?);
+    let found = found.map(|(review, found)| {
+        let Candidate { source, sample, variant, .. } = found?;
+        Ok(NewReview { review: review.of_sample(sample, variant), sample: source })
     });
-    Ok(placed.collect())
+    Ok(found.collect())
 }

@@ -2,8 +2,9 @@
 
 mod history;
 mod queues;
+mod random;
 
 pub use self::{
     history::{History, Rival, history},
-    queues::{Queue, Request, next},
+    queues::{Queue, Request, is_drawn_for, next},
 };

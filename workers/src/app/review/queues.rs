@@ -3,22 +3,18 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use juror_core::{DetailedResult, RubricRef, Score};
+use juror_analysis::{
+    ResultSource,
+    recent::{self, Scored},
+};
+use juror_base::model::{DrawnSample, Label, Result, ResultView, Review, ReviewKind};
+use juror_core::{JobResult, RubricRef, Score};
+use juror_store::{Cursor, NewReview, Order, ResultQuery, SampleSource, Samples, Store};
 use serde::Deserialize;
 use strum::{IntoStaticStr, VariantArray};
 
-use crate::{
-    analysis::{
-        ResultSource,
-        recent::{self, Scored},
-    },
-    app::App,
-    model::{Label, Result},
-    store::{Cursor, Order, ResultQuery, Store},
-};
-
-/// So many draws that find nothing mean that little is left, which is then read whole.
-const DRAWS: usize = 4;
+use super::random;
+use crate::app::App;
 
 #[derive(
     Clone, Copy, Default, PartialEq, Deserialize, schemars::JsonSchema, IntoStaticStr, VariantArray,
@@ -34,17 +30,20 @@ pub enum Queue {
     Split,
     /// Those on which another version disagrees.
     Versions,
-    /// Those that only others have labelled.
+    /// Those that only others have labelled or skipped.
     Second,
 }
 
+/// A reviewer's request for the next sample.
 pub struct Request<'a> {
-    /// With the version whose scores are reviewed.
+    /// The rubric, with the version whose scores are reviewed.
     pub rubric: RubricRef,
     pub queue: Queue,
     pub since: Option<Timestamp>,
     pub reviewer: &'a str,
-    /// How many to pass over from the head of a queue that has an order.
+    /// Whether the reviewer may give labels. Only then is a drawn sample reserved for them.
+    pub may_label: bool,
+    /// How many samples to pass over at the head of the queue. The random queue ignores it.
     pub skipped: usize,
 }
 
@@ -55,23 +54,24 @@ impl Queue {
     }
 }
 
-/// `None` if the queue is empty.
-pub async fn next(app: &App, request: Request<'_>) -> Result<Option<DetailedResult>> {
-    let (store, Request { rubric, queue, since, reviewer, skipped }) =
-        (app.store().await?, request);
+/// Returns the result to review next, or `None` if the queue is empty.
+pub async fn next(app: &App, request: Request<'_>) -> Result<Option<JobResult>> {
+    let store = app.store().await?;
+    let Request { rubric, queue, since, reviewer, may_label, skipped } = request;
     let labels = store.labels.all(Some(&rubric.name)).await?;
     let query = ResultQuery { since, ..ResultQuery::of_rubric(Some(&rubric)) };
-    // A sample that was labelled for being bad must keep its chance in the draw.
-    let is_done = |label: &&Label| match queue {
-        Queue::Random => label.random,
-        _ => label.by == reviewer,
-    };
-    let done: HashSet<_> = labels.iter().filter(is_done).map(|label| label.sample).collect();
-    let is_open = |it: &Scored| it.counts() && !done.contains(&it.sample);
-    let place = match queue {
-        Queue::Random => at_random(store, &query, is_open).await?,
+    let is_own = |label: &&Label| label.by == reviewer;
+    let mut done: HashSet<_> = labels.iter().filter(is_own).map(|label| label.sample).collect();
+    let cursor = match queue {
+        Queue::Random => random::next(store, &rubric.name, query, reviewer, &labels).await?,
         Queue::Second => {
-            let samples = labels.iter().filter(|label| !done.contains(&label.sample)).collect();
+            let all_skips = store.labels.unlabelled(Some(&rubric.name), ReviewKind::Skip).await?;
+            done.extend(all_skips.iter().filter(|it| it.by == reviewer).map(|it| it.sample));
+            let skips = store.labels.skips(Some(&rubric.name)).await?;
+            let samples = Samples::of(
+                labels.iter().filter(|label| !done.contains(&label.sample)),
+                skips.iter().filter(|skip| !done.contains(&skip.sample)),
+            );
             let query = ResultQuery { samples: Some(samples), since: None, ..query };
             let (rows, _) =
                 store.records.page(&query, (Order::Oldest, None), skipped + 1, false).await?;
@@ -79,40 +79,58 @@ pub async fn next(app: &App, request: Request<'_>) -> Result<Option<DetailedResu
         }
         Queue::Worst | Queue::Split | Queue::Versions => {
             let mut ranked = ranked(store, queue, query).await?;
-            ranked.retain(|(_, it)| is_open(it));
+            ranked.retain(|(_, it)| it.counts() && !done.contains(&it.sample));
             ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.place.cmp(&a.1.place)));
             ranked.get(skipped).map(|(_, it)| it.place)
         }
     };
-    let row = store.records.rows_at(place.as_slice(), false).await?.pop();
-    Ok(row.map(|row| row.parse()).transpose()?.map(|(result, _)| result))
-}
-
-async fn at_random(
-    store: &Store,
-    query: &ResultQuery,
-    is_open: impl Fn(&Scored) -> bool,
-) -> Result<Option<Cursor>> {
-    let choose = |scores: Vec<Scored>| {
-        fastrand::choice(Vec::from_iter(scores.iter().filter(|it| is_open(it)).map(|it| it.place)))
-    };
-    for _ in 0..DRAWS {
-        if let Some(place) = choose(recent::drawn(store, query).await?) {
-            return Ok(Some(place));
-        }
+    let Some(cursor) = cursor else { return Ok(None) };
+    let Some(row) = store.records.row_at(cursor).await? else { return Ok(None) };
+    let (result, _) = row.parse()?;
+    if queue == Queue::Random && may_label {
+        offer(store, &rubric.name, reviewer, &result, cursor).await?;
     }
-    Ok(choose(recent::latest(store, query).await?))
+    Ok(Some(result))
 }
 
-/// The recent scores that belong in the queue, each with how urgent it is.
+/// Whether the random queue drew this sample for the reviewer, and it has no random label yet.
+pub async fn is_drawn_for(app: &App, rubric: &str, reviewer: &str, sample: u64) -> Result<bool> {
+    let offers = app.store().await?.labels.unlabelled(Some(rubric), ReviewKind::Offer).await?;
+    Ok(offers.iter().any(|offer| offer.by == reviewer && offer.sample == sample))
+}
+
+/// Records that a sample was drawn for a reviewer, so that it comes again until they label or skip
+/// it.
+async fn offer(
+    store: &Store,
+    rubric: &str,
+    reviewer: &str,
+    result: &JobResult,
+    cursor: Cursor,
+) -> Result<()> {
+    let review = Review::Offer(DrawnSample {
+        job_id: result.job_id.clone(),
+        variant: result.variant.clone(),
+        rubric: rubric.to_owned(),
+        by: reviewer.to_owned(),
+        note: None,
+        at: Timestamp::now(),
+        sample: ResultView::from(result).sample_key(),
+    });
+    Ok(store.labels.put(&mut [NewReview { review, sample: SampleSource::Result(cursor) }]).await?)
+}
+
+/// Lists the recent scores that belong in the queue, each with its urgency. The highest goes first.
 async fn ranked(store: &Store, queue: Queue, query: ResultQuery) -> Result<Vec<(f64, Scored)>> {
     let source = ResultSource::of(store).await?;
     let rubric = query.rubric.clone().expect("a queue is of one rubric");
     let scale = source.current(&rubric)?.scale();
     if queue != Queue::Versions {
-        let urgency = |it: &Scored| match queue {
-            Queue::Split => it.like.is_split().then_some(1.0),
-            _ => (it.score < scale.max.0).then_some(-it.score),
+        let urgency = |scored: &Scored| match queue {
+            Queue::Split => scored.like.is_split().then_some(1.0),
+            // No judge gave the score of a run with no reply, so its label would teach nothing.
+            _ if scored.like.is_no_reply() => None,
+            _ => (scored.score < scale.max.0).then_some(-scored.score),
         };
         let scores = recent::latest(store, &query).await?.into_iter();
         return Ok(scores.filter_map(|it| Some((urgency(&it)?, it))).collect());

@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use juror_base::model::{Error, Result};
+use juror_engine::catalog::{Found, Written, is_rubric_file, rubric_files};
 use serde::Serialize;
 
-use crate::{
-    app::App,
-    catalog::{Found, Written, is_rubric_file, rubric_files},
-    model::{Error, Result},
-};
+use crate::app::App;
 
+/// The outcome of checking one file.
 #[derive(Serialize)]
 pub struct Checked {
     pub file: PathBuf,
@@ -20,7 +19,8 @@ pub struct Checked {
     pub error: Option<String>,
 }
 
-/// `choices` are files, folders or names. With none, it checks the rubrics folder.
+/// Checks the rubrics that `choices` name as files, folders or names. With no choices, it checks
+/// the rubrics folder.
 pub async fn check(app: &App, mut choices: Vec<PathBuf>) -> Result<Vec<Checked>> {
     let config = &app.config;
     if choices.is_empty() {
@@ -58,7 +58,8 @@ pub async fn check(app: &App, mut choices: Vec<PathBuf>) -> Result<Vec<Checked>>
     Ok(checked)
 }
 
-/// The files that one argument means. Checking nothing is never a pass.
+/// Lists the files that one argument means. Finding none is an error, so that a typo cannot pass
+/// the check.
 fn files(choice: &Path, rubrics: &Path) -> Result<Vec<PathBuf>> {
     let files = if choice.is_dir() {
         rubric_files(choice)?

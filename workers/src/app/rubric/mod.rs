@@ -6,6 +6,9 @@ mod test;
 mod tune;
 mod versions;
 
+use juror_base::model::Result;
+use juror_engine::catalog::{Catalog, Found};
+
 pub use self::{
     check::{Checked, check},
     render::{Rendered, render},
@@ -14,15 +17,11 @@ pub use self::{
     versions::{Described, Diff, Published, diff, list, publish, show},
 };
 use super::App;
-use crate::{
-    catalog::{Catalog, Found},
-    model::{Error, Result},
-};
 
-/// The rubric that `juror score --rubric CHOICE` would use.
+/// Finds the rubric that `juror score --rubric CHOICE` would use, where a bare name means the file.
 async fn as_scored(app: &App, choice: &str) -> Result<Found> {
     let store = app.existing_store().await?;
     let (catalog, reference) = Catalog::of_files(&app.config.rubrics, Some(choice))?;
     let reference = reference.expect("a choice gives a reference");
-    catalog.with_store(store).find(&reference).await?.map_err(Error::not_found)
+    Ok(catalog.with_store(store).find(&reference).await?)
 }

@@ -1,22 +1,20 @@
-//! The messages that a judge would get.
+//! Renders the messages that a judge would get, without calling it.
 
 use std::{fmt, io, path::Path};
 
+use juror_base::model::{Error, Result};
 use juror_core::{Ask, Evaluation, Job, Prompt, Rubric};
+use juror_files::JobFile;
 use serde::Serialize;
 
-use crate::{
-    app::App,
-    files::JobFile,
-    model::{Error, Result},
-};
+use crate::app::App;
 
 /// What a rubric would send for one job.
 #[derive(Serialize)]
 pub struct Rendered {
     rubric: String,
     digest: String,
-    /// Empty for a rubric that needs no model.
+    /// The messages. There are none if the rubric needs no model.
     messages: Vec<Message>,
 }
 
@@ -28,7 +26,7 @@ struct Message {
 
 impl Rendered {
     pub fn new(rubric: &Rubric, evaluation: &Evaluation<'_>) -> Self {
-        // Every seat of a jury is asked the same.
+        // Every juror gets the same prompt, so only that of the first is shown.
         let others = rubric
             .jury()
             .into_iter()
@@ -43,10 +41,12 @@ impl Rendered {
             Ask::Similarity(texts) => texts.map(|text| ("embedded", text)),
         });
         let messages = messages.map(|(role, content)| Message { role, content });
-        let (rubric, digest) = (rubric.name().to_owned(), rubric.digest().to_owned());
+        let digest = rubric.digest().to_owned();
+        let rubric = rubric.name().to_owned();
         Self { rubric, digest, messages: messages.collect() }
     }
 
+    /// Says whether anything would be sent to a model.
     pub fn asks(&self) -> bool {
         !self.messages.is_empty()
     }
@@ -65,7 +65,8 @@ impl fmt::Display for Rendered {
     }
 }
 
-/// Gives `show` each job of `file`, or else each example, with its place. Returns how many cannot be rendered.
+/// Renders each job of `file`, or else each of the rubric's examples, and passes it to `show` with
+/// its location. Returns how many could not be rendered.
 pub async fn render(
     app: &App,
     choice: &str,
@@ -73,16 +74,18 @@ pub async fn render(
     mut show: impl FnMut(&str, &Rendered) -> io::Result<()>,
 ) -> Result<u64> {
     let found = super::as_scored(app, choice).await?;
-    let (rubric, mut failed) = (found.rubric(), 0);
-    let mut render =
-        |place: String, job: Result<Job, String>| match job.and_then(|job| rubric.evaluate(&job)) {
-            Ok(evaluation) => show(&place, &Rendered::new(rubric, &evaluation)),
-            Err(why) => {
-                app.note(format_args!("{place}: {why}"));
-                failed += 1;
-                Ok(())
-            }
-        };
+    let rubric = found.rubric();
+    let mut failed = 0;
+    let mut render = |location: String, job: Result<Job, String>| match job
+        .and_then(|job| rubric.evaluate(&job))
+    {
+        Ok(evaluation) => show(&location, &Rendered::new(rubric, &evaluation)),
+        Err(why) => {
+            app.note(format_args!("{location}: {why}"));
+            failed += 1;
+            Ok(())
+        }
+    };
     match file {
         Some(path) => {
             let mut file = JobFile::open(

@@ -1,19 +1,14 @@
-//! A rubric's own examples, against its judge.
+//! Scores a rubric's own examples with its judge, for `juror rubric test`.
 
-use futures_util::future::join_all;
+use juror_analysis::report::Report;
+use juror_base::model::{Error, Origin, Result};
 use juror_core::{Cause, JobResult, Score, Usd};
+use juror_engine::{catalog::Catalog, run::Scoring};
 use serde::Serialize;
 
-use crate::{
-    app::{
-        App,
-        offline::{Offline, Options},
-    },
-    catalog::Catalog,
-    model::{Error, JobState, Result},
-    report::Report,
-};
+use crate::app::{App, offline};
 
+/// How the judge did on one example.
 #[derive(Serialize)]
 struct Example {
     name: String,
@@ -24,6 +19,7 @@ struct Example {
     cause: Option<Cause>,
 }
 
+/// How the judge did on all of a rubric's examples.
 #[derive(Serialize)]
 pub struct Tested {
     name: String,
@@ -35,7 +31,7 @@ pub struct Tested {
 }
 
 impl Tested {
-    /// Whether an example has the status `pass`, `fail` or `error`.
+    /// Whether any example has `status`, which is `pass`, `fail` or `error`.
     pub fn has(&self, status: &str) -> bool {
         self.examples.iter().any(|example| example.status == status)
     }
@@ -50,29 +46,36 @@ impl Tested {
     }
 }
 
-/// With `afresh`, no earlier verdict is used.
+/// Tests the rubric that `choice` names. With `afresh`, no cached verdict is used.
 pub async fn test(app: &App, choice: &str, max_usd: Option<Usd>, afresh: bool) -> Result<Tested> {
     let (catalog, reference) = Catalog::of_files(&app.config.rubrics, Some(choice))?;
     let reference = reference.expect("a choice gives a reference");
     let catalog = catalog.with_store(Some(app.store().await?));
-    let found = catalog.find(&reference).await?.map_err(Error::invalid)?;
-    let (rubric, scale) = (found.rubric(), found.rubric().scale());
+    let found = catalog.find(&reference).await?;
+    let rubric = found.rubric();
+    let scale = rubric.scale();
     if rubric.examples().next().is_none() {
         return Err(Error::invalid(format!("`{reference}` has no `examples` to test")));
     }
-    let options = Options { max_usd, afresh, is_test: true, ..Options::default() };
-    let offline = Offline::start(app, catalog, &[rubric], options).await?;
-    let mut running = Vec::new();
+
+    let origin = Origin::Test { afresh: afresh.then(|| fastrand::u64(..)) };
+    let run = offline::start_run(app, catalog, &[rubric], origin, max_usd).await?;
+    offline::apply_retention(app, &run).await?;
+    let mut work = Vec::new();
     for (_, job) in rubric.examples() {
         let mut job = job.map_err(Error::invalid)?;
         job.set_rubric(&reference.to_string());
-        running.push(offline.score(job, JobState::start()));
+        // An example that no budget has room for is reported as an error, beside the others.
+        work.push(Scoring { stops_at_budget: false, ..Scoring::of(job) });
     }
-    let results = join_all(running).await;
+    let (results, summary) = run.collect(work).await;
+    if let Some(why) = summary.why_incomplete() {
+        return Err(Error::unavailable(why));
+    }
 
     let mut tested = Vec::new();
     for ((number, (example, _)), result) in (1..).zip(rubric.examples()).zip(results) {
-        let JobResult { score, reason, cause, .. } = result.map_err(Error::unavailable)?.plain;
+        let JobResult { score, reason, cause, .. } = result;
         let status = match score {
             Some(score) if scale.agree(score, example.score) => "pass",
             Some(_) => "fail",
@@ -82,7 +85,8 @@ pub async fn test(app: &App, choice: &str, max_usd: Option<Usd>, afresh: bool) -
         tested.push(Example { name, status, expected: example.score, score, reason, cause });
     }
     let passed = tested.iter().filter(|example| example.status == "pass").count();
-    let (name, digest) = (rubric.name().to_owned(), rubric.digest().to_owned());
+    let name = rubric.name().to_owned();
+    let digest = rubric.digest().to_owned();
     Ok(Tested { name, digest, passed, examples: tested, reference: reference.to_string() })
 }
 

@@ -1,17 +1,15 @@
-//! Publishes, lists, shows and compares versions.
+//! Publishes, lists, shows and compares the versions of rubrics.
 
 use std::path::Path;
 
 use jiff::Timestamp;
+use juror_base::model::{Error, Result};
 use juror_core::{Evaluator, Role, RubricId, RubricKind, RubricRef};
+use juror_engine::catalog::{Found, Written};
+use juror_store::{Store, StoredVersion};
 use serde::Serialize;
 
-use crate::{
-    app::App,
-    catalog::{Catalog, Found, Written},
-    model::{Error, Result},
-    store::{Store, StoredVersion},
-};
+use crate::app::App;
 
 /// One version, or a file that is not one yet.
 #[derive(Serialize, schemars::JsonSchema)]
@@ -46,7 +44,7 @@ impl Described {
             live: stored.is_some_and(|stored| stored.live),
             category: rubric.kind(),
             role: stored.map_or(rubric.role(), |stored| stored.role),
-            evaluators: rubric.all_evaluators().collect(),
+            evaluators: rubric.evaluators().collect(),
             description: rubric.description().map(str::to_owned),
             published_at: stored.map(|stored| stored.published_at),
             origin,
@@ -55,18 +53,20 @@ impl Described {
     }
 }
 
+/// What publishing a file did.
 #[derive(Serialize)]
 pub struct Published {
     pub name: String,
     pub version: u32,
     digest: String,
-    /// False if the store had this content already.
+    /// Whether a new version was made. It is false if the store had this content already.
     pub minted: bool,
     pub live: bool,
     #[serde(skip)]
     pub live_version: u32,
 }
 
+/// How the texts of two rubrics differ.
 #[derive(Serialize)]
 pub struct Diff {
     old: RubricId,
@@ -76,6 +76,7 @@ pub struct Diff {
     pub diff: String,
 }
 
+/// Stores a file as its rubric's next version, unless the store has its content.
 pub async fn publish(app: &App, file: &Path) -> Result<Published> {
     let Written { rubric, source, .. } = Written::read(file)?;
     let published = app.store().await?.rubrics.publish(&rubric, &source).await?;
@@ -89,13 +90,13 @@ pub async fn publish(app: &App, file: &Path) -> Result<Published> {
     })
 }
 
-/// Stored versions, and the files and shipped rubrics that are not stored.
+/// Lists the stored versions, and the files and shipped rubrics that are not stored.
 pub async fn list(app: &App) -> Result<Vec<Described>> {
     let stored = match app.existing_store().await? {
         Some(store) => store.rubrics.all().await?,
         None => Vec::new(),
     };
-    let mut written = Catalog::of_files(&app.config.rubrics, None)?.0.written();
+    let mut written = app.written_rubrics()?;
     // A live rubric replaces the shipped one of its name.
     let covers = |known: &StoredVersion, file: &Written| {
         known.rubric.digest() == file.rubric.digest()
@@ -109,6 +110,7 @@ pub async fn list(app: &App) -> Result<Vec<Described>> {
     Ok(all)
 }
 
+/// Describes one rubric, with its text. A bare name means the live version.
 pub async fn show(app: &App, choice: &str) -> Result<Described> {
     let found = as_published(app, choice).await?;
     let id = identify(&found, app.existing_store().await?).await?;
@@ -116,7 +118,7 @@ pub async fn show(app: &App, choice: &str) -> Result<Described> {
     Ok(Described { version: id.version, source, ..Described::new(&found) })
 }
 
-/// Without `new`, it compares the live version with the file that `old` means.
+/// Compares two rubrics. Without `new`, it compares the live version of `old` with its file.
 pub async fn diff(app: &App, old: &str, new: Option<&str>) -> Result<Diff> {
     let store = app.existing_store().await?;
     let (old, new) = match new {
@@ -129,15 +131,16 @@ pub async fn diff(app: &App, old: &str, new: Option<&str>) -> Result<Diff> {
             (stored(&live, store).await?.ok_or_else(missing)?, new)
         }
     };
-    let (old_id, new_id) = (identify(&old, store).await?, identify(&new, store).await?);
+    let old_id = identify(&old, store).await?;
+    let new_id = identify(&new, store).await?;
     let [old_text, new_text] = [&old, &new].map(|found| found.source().replace("\r\n", "\n"));
-    let label = |found: &Found, id: &RubricId| match found {
+    let heading = |found: &Found, id: &RubricId| match found {
         Found::Written(written) => written.origin(),
         Found::Stored(_) => id.to_string(),
     };
     let lines = similar::TextDiff::from_lines(&old_text, &new_text);
     let diff =
-        lines.unified_diff().header(&label(&old, &old_id), &label(&new, &new_id)).to_string();
+        lines.unified_diff().header(&heading(&old, &old_id), &heading(&new, &new_id)).to_string();
     Ok(Diff { same_digest: old_id.digest == new_id.digest, old: old_id, new: new_id, diff })
 }
 
@@ -155,7 +158,7 @@ pub(super) async fn identify(found: &Found, store: Option<&Store>) -> Result<Rub
     })
 }
 
-/// Here a bare name means the live version, and a file only if the store has none.
+/// Finds a rubric, where a bare name means the live version, and the file only if none is live.
 async fn as_published(app: &App, choice: &str) -> Result<Found> {
     if let Ok(reference) = choice.parse()
         && let Some(found) = stored(&reference, app.existing_store().await?).await?

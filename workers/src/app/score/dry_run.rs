@@ -1,48 +1,55 @@
-//! What a run would send, and the most that it could cost.
+//! Shows what `juror score` would send, and the most that it could cost.
 
 use std::{
     collections::{BTreeMap, HashMap, hash_map::Entry},
     io,
 };
 
-use juror_core::{Cause, CauseKind, Job, RubricRef, Usd};
+use juror_base::model::Result;
+use juror_core::{Cause, CauseKind, Job, RubricRef, Usd, tags::NO_REPLY_TAG};
+use juror_engine::{
+    catalog::{self, Catalog, Found, LookupError},
+    judge::{self, Judge},
+};
 use serde::Serialize;
 
-use super::Request;
-use crate::{
-    app::{App, rubric::Rendered},
-    catalog::{self, Catalog, Found},
-    judge::{self, Judge},
-    model::{Error, Result},
-};
+use super::{Request, chosen_rubric};
+use crate::app::{App, rubric::Rendered};
 
-#[derive(Serialize)]
+/// What would happen to one line of the file.
+#[derive(Default, Serialize)]
 pub struct Planned {
     pub line: u64,
     pub job_id: Option<String>,
     #[serde(flatten)]
     pub rendered: Option<Rendered>,
-    /// For one attempt. Null when the rubric's judge is not configured.
+    /// The most that one attempt can cost. It is null if the job would fail before any call.
     pub worst_case_usd: Option<Usd>,
+    /// Why the job would fail.
     pub cause: Option<Cause>,
+    /// Why the user got no reply, so that no judge would be asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_reply: Option<String>,
 }
 
 struct Planner {
     catalog: Catalog,
+    /// The rubrics that earlier lines have named, so that each is looked up only once.
     found: HashMap<RubricRef, Found>,
     judges: BTreeMap<String, Judge>,
 }
 
+/// The totals for the whole file.
 #[derive(Default, Serialize)]
 pub struct Plan {
     pub jobs: u64,
     pub failing: u64,
     pub calls: u64,
-    /// With one attempt each, and nothing cached.
+    /// The most that the file can cost, with one attempt for each job and nothing cached.
     pub worst_case_usd: Usd,
 }
 
-/// `show` gets each job. Nothing is called or stored.
+/// Passes the plan for each line to `show`. No judge is called, and nothing is stored.
 pub async fn run(
     app: &App,
     request: &Request,
@@ -50,21 +57,15 @@ pub async fn run(
 ) -> Result<Plan> {
     let (catalog, chosen) = Catalog::of_files(&app.config.rubrics, request.rubric.as_deref())?;
     let catalog = catalog.with_store(app.existing_store().await?);
-    if let Some(chosen) = &chosen {
-        catalog.find(chosen).await?.map_err(Error::not_found)?;
-    }
-    let mut planner = Planner { catalog, found: HashMap::new(), judges: judge::all(&app.config)? };
-    let (mut file, mut plan) = (request.open(app, chosen.as_ref())?, Plan::default());
+    let rubric = chosen_rubric(&catalog, chosen.as_ref()).await?;
+    let mut planner = Planner { catalog, found: HashMap::new(), judges: app.judges().await? };
+    let mut file = request.open(app, chosen.as_ref())?;
+    file.pass_over_unfit_for(rubric);
+    let mut plan = Plan::default();
     while let Some(line) = file.next().await? {
-        let mut planned = Planned {
-            line: line.number,
-            job_id: None,
-            rendered: None,
-            worst_case_usd: None,
-            cause: None,
-        };
+        let mut planned = Planned { line: line.number, ..Planned::default() };
         planned.cause = match line.job {
-            Ok(job) => planner.plan(&job, &mut planned).await?.err(),
+            Ok(job) => planner.plan(&job, &mut planned).await?,
             Err(invalid) => Some(CauseKind::InvalidJob.because(invalid)),
         };
         plan.jobs += 1;
@@ -79,29 +80,37 @@ pub async fn run(
 }
 
 impl Planner {
-    async fn plan(&mut self, job: &Job, planned: &mut Planned) -> Result<Result<(), Cause>> {
+    /// Fills in `planned`, and returns the cause with which the job would fail, if it would.
+    async fn plan(&mut self, job: &Job, planned: &mut Planned) -> Result<Option<Cause>> {
         planned.job_id = Some(job.id.clone());
         let reference = match catalog::reference(job) {
             Ok(reference) => reference,
-            Err(cause) => return Ok(Err(cause)),
+            Err(cause) => return Ok(Some(cause)),
         };
         let found = match self.found.entry(reference) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => match self.catalog.find(new.key()).await? {
+            Entry::Vacant(new) => match self.catalog.find(new.key()).await {
                 Ok(found) => new.insert(found),
-                Err(cause) => return Ok(Err(cause)),
+                Err(LookupError::Unknown(cause)) => return Ok(Some(cause)),
+                Err(LookupError::Store(error)) => return Err(error.into()),
             },
         };
-        Ok(price(found, &self.judges, job, planned))
+        Ok(price(found, &self.judges, job, planned).err())
     }
 }
 
+/// Adds the job's prompts and its worst case to `planned`.
 fn price(
     found: &Found,
     judges: &BTreeMap<String, Judge>,
     job: &Job,
     planned: &mut Planned,
 ) -> Result<(), Cause> {
+    if let Some(why) = job.tags.get(NO_REPLY_TAG) {
+        planned.no_reply = Some(why.clone());
+        planned.worst_case_usd = Some(Usd::default());
+        return Ok(());
+    }
     let rubric = found.rubric();
     let evaluation = rubric.evaluate(job).map_err(|why| CauseKind::InvalidJob.because(why))?;
     planned.rendered = Some(Rendered::new(rubric, &evaluation));

@@ -1,37 +1,32 @@
-//! The pipeline, fed from a file.
+//! Scores the jobs of a file, for `juror score`.
 
 pub mod dry_run;
 mod output;
 
 use std::{path::PathBuf, sync::Arc};
 
-use juror_core::{RubricRef, Usd};
-use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use juror_base::model::{JobState, Origin, Priority, Result};
+use juror_core::{JobResult, Rubric, RubricRef, Usd, size};
+use juror_engine::{
+    catalog::Catalog,
+    pipeline::Pipeline,
+    run::{Done, Order, Work},
+};
+use juror_files::{JobFile, Line, ReadOptions};
 
-use self::output::Finished;
+use self::output::Output;
 pub use self::output::{ResultWriter, Scored};
-use super::{
-    App,
-    offline::{Offline, Options},
-};
-use crate::{
-    catalog::{Catalog, Found},
-    files::{JobFile, Line, ReadOptions},
-    model::{Error, JobState, Result},
-    pipeline::{Outcome, Pipeline},
-};
-
-/// Results are written in the file's order, so jobs run this far ahead of a slow one.
-const JOBS_AHEAD: usize = 1024;
-const BYTES_AHEAD: usize = 32 << 20;
-const BYTES_AHEAD_IN_BATCHES: usize = 128 << 20;
+use super::{App, offline};
 
 pub struct Request {
-    /// `-` is standard input.
+    /// The path `-` means standard input.
     pub file: PathBuf,
     pub reading: ReadOptions,
-    /// In place of each job's own: `NAME`, `NAME@N` or a rubric file.
+    /// The rubric to use in place of each job's own: `NAME`, `NAME@N` or a rubric file.
     pub rubric: Option<String>,
     /// A budget for this run, on top of any in the config.
     pub max_usd: Option<Usd>,
@@ -40,93 +35,106 @@ pub struct Request {
 
 impl Request {
     fn open(&self, app: &App, rubric: Option<&RubricRef>) -> Result<JobFile> {
-        JobFile::open(
+        let rubric = rubric.map(ToString::to_string);
+        JobFile::open_with_config(
+            &app.config,
             &self.file,
-            rubric.map(ToString::to_string),
+            rubric,
             &self.reading,
-            app.config.redactor.clone(),
             app.observer.clone(),
         )
     }
 }
 
-/// `writer` gets the results in the file's order. Its failure stops the run.
+/// Scores the file, and gives `writer` the results in the file's order. If the writer fails, the
+/// run stops, so that nothing is spent on results that nobody will see.
 pub async fn run(app: &App, request: &Request, writer: impl ResultWriter) -> Result<Scored> {
+    // Open the file before the store, so that a mistyped path creates no store.
     let (catalog, chosen) = Catalog::of_files(&app.config.rubrics, request.rubric.as_deref())?;
     let mut file = request.open(app, chosen.as_ref())?;
     let catalog = catalog.with_store(Some(app.store().await?));
-    let found = match &chosen {
-        Some(chosen) => Some(catalog.find(chosen).await?.map_err(Error::not_found)?),
-        None => None,
-    };
-    let rubrics: Vec<_> = found.iter().map(Found::rubric).collect();
-    let options =
-        Options { max_usd: request.max_usd, afresh: request.no_cache, ..Options::default() };
-    let offline = Offline::start(app, catalog, &rubrics, options).await?;
-    let (in_order, finished) = mpsc::channel(
-        offline.jobs_at_once(JOBS_AHEAD.max(usize::from(app.config.concurrency) * 2)),
-    );
-    let Offline { pipeline, metrics, stop } = offline;
-    app.observer.begin(file.bytes);
-    let (observer, stop_reading) = (app.observer.clone(), stop.clone());
-    let writing = tokio::task::spawn_blocking(move || {
-        output::write(finished, writer, &*observer, &stop_reading)
-    });
-    let read_all = feed(&mut file, pipeline, in_order, &stop).await;
-    let mut scored = writing.await.map_err(Error::unavailable)?;
-    app.observer.end();
-    scored.fenced_verdicts = metrics.judges.fenced_verdicts();
-    scored.is_complete &= matches!(read_all, Ok(true));
-    scored.read_error = read_all.err();
+    let rubric = chosen_rubric(&catalog, chosen.as_ref()).await?;
+    file.pass_over_unfit_for(rubric.clone());
+
+    let rubrics = Vec::from_iter(rubric.as_deref());
+    let afresh = request.no_cache.then(|| fastrand::u64(..));
+    let origin = Origin::File { priority: Priority::Normal, afresh };
+    let run = offline::start_run(app, catalog, &rubrics, origin, request.max_usd).await?;
+    offline::apply_retention(app, &run).await?;
+
+    let output = Output::start(writer, run.stop_token().clone());
+    let mut scored = Scored::default();
+    let file_bytes = file.bytes;
+    let mut running = run.start(lines(file), Order::AsGiven, file_bytes);
+    while let Some(result) = running.next().await {
+        scored.count(&result);
+        output.write(result).await;
+    }
+    let summary = running.finish();
+
+    scored.spent = summary.spent;
+    scored.is_complete = summary.is_complete;
+    scored.stopped_by = summary.stopped_by;
+    scored.read_error = summary.read_error;
+    scored.fenced_verdicts = run.pipeline().metrics().judges.fenced_verdicts();
+    if let Err(error) = output.finish().await {
+        scored.is_complete = false;
+        scored.stopped_by = Some(format!("results cannot be written: {error}"));
+    }
     Ok(scored)
 }
 
-/// Starts a task for each line, and says whether it reached the end of the file.
-async fn feed(
-    file: &mut JobFile,
-    pipeline: Arc<Pipeline>,
-    in_order: mpsc::Sender<oneshot::Receiver<Finished>>,
-    stop: &CancellationToken,
-) -> Result<bool> {
-    let bytes_ahead =
-        if pipeline.gate.has_batches() { BYTES_AHEAD_IN_BATCHES } else { BYTES_AHEAD };
-    let (room, name) = (Arc::new(Semaphore::new(bytes_ahead)), Arc::<str>::from(&*file.name));
-    while let Some(line) = stop.run_until_cancelled(file.next()).await {
-        let Some(line) = line? else { return Ok(true) };
-        let room = room
-            .clone()
-            .acquire_many_owned(line.bytes.min(bytes_ahead) as u32)
-            .await
-            .map_err(Error::unavailable)?;
-        let (finish, finished) = oneshot::channel();
-        in_order.send(finished).await.map_err(Error::unavailable)?;
-        let (pipeline, name, stop) = (pipeline.clone(), name.clone(), stop.clone());
-        tokio::spawn(async move {
-            let mut state = JobState::start();
-            let outcome = score_line(&pipeline, &line, &name, &mut state).await;
-            // In a file, only what stops the whole run leaves a job for later.
-            let first_to_stop = matches!(outcome, Outcome::Snooze { .. }) && !stop.is_cancelled();
-            if first_to_stop {
-                stop.cancel();
-            }
-            let (bytes, spent) = (line.bytes, state.cost_usd);
-            let _ = finish.send(Finished {
-                outcome,
-                first_to_stop,
-                line: line.number,
-                spent,
-                bytes,
-                _room: room,
-            });
-        });
-    }
-    Ok(false)
+/// Looks up the rubric that `--rubric` named, if it was given.
+async fn chosen_rubric(
+    catalog: &Catalog,
+    chosen: Option<&RubricRef>,
+) -> Result<Option<Arc<Rubric>>> {
+    let Some(chosen) = chosen else { return Ok(None) };
+    Ok(Some(catalog.find(chosen).await?.into_rubric()))
 }
 
-async fn score_line(pipeline: &Pipeline, line: &Line, file: &str, state: &mut JobState) -> Outcome {
-    let place = format!("{file}: line {}: ", line.number);
-    match &line.job {
-        Ok(job) => pipeline.score(job, &place, state).await,
-        Err(invalid) => pipeline.reject(invalid, &place, &format!("{file}:{}", line.number)).await,
+fn lines(file: JobFile) -> BoxStream<'static, Result<FileLine>> {
+    let name = Arc::<str>::from(&*file.name);
+    let read = move |mut file: JobFile| {
+        let file_name = name.clone();
+        async move {
+            let line = file.next().await?;
+            Ok(line.map(|line| (FileLine { file_name, line }, file)))
+        }
+    };
+    stream::try_unfold(file, read).boxed()
+}
+
+/// One line of a file. It gets a result whether or not it is a valid job.
+struct FileLine {
+    file_name: Arc<str>,
+    line: Line,
+}
+
+impl Work for FileLine {
+    type Output = JobResult;
+
+    /// A job of many small values takes far more memory than its line.
+    fn bytes(&self) -> usize {
+        self.line.job.as_ref().map_or(0, size::of_job).max(self.line.bytes)
+    }
+
+    /// Progress is measured in bytes, since the number of lines is not known in advance.
+    fn steps(&self) -> u64 {
+        self.line.bytes as u64
+    }
+
+    async fn perform(self, pipeline: &Pipeline) -> Done<JobResult> {
+        let file = &self.file_name;
+        let number = self.line.number;
+        let location = format!("{file}: line {number}: ");
+        let mut state = JobState::start();
+        let outcome = match &self.line.job {
+            Ok(job) => pipeline.score(job, &location, &mut state).await,
+            Err(invalid) => pipeline.reject(invalid, &location, &format!("{file}:{number}")).await,
+        };
+        let result = outcome.into_result();
+        let result = result.map_err(|why| format!("{why} (first met on line {number})"));
+        Done::new(result, state.cost_usd)
     }
 }

@@ -1,24 +1,24 @@
-//! Turns a stored sample into a case.
+//! Turns a stored sample into a case of a suite, for `juror suite add`.
 
 use std::{collections::BTreeMap, path::Path};
 
 use futures_util::TryStreamExt;
+use juror_base::{
+    config::read_text,
+    model::{Error, Result},
+};
 use juror_core::{
     RubricRef,
     limits::clip,
     suite::{Case, add_case},
 };
+use juror_files::write_text;
+use juror_store::ResultQuery;
 
 use super::in_file;
-use crate::{
-    app::App,
-    config::read_text,
-    files::write_text,
-    model::{Error, Result},
-    store::ResultQuery,
-};
+use crate::app::App;
 
-/// The job's latest sample, as a case with this `id`.
+/// Makes a case named `id` from the job's latest sample, with the rubrics that scored that sample.
 pub async fn case_of(app: &App, job_id: &str, id: &str) -> Result<Case> {
     let none = || {
         Error::not_found(format!(
@@ -34,7 +34,8 @@ pub async fn case_of(app: &App, job_id: &str, id: &str) -> Result<Case> {
     let of_sample =
         results.iter().map(|(result, _)| result).filter(|result| result.sample == latest.sample);
 
-    // A rubric that has only drafts is named with the version that scored last.
+    // Name each rubric without a version, so that the case follows the live one. A rubric that has
+    // only drafts has to be named with the version that scored last.
     let used =
         of_sample.clone().filter_map(|it| Some((it.rubric.name.clone()?, it.rubric.version)));
     let mut rubrics = Vec::new();
@@ -47,13 +48,17 @@ pub async fn case_of(app: &App, job_id: &str, id: &str) -> Result<Case> {
             }
         }
     }
-    let scores = of_sample.filter_map(|it| {
-        Some(format!(" {} gave {}: {}", it.rubric, it.score?, clip(it.reason.as_ref()?, 200)))
+    let scores = of_sample.filter_map(|result| {
+        let reason = clip(result.reason.as_ref()?, 200);
+        Some(format!(" {} gave {}: {reason}", result.rubric, result.score?))
     });
     let description = format!("From the job {job_id}.{}", scores.collect::<String>());
     let job = job.as_ref().ok_or_else(none)?;
     let names = rubrics.iter().map(|(name, _)| name.clone()).collect();
-    let case = Case::of_job(id, job, names, description).map_err(Error::invalid)?;
+    let case =
+        Case::of_job(id, &with_plain_messages(job), names, description).map_err(Error::invalid)?;
+
+    // A case has fewer fields than a job can have, so check that each rubric can still read it.
     for (name, rubric) in rubrics {
         let unfit =
             |why| Error::invalid(format!("a case cannot hold all that `{name}` reads: {why}"));
@@ -62,8 +67,17 @@ pub async fn case_of(app: &App, job_id: &str, id: &str) -> Result<Case> {
     Ok(case)
 }
 
-/// The suite need not exist yet.
+/// Appends `case` to the suite at `path`, which need not exist yet.
 pub fn add(path: &Path, case: &Case) -> Result<()> {
     let source = if path.exists() { read_text(path)? } else { String::new() };
     write_text(path, &add_case(&source, case).map_err(in_file(path))?)
+}
+
+/// A case holds messages only as text, while a job has them as its application sent them.
+fn with_plain_messages(job: &serde_json::Value) -> serde_json::Value {
+    let mut job = job.clone();
+    if job["input"][0].get("role").is_some() {
+        job["input"] = juror_traffic::plain_input(&job["input"]);
+    }
+    job
 }

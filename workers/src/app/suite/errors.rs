@@ -1,4 +1,4 @@
-//! How many cases may end as errors.
+//! The value of `--max-errors`: how many of a suite's cases may end as errors.
 
 use std::str::FromStr;
 
@@ -13,6 +13,7 @@ impl MaxErrors {
     pub(super) fn among(self, cases: usize) -> usize {
         match self {
             Self::Cases(most) => most,
+            // The small term keeps a product such as 2.9999999 from being rounded down to 2.
             Self::Percent(percent) => (percent * cases as f64 / 100.0 + 1e-9) as usize,
         }
     }

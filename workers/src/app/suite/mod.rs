@@ -1,4 +1,5 @@
-//! The regression gate: scores a suite's cases, and holds them against their baselines.
+//! Regression tests for an application or a model. A suite is a file of cases. Each case's reply is
+//! scored, and the score is compared with the baseline that `juror suite accept` last saved.
 
 mod add;
 mod errors;
@@ -9,40 +10,50 @@ mod target;
 
 use std::path::{Path, PathBuf};
 
+use juror_base::{
+    config::{OwnSecrets, read_text, read_text_within},
+    model::{Error, Result},
+};
 use juror_core::{
     Usd,
     suite::{Baselines, CaseStatus, Suite, Target},
 };
+use juror_files::write_text;
 
 use self::target::Application;
 pub use self::{
     add::{add, case_of},
     errors::MaxErrors,
-    report::{CaseReport, Conclusion, Run},
+    report::{CaseReport, Conclusion, SuiteReport},
 };
 use super::App;
-use crate::{
-    config::{read_text, read_text_within},
-    files::write_text,
-    model::{Error, Result},
-};
 
-/// A baseline keeps the start of each reply, so the file can be larger than its suite.
+/// The largest file of baselines. It has the start of each reply, so it can be larger than its
+/// suite.
 const BASELINES_BYTES: usize = 64 << 20;
 
 pub struct Request {
     pub file: PathBuf,
     /// A judge from the config, to test in place of the suite's target.
     pub model: Option<String>,
-    /// In place of the suite's target.
+    /// The URL of an application to test in place of the suite's target.
     pub url: Option<String>,
+    /// Whether a target that is a command may be run.
     pub allow_command: bool,
-    /// Only the cases with one of these tags, if there are any.
+    /// Variables that the target may have although they hold one of Juror's own secrets.
+    pub pass_env: Vec<String>,
+    /// If this is not empty, only the cases with one of these tags are run.
     pub tag: Vec<String>,
     pub max_usd: Option<Usd>,
     pub max_errors: Option<MaxErrors>,
-    /// Makes the scores the baselines. With `true`, those of 0 too.
-    pub accept: Option<bool>,
+    /// If this is set, the scores become the baselines.
+    pub accept: Option<Accept>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Accept {
+    /// Whether to accept a score of 0 too, although nothing can regress from it.
+    pub force: bool,
 }
 
 impl Request {
@@ -51,11 +62,11 @@ impl Request {
     }
 }
 
-pub async fn run(app: &App, request: &Request) -> Result<Run> {
+pub async fn run(app: &App, request: &Request) -> Result<SuiteReport> {
     let source = read_text(&request.file)?;
     let suite = Suite::from_yaml(&source).map_err(in_file(&request.file))?;
     let target = Target::of_suite(&source).map_err(in_file(&request.file))?;
-    let application = Application::choose(target, request)?;
+    let application = Application::choose(target, request, &OwnSecrets::of(&app.config))?;
     let path = request.file.with_extension("baseline.json");
     let mut baselines = match path.exists() {
         true => Baselines::from_json(&read_text_within(&path, BASELINES_BYTES)?)
@@ -65,19 +76,20 @@ pub async fn run(app: &App, request: &Request) -> Result<Run> {
     baselines.cases.retain(|id, _| suite.cases.iter().any(|known| known.case.id == *id));
     let name = suite.name.clone().unwrap_or_else(|| request.file.display().to_string());
 
-    // A reply that becomes the baseline ties with itself.
+    // A reply that is about to become the baseline is compared with no older one, and so ties.
     let against = if request.accept.is_some() { &Baselines::default() } else { &baselines };
     let scored = running::score(suite, application, against, request, app).await?;
-    let mut run = Run::new(name, scored, &baselines, request.max_errors);
-    if let Some(force) = request.accept.filter(|_| run.shows_something()) {
+    let mut run = SuiteReport::new(name, scored, &baselines, request.max_errors);
+    if let Some(Accept { force }) = request.accept.filter(|_| run.can_be_accepted()) {
         accept_into(&mut baselines, &mut run, force);
         write_text(&path, &baselines.to_json())?;
     }
     Ok(run)
 }
 
-/// A case that is not accepted keeps the baseline that it had.
-fn accept_into(baselines: &mut Baselines, run: &mut Run, force: bool) {
+/// Makes each case's score its baseline. A case with no score keeps the baseline that it had, and
+/// so does a case that has newly scored 0, unless `force` is set.
+fn accept_into(baselines: &mut Baselines, run: &mut SuiteReport, force: bool) {
     for case in &mut run.cases {
         let was_zero =
             case.status == CaseStatus::Pass && case.baseline.is_some_and(|score| score.0 == 0.0);
@@ -87,6 +99,7 @@ fn accept_into(baselines: &mut Baselines, run: &mut Run, force: bool) {
     }
 }
 
+/// Returns a function for `map_err` that puts the file's path in front of a message.
 fn in_file(path: &Path) -> impl Fn(String) -> Error {
     move |why| Error::invalid(format!("{}: {why}", path.display()))
 }

@@ -1,42 +1,53 @@
-//! Finds each case's rubrics and judges, and whatever they lack, before any spend.
+//! Finds each case's rubrics and judges, and reports what they lack before anything is spent.
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use juror_base::model::{Error, Result};
 use juror_core::{
     Job, Rubric, RubricKind,
     suite::{Baselines, Case, CheckedCase, Reply, Scorer, Suite},
 };
+use juror_engine::{
+    catalog::{Catalog, LookupError, Version},
+    judge::{self, Judge},
+};
 use serde_json::json;
 
 use super::{Request, in_file};
-use crate::{
-    catalog::{Catalog, Version},
-    judge::{self, Judge},
-    model::{Error, Result},
-};
 
+/// A case that is ready to run.
 pub(super) struct Planned {
     pub(super) case: Case,
+    /// How far the score may fall below the baseline before that is a regression.
     pub(super) threshold: f64,
-    /// Each with its share of the score.
-    pub(super) rubrics: Vec<(Arc<Version>, f64)>,
+    pub(super) rubrics: Vec<Weighted>,
+    /// A digest of how the case is measured. A baseline with another digest is stale.
     pub(super) measuring: String,
-    /// The reply that a pairwise rubric holds a new one against. Without it, the new one ties.
+    /// The reply that a pairwise rubric compares a new reply with. Without it, the new reply ties.
     pub(super) baseline: Option<String>,
 }
 
+/// One of a case's rubrics, with its share of the case's score.
+pub(super) struct Weighted {
+    pub(super) version: Arc<Version>,
+    pub(super) weight: f64,
+}
+
 impl Planned {
+    /// Whether one of the case's rubrics is pairwise.
     pub(super) fn has_a_pair(&self) -> bool {
-        self.rubrics.iter().any(|(version, _)| version.rubric.kind() == RubricKind::Pairwise)
+        self.rubrics.iter().any(|it| it.version.rubric.kind() == RubricKind::Pairwise)
     }
 }
 
+/// The job in which `rubric` scores `reply`. Only a pairwise rubric sees the baseline.
 pub(super) fn job(case: &Case, rubric: &Rubric, reply: &Reply, baseline: Option<&str>) -> Job {
     let is_a_pair = rubric.kind() == RubricKind::Pairwise;
     case.job_for(reply, is_a_pair.then(|| baseline.unwrap_or(&reply.output)))
 }
 
-/// The cases that the tags choose. The others are checked too.
+/// Plans the cases that `--tag` chooses. The other cases are checked too, so that a mistake in the
+/// file shows whichever tags are run.
 pub(super) async fn cases(
     suite: Suite,
     has_application: bool,
@@ -61,17 +72,20 @@ pub(super) async fn cases(
         for (scorer, share) in scorers {
             let version = match scorer {
                 Scorer::BuiltIn(rubric) => Arc::new(Version { number: 0, rubric }),
-                Scorer::Named(reference) => catalog.resolve(&reference).await?.map_err(|_| {
-                    mistake(format!("`{reference}` is neither an evaluator nor a rubric; `juror rubric list` shows the rubrics"))
+                Scorer::Named(reference) => catalog.resolve(&reference).await.map_err(|error| match error {
+                    LookupError::Unknown(_) => mistake(format!("`{reference}` is neither an evaluator nor a rubric; `juror rubric list` shows the rubrics")),
+                    LookupError::Store(error) => error.into(),
                 })?,
             };
+            // Try the rubric on a stand-in reply, with all the evidence that an application could
+            // add.
             let reply = Reply::plain("A reply.".to_owned());
             let reply =
                 if has_application && case.output.is_none() { reply.completed() } else { reply };
             let trial = job(&case, &version.rubric, &reply, Some("Another."));
             let tried = version.rubric.evaluate(&trial).map(drop);
             tried.map_err(|why| mistake(format!("`{}`: {why}", version.rubric.name())))?;
-            rubrics.push((version, share));
+            rubrics.push(Weighted { version, weight: share });
         }
         if request.tag.is_empty() || request.tag.iter().any(|tag| has(&case, tag)) {
             let measuring = measuring(&case, &rubrics, judges).map_err(mistake)?;
@@ -92,20 +106,21 @@ pub(super) async fn cases(
     Ok(planned)
 }
 
-/// The order of the evaluators is no part of it.
+/// A digest of the case, its rubrics, their weights and their judges. The rubrics are sorted, so
+/// that reordering a case's evaluators does not make its baseline stale.
 fn measuring(
     case: &Case,
-    rubrics: &[(Arc<Version>, f64)],
+    rubrics: &[Weighted],
     judges: &BTreeMap<String, Judge>,
 ) -> Result<String, String> {
     let mut judging = Vec::new();
-    for (version, share) in rubrics {
+    for Weighted { version, weight } in rubrics {
         let rubric = &version.rubric;
         let identity = |name| {
             judges.get(name).map(Judge::identity).ok_or_else(|| judge::missing(rubric.name(), name))
         };
         let identities = rubric.judges().map(identity).collect::<Result<Vec<_>, _>>()?;
-        judging.push((rubric.digest(), format!("{share:.9}"), identities));
+        judging.push((rubric.digest(), format!("{weight:.9}"), identities));
     }
     judging.sort();
     Ok(case.measuring(&json!(judging)))

@@ -1,7 +1,9 @@
-//! A run of a suite, held against its baselines.
+//! The report of a suite: each case's score against its baseline, and whether the suite passes.
 
 use std::collections::BTreeMap;
 
+use juror_analysis::report::{Report, figure, signed};
+use juror_base::model::counted;
 use juror_core::{
     Score, Usd,
     suite::{Baseline, Baselines, CaseStatus},
@@ -10,14 +12,10 @@ use serde::Serialize;
 
 use super::{
     errors::MaxErrors,
-    running::{Part, Scored},
-};
-use crate::{
-    model::counted,
-    report::{Report, figure, signed},
+    running::{Measured, Part, Scored, Unscored},
 };
 
-/// Of two, the later one decides.
+/// Whether a suite passes. The variants go from best to worst, and a suite has its worst case's.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Conclusion {
     Passed,
@@ -26,11 +24,12 @@ pub enum Conclusion {
     Unknown,
 }
 
+/// The report of one run of a suite.
 #[derive(Serialize)]
-pub struct Run {
+pub struct SuiteReport {
     pub suite: String,
     counts: BTreeMap<CaseStatus, usize>,
-    /// Over the cases that have a change.
+    /// The mean change from the baseline, over the cases that have both scores.
     mean_delta: Option<f64>,
     cost_usd: Usd,
     /// What `--max-errors` comes to, in cases.
@@ -46,26 +45,31 @@ pub struct CaseReport {
     pub status: CaseStatus,
     score: Option<Score>,
     pub baseline: Option<Score>,
+    /// The score less the baseline. There is none if the baseline is stale.
     delta: Option<f64>,
     threshold: f64,
+    /// Whether the score became the baseline. Only `suite accept` sets this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted: Option<bool>,
     error: Option<String>,
     evaluators: Vec<Part>,
     pub output: Option<String>,
     pub baseline_output: Option<String>,
+    /// The baseline that accepting this run would save.
     #[serde(skip)]
     pub(super) now: Option<Baseline>,
 }
 
-impl Run {
+impl SuiteReport {
     pub(super) fn new(
         suite: String,
         scored: Vec<Scored>,
         baselines: &Baselines,
         max_errors: Option<MaxErrors>,
     ) -> Self {
-        let (mut counts, mut cost_usd, mut cases) = (BTreeMap::new(), Usd::ZERO, Vec::new());
+        let mut counts = BTreeMap::new();
+        let mut cost_usd = Usd::ZERO;
+        let mut cases = Vec::new();
         for case in scored {
             cost_usd += case.cost_usd;
             let before = baselines.cases.get(&case.id);
@@ -87,7 +91,7 @@ impl Run {
         let errors = Some(self.count(CaseStatus::Error)).filter(|errors| *errors > 0)?;
         let advice = match self.max_errors {
             Some(most) => format!(" --max-errors allows {most}."),
-            None if self.shows_something() => " --max-errors 0 fails such a run.".to_owned(),
+            None if self.is_conclusive() => " --max-errors 0 fails such a run.".to_owned(),
             None => String::new(),
         };
         let cases = counted(self.cases.len() as u64, "case");
@@ -100,9 +104,19 @@ impl Run {
         self.counts.get(&status).copied().unwrap_or(0)
     }
 
-    pub(super) fn shows_something(&self) -> bool {
+    /// Whether few enough cases ended as errors for the run to pass or to fail.
+    fn is_conclusive(&self) -> bool {
         !self.is_mostly_errors()
             && self.max_errors.is_none_or(|most| self.count(CaseStatus::Error) <= most)
+    }
+
+    /// Baselines are written only from a run in which at least half of the cases have a score.
+    pub(super) fn can_be_accepted(&self) -> bool {
+        self.is_conclusive() && 2 * self.unscored() <= self.cases.len()
+    }
+
+    fn unscored(&self) -> usize {
+        self.cases.iter().filter(|case| case.score.is_none()).count()
     }
 
     fn is_mostly_errors(&self) -> bool {
@@ -120,30 +134,28 @@ impl Run {
             (None, status) if status.fails() => Conclusion::Failed,
             _ => Conclusion::Passed,
         };
-        if self.shows_something() {
+        if self.is_conclusive() {
             self.cases.iter().map(of_case).max().unwrap_or(Conclusion::Passed)
         } else {
             Conclusion::Unknown
         }
     }
 
+    /// Sums the run up in a sentence or two.
     pub fn headline(&self) -> String {
         let counts: Vec<_> =
             self.counts.iter().map(|(status, count)| format!("{count} {status}")).collect();
         let counts = format!("{}; {} spent", counts.join(", "), self.cost_usd);
         if self.is_acceptance() {
             let accepted = self.cases.iter().filter(|case| case.accepted == Some(true)).count();
-            let errors = self.count(CaseStatus::Error);
+            let errors = self.unscored();
             let mut text =
                 format!("Accepted {accepted} of {}.", counted(self.cases.len() as u64, "case"));
             text.extend((errors > 0).then(|| format!(" {errors} could not be scored.")));
             let zeros = self.cases.len() - accepted - errors;
-            return text
-                + &if zeros > 0 {
-                    format!(" {zeros} scored 0, which only --force accepts.")
-                } else {
-                    String::new()
-                };
+            let hint = || format!(" {zeros} scored 0, which only --force accepts.");
+            text.extend((zeros > 0).then(hint));
+            return text;
         }
         let unchecked = if self.count(CaseStatus::New) > 0 {
             " New cases guard nothing until `juror suite accept`."
@@ -152,6 +164,9 @@ impl Run {
         };
         match self.conclusion() {
             Conclusion::Passed => format!("Passed: {counts}.{unchecked}"),
+            Conclusion::Failed if self.count(CaseStatus::Failed) > 0 => format!(
+                "Failed: {counts}. A case with no baseline fails below 0.5, until `juror suite accept` gives it one."
+            ),
             Conclusion::Failed => format!("Failed: {counts}."),
             _ if !self.is_mostly_errors() => format!("Failed, with too many errors: {counts}."),
             _ => format!(
@@ -171,7 +186,7 @@ impl Run {
             &["Case", "Status", "Baseline", "Score", "Change", "Why"],
             self.cases.iter().map(row),
         );
-        // Last, where a long table does not push it off the screen.
+        // Warnings come last, where a long table does not push them off the screen.
         self.warnings.iter().for_each(|warning| report.heading(format!("🟠 WARNING: {warning}")));
         report.to_text()
     }
@@ -179,13 +194,21 @@ impl Run {
 
 impl CaseReport {
     fn new(Scored { id, threshold, outcome, .. }: Scored, before: Option<&Baseline>) -> Self {
-        let (now, evaluators, error) = match outcome {
-            Ok((now, parts)) => (Some(now), parts, None),
-            Err(why) => (None, Vec::new(), Some(why)),
+        let status = match &outcome {
+            Ok(Measured { now, .. }) => CaseStatus::of(before, now, threshold),
+            // The reply that gave the baseline had the evidence, so the application has lost it.
+            Err(Unscored::NoEvidence(_)) if before.is_some() => CaseStatus::Regression,
+            Err(Unscored::NoReply(_) | Unscored::NoEvidence(_)) => CaseStatus::NoReply,
+            Err(Unscored::Error(_)) => CaseStatus::Error,
         };
-        let status = CaseStatus::of(before, now.as_ref(), threshold);
-        let (score, baseline) =
-            (now.as_ref().map(|now| now.score), before.map(|before| before.score));
+        let (now, evaluators, error) = match outcome {
+            Ok(Measured { now, parts }) => (Some(now), parts, None),
+            Err(Unscored::NoReply(why) | Unscored::NoEvidence(why) | Unscored::Error(why)) => {
+                (None, Vec::new(), Some(why))
+            }
+        };
+        let score = now.as_ref().map(|now| now.score);
+        let baseline = before.map(|before| before.score);
         let delta = score.zip(baseline).filter(|_| status != CaseStatus::Stale);
         Self {
             id,
@@ -203,9 +226,13 @@ impl CaseReport {
         }
     }
 
+    /// The status, with a coloured mark in front.
     pub fn marked_status(&self) -> String {
         let mark = match self.status {
-            CaseStatus::Regression | CaseStatus::Stale => '🔴',
+            CaseStatus::Regression
+            | CaseStatus::NoReply
+            | CaseStatus::Failed
+            | CaseStatus::Stale => '🔴',
             CaseStatus::Error => '🟠',
             CaseStatus::New => '⚪',
             CaseStatus::Improved | CaseStatus::Pass => '🟢',
@@ -213,13 +240,14 @@ impl CaseReport {
         format!("{mark} {}", self.status)
     }
 
-    /// Baseline, score and change.
+    /// The baseline, the score and the change, as cells of a table.
     pub fn figures(&self) -> [String; 3] {
         let [baseline, score] =
             [self.baseline, self.score].map(|score| figure(score.map(|score| score.0)));
         [baseline, score, signed(self.delta)]
     }
 
+    /// Why the case has its status: its error, or else each rubric's score and reason.
     pub fn why(&self) -> String {
         if self.status == CaseStatus::Stale && self.accepted.is_none() {
             return "How it is measured has changed. Run `juror suite accept`.".to_owned();

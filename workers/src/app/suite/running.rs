@@ -2,60 +2,80 @@
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use juror_base::model::{Error, JobState, Origin, Result};
 use juror_core::{
     CauseKind, JobResult, Score, Usd,
     limits::clip,
     suite::{Baseline, Baselines, Message, Reply, Speaker, Suite},
 };
+use juror_engine::{
+    catalog::Catalog,
+    pipeline::Pipeline,
+    run::{Done, Work},
+};
 use serde::Serialize;
 
 use super::{
     Request,
-    plan::{self, Planned},
+    plan::{self, Planned, Weighted},
     target::Application,
 };
-use crate::{
-    app::{
-        App,
-        offline::{Offline, Options},
-    },
-    catalog::Catalog,
-    judge,
-    model::{Error, JobState, Result},
-    pipeline::{Outcome, Pipeline},
-};
+use crate::app::{App, offline};
 
-/// What budgets count the calls to the model under test as.
+/// The rubric name under which budgets count the calls to the model under test.
 const PURPOSE: &str = "suite";
 const DEFAULT_MAX_TOKENS: u32 = 1024;
+/// How much of a reply a baseline keeps, unless a pairwise rubric needs all of it.
 const KEPT_OUTPUT_BYTES: usize = 2000;
 const NO_EVIDENCE: &str = "the reply lacks evidence that this rubric reads; a target answers with a JSON object that has `context` or `steps` beside `output`";
+const BY_FALLBACK: &str =
+    "its judge is unavailable, and a fallback's score cannot be held against a baseline";
 
+/// What gives the replies that are scored.
 enum Tested {
-    /// A judge from the config.
+    /// A model, by the name of its judge in the config.
     Model(String),
     Application(Application),
 }
 
+/// What came of one case.
 pub(super) struct Scored {
     pub(super) id: String,
     pub(super) threshold: f64,
-    /// With the parts of its worst run, or else why it has no score.
-    pub(super) outcome: Result<(Baseline, Vec<Part>), String>,
+    pub(super) outcome: Result<Measured, Unscored>,
     pub(super) cost_usd: Usd,
 }
 
+/// A case's score, as the mean over its repetitions.
+pub(super) struct Measured {
+    /// The score in the form in which `suite accept` would keep it.
+    pub(super) now: Baseline,
+    /// What each rubric gave the worst repetition.
+    pub(super) parts: Vec<Part>,
+}
+
+/// Why a case has no score. Each variant has a message for the reader.
+pub(super) enum Unscored {
+    /// The application under test crashed, answered with an error or with nothing, or was late.
+    NoReply(String),
+    /// The application replied without the evidence that a rubric reads.
+    NoEvidence(String),
+    /// A judge or a provider failed, or the run could not go on.
+    Error(String),
+}
+
+/// One rubric's verdict on one reply.
 #[derive(Serialize)]
 pub(super) struct Part {
     pub(super) name: String,
     digest: String,
     weight: f64,
-    /// From 0 to 1.
+    /// The score, scaled to lie between 0 and 1.
     pub(super) score: Score,
     pub(super) reason: String,
 }
 
+/// Scores the cases that the request chooses, and returns them in the suite's order.
 pub(super) async fn score(
     suite: Suite,
     application: Option<Application>,
@@ -63,91 +83,116 @@ pub(super) async fn score(
     request: &Request,
     app: &App,
 ) -> Result<Vec<Scored>> {
-    let (config, store) = (&app.config, app.store().await?);
-    let catalog = Catalog::of_files(&config.rubrics, None)?.0.with_store(Some(store));
+    let store = app.store().await?;
+    let catalog = Catalog::of_files(&app.config.rubrics, None)?.0.with_store(Some(store));
     let planned = plan::cases(
         suite,
         application.is_some(),
         baselines,
         request,
         &catalog,
-        &judge::all(config)?,
+        &app.judges().await?,
     )
     .await?;
     let rubrics: Vec<_> = planned
         .iter()
         .flat_map(|case| &case.rubrics)
-        .map(|(version, _)| &*version.rubric)
+        .map(|weighted| &*weighted.version.rubric)
         .collect();
-    let options = Options { max_usd: request.max_usd, is_test: true, ..Options::default() };
-    let Offline { pipeline, stop, .. } = Offline::start(app, catalog, &rubrics, options).await?;
+    let origin = Origin::Test { afresh: None };
+    let run = offline::start_run(app, catalog, &rubrics, origin, request.max_usd).await?;
+    offline::apply_retention(app, &run).await?;
     if application.is_none() && planned.iter().any(|planned| planned.case.output.is_none()) {
-        pipeline.can_reply(request.model(), PURPOSE).map_err(Error::invalid)?;
+        run.pipeline().can_reply(request.model(), PURPOSE).map_err(Error::invalid)?;
     }
 
-    app.observer.begin(Some(planned.len() as u64));
     let tested = Arc::new(
         application.map_or_else(|| Tested::Model(request.model().to_owned()), Tested::Application),
     );
-    let start = |case| tokio::spawn(score_case(pipeline.clone(), tested.clone(), case));
-    let scored = stream::iter(planned).map(start).buffered(usize::from(config.concurrency) * 2);
-    let scored = scored.inspect(|_| app.observer.advance(1, &String::new)).try_collect().await;
-    app.observer.end();
-    if stop.is_cancelled() {
-        return Err(Error::unavailable("it was asked to stop"));
+    let work = planned.into_iter().map(|planned| Testing { planned, tested: tested.clone() });
+    let work = Vec::from_iter(work);
+    let (scored, summary) = run.collect(work).await;
+    // The cases that a Ctrl-C caught under way end as errors, which must not pass for a result.
+    if run.stop_token().is_cancelled() {
+        let why = summary.stopped_by.as_deref().unwrap_or("it was asked to stop");
+        return Err(Error::unavailable(why));
     }
-    scored.map_err(Error::unavailable)
+    Ok(scored)
 }
 
-async fn score_case(pipeline: Arc<Pipeline>, tested: Arc<Tested>, planned: Planned) -> Scored {
-    let mut cost_usd = Usd::ZERO;
-    let outcome = average(&pipeline, &tested, &planned, &mut cost_usd).await;
-    Scored { id: planned.case.id, threshold: planned.threshold, outcome, cost_usd }
+/// Gets the replies to one case and scores them. A case that fails does not stop the other cases.
+struct Testing {
+    planned: Planned,
+    tested: Arc<Tested>,
 }
 
-/// One run that fails leaves the case without a score, since the rest would be no fair sample.
-async fn average(
+impl Work for Testing {
+    type Output = Scored;
+
+    const NOUN: &'static str = "case";
+    /// A case waits for its reply, and only then for its judges.
+    const ITEMS_PER_CALL: usize = 2;
+
+    async fn perform(self, pipeline: &Pipeline) -> Done<Scored> {
+        let Self { planned, tested } = self;
+        let mut cost_usd = Usd::ZERO;
+        let outcome = Box::pin(measure(pipeline, &tested, &planned, &mut cost_usd)).await;
+        let scored =
+            Scored { id: planned.case.id, threshold: planned.threshold, outcome, cost_usd };
+        Done::new(Ok(scored), cost_usd)
+    }
+}
+
+/// One reply to a case, with its verdicts and their weighted mean.
+struct Repetition {
+    score: f64,
+    output: String,
+    parts: Vec<Part>,
+}
+
+/// Repeats a case as often as its `runs` says. If one repetition fails, the case has no score,
+/// since the others would not be a fair sample.
+async fn measure(
     pipeline: &Pipeline,
     tested: &Tested,
     planned: &Planned,
     cost: &mut Usd,
-) -> Result<(Baseline, Vec<Part>), String> {
-    let mut runs = Vec::new();
+) -> Result<Measured, Unscored> {
+    let mut repetitions = Vec::new();
     for _ in 0..planned.case.runs.unwrap_or(1) {
         let reply = reply(pipeline, tested, planned, cost).await?;
         let parts = parts(pipeline, planned, &reply, cost).await?;
-        runs.push((
-            parts.iter().map(|part| part.weight * part.score.0).sum::<f64>(),
-            reply.output,
-            parts,
-        ));
+        let score = parts.iter().map(|part| part.weight * part.score.0).sum();
+        repetitions.push(Repetition { score, output: reply.output, parts });
     }
-    let mean = runs.iter().map(|run| run.0).sum::<f64>() / runs.len() as f64;
-    let (_, output, parts) =
-        runs.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a run");
+    let mean = repetitions.iter().map(|it| it.score).sum::<f64>() / repetitions.len() as f64;
+    let worst = repetitions.into_iter().min_by(|a, b| a.score.total_cmp(&b.score));
+    let Repetition { output, parts, .. } = worst.expect("a case runs at least once");
     let now = Baseline {
         score: Score((mean * 1e6).round() / 1e6),
         measuring: planned.measuring.clone(),
         rubrics: parts.iter().map(|part| (part.name.clone(), part.digest.clone())).collect(),
         output: if planned.has_a_pair() { output } else { clip(&output, KEPT_OUTPUT_BYTES) },
     };
-    Ok((now, parts))
+    Ok(Measured { now, parts })
 }
 
+/// Gets the reply to score: the case's own `output`, or else the answer of what is under test.
 async fn reply(
     pipeline: &Pipeline,
     tested: &Tested,
     Planned { case, .. }: &Planned,
     cost: &mut Usd,
-) -> Result<Reply, String> {
+) -> Result<Reply, Unscored> {
     let model = match (&case.output, tested) {
         (Some(recorded), _) => return Ok(Reply::plain(recorded.clone())),
         (None, Tested::Model(model)) => model,
-        (None, Tested::Application(_)) if pipeline.gate.closing().is_cancelled() => {
-            return Err("it was asked to stop".to_owned());
+        (None, Tested::Application(_)) if pipeline.admission.closing().is_cancelled() => {
+            return Err(Unscored::Error("it was asked to stop".to_owned()));
         }
         (None, Tested::Application(application)) => {
-            return application.reply(case).await.map_err(|why| format!("the target: {why}"));
+            let reply = application.reply(case).await;
+            return reply.map_err(|why| Unscored::NoReply(format!("the target: {why}")));
         }
     };
     let said = |role, text: &Option<String>| text.clone().map(|content| Message { role, content });
@@ -155,39 +200,48 @@ async fn reply(
         .into_iter()
         .chain(said(Speaker::User, &case.input));
     let messages: Vec<_> = messages.chain(case.messages.iter().flatten().cloned()).collect();
-    let (max_tokens, mut state) =
-        (case.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS), JobState::start());
+    let max_tokens = case.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
+    let mut state = JobState::start();
     let reply = pipeline.reply(model, PURPOSE, &messages, max_tokens, &mut state).await;
     *cost += state.cost_usd;
-    reply.map(Reply::plain).map_err(|why| format!("the model under test: {why}"))
+    reply.map(Reply::plain).map_err(|why| Unscored::Error(format!("the model under test: {why}")))
 }
 
+/// Scores a reply with each of the case's rubrics.
 async fn parts(
     pipeline: &Pipeline,
     planned: &Planned,
     reply: &Reply,
     cost: &mut Usd,
-) -> Result<Vec<Part>, String> {
+) -> Result<Vec<Part>, Unscored> {
     let mut parts = Vec::new();
-    for (version, weight) in &planned.rubrics {
-        let (rubric, mut state) = (&version.rubric, JobState::start());
+    for Weighted { version, weight } in &planned.rubrics {
+        let rubric = &version.rubric;
+        let mut state = JobState::start();
         let job_for =
             |reply: &Reply| plan::job(&planned.case, rubric, reply, planned.baseline.as_deref());
         let job = job_for(reply);
         let outcome = pipeline.score_with(&job, version.clone(), &mut state).await;
         *cost += state.cost_usd;
-        let failed = |why: String| format!("{}: {why}", rubric.name());
-        let JobResult { score, reason, cause, .. } = match outcome {
-            Outcome::Ended { result, .. } => result.plain,
-            unfinished => return Err(failed(unfinished.why_unfinished().to_owned())),
-        };
-        // The case was tried with another reply, so this one is what cannot be checked, unless all
-        // that it lacks is evidence.
+        let failed = |why: String| Unscored::Error(format!("{}: {why}", rubric.name()));
+        let JobResult { score, reason, cause, fallback, .. } =
+            outcome.into_result().map_err(failed)?;
+        if fallback {
+            return Err(failed(BY_FALLBACK.to_owned()));
+        }
+
+        // Planning showed that the rubric can check this case with a stand-in reply. So an invalid
+        // job is the fault of the real reply, which gets the lowest score, with two exceptions.
         let lacks_evidence = || rubric.evaluate(&job_for(&reply.clone().completed())).is_ok();
         let (score, reason) = match &cause {
             Some(cause) if cause.kind == CauseKind::InvalidJob => {
+                // The job became invalid only by redaction.
+                if rubric.evaluate(&job).is_ok() {
+                    return Err(failed(cause.message.clone()));
+                }
+                // The reply lacks nothing but evidence, such as its `context`.
                 if lacks_evidence() {
-                    return Err(failed(NO_EVIDENCE.to_owned()));
+                    return Err(Unscored::NoEvidence(format!("{}: {NO_EVIDENCE}", rubric.name())));
                 }
                 (Some(rubric.scale().min), Some(cause.message.clone()))
             }

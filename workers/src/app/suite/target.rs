@@ -1,16 +1,22 @@
-//! Puts a case to the application under test. The case is a request's body or a program's standard
-//! input, and never part of a command line.
+//! Sends a case to the application under test, as a request's body or a program's standard input.
+//! The case is never part of a command line, so its text cannot be run as a command.
 
 use std::{
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
 
+use juror_base::{
+    config::OwnSecrets,
+    model::{Error, Result},
+};
 use juror_core::{
     limits::{JOB_BYTES, clip},
     suite::{Case, Reply, Target},
 };
+use juror_engine::judge::describe;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
 use tokio::{
@@ -21,32 +27,45 @@ use tokio::{
 use url::Url;
 
 use super::{Request, in_file};
-use crate::{
-    judge::describe,
-    model::{Error, Result},
-};
 
 pub(super) struct Application {
-    way: Way,
+    transport: Transport,
     timeout: Duration,
-    turns: Semaphore,
+    /// There is one permit for each case that the application may be asked at the same time.
+    permits: Semaphore,
 }
 
-enum Way {
+enum Transport {
     Http { client: reqwest::Client, url: Url, token: Option<String> },
-    Command { words: Vec<String>, folder: PathBuf },
+    Command { words: Vec<String>, folder: PathBuf, withheld_variables: Vec<OsString> },
 }
 
 impl Application {
-    /// `None` if a model is under test.
-    pub(super) fn choose(written: Option<Target>, request: &Request) -> Result<Option<Self>> {
+    /// Chooses the application from the flags and the suite's `target`, which is `written`. Returns
+    /// `None` if a model is under test instead.
+    pub(super) fn choose(
+        written: Option<Target>,
+        request: &Request,
+        secrets: &OwnSecrets,
+    ) -> Result<Option<Self>> {
         let mistake = |why: &str| in_file(&request.file)(format!("`target`: {why}"));
         if request.model.is_some() || (written.is_none() && request.url.is_none()) {
             return Ok(None);
         }
         let Target { url, command, token_env, timeout_seconds, concurrency, .. } =
             written.unwrap_or_default();
-        let way = match (request.url.as_ref().or(url.as_ref()), command) {
+        // Anyone may have written the suite, so only a flag can give the target one of Juror's
+        // keys.
+        let is_withheld = |variable: &OsStr| {
+            secrets.are_in(variable) && !request.pass_env.iter().any(|it| variable == it.as_str())
+        };
+        if let Some(name) = token_env.as_ref().filter(|name| is_withheld(OsStr::new(name))) {
+            return Err(mistake(&format!(
+                "`token_env` names {name}, which holds one of Juror's own secrets; give the \
+                 application a token of its own, or pass `--pass-env {name}`"
+            )));
+        }
+        let transport = match (request.url.as_ref().or(url.as_ref()), command) {
             (Some(url), _) => {
                 let url =
                     Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -58,10 +77,12 @@ impl Application {
                 });
                 let mut client =
                     reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+                // Plain HTTP needs no certificates, so do not load the system's, which may be
+                // absent.
                 if url.scheme() == "http" {
                     client = client.tls_certs_only([]);
                 }
-                Way::Http {
+                Transport::Http {
                     client: client.build().map_err(Error::invalid)?,
                     url,
                     token: token.transpose()?,
@@ -69,7 +90,12 @@ impl Application {
             }
             (None, Some(words)) if request.allow_command => {
                 let file = std::path::absolute(&request.file)?;
-                Way::Command { words, folder: file.parent().unwrap_or(&file).to_owned() }
+                let variables = std::env::vars_os().map(|(name, _)| name);
+                Transport::Command {
+                    words,
+                    folder: file.parent().unwrap_or(&file).to_owned(),
+                    withheld_variables: variables.filter(|name| is_withheld(name)).collect(),
+                }
             }
             (None, words) => {
                 return Err(mistake(&format!(
@@ -79,31 +105,58 @@ impl Application {
             }
         };
         let timeout = Duration::from_secs_f64(timeout_seconds.unwrap_or(60.0));
-        Ok(Some(Self { way, timeout, turns: Semaphore::new(concurrency.unwrap_or(4).into()) }))
+        Ok(Some(Self {
+            transport,
+            timeout,
+            permits: Semaphore::new(concurrency.unwrap_or(4).into()),
+        }))
     }
 
+    /// Gets the application's reply to a case, or says why there is none.
     pub(super) async fn reply(&self, case: &Case) -> Result<Reply, String> {
-        let (_turn, request) = (self.turns.acquire().await, case.request().to_string());
+        let _permit = self.permits.acquire().await;
+        let request = case.request().to_string();
         let asking = async {
-            match &self.way {
-                Way::Http { client, url, token } => {
+            match &self.transport {
+                Transport::Http { client, url, token } => {
                     post(client, url, token.as_deref(), request).await
                 }
-                Way::Command { words, folder } => run(words, folder, request + "\n").await,
+                Transport::Command { words, folder, withheld_variables } => {
+                    run(words, folder, withheld_variables, request + "\n").await
+                }
             }
         };
         let late = |_| format!("no reply within {:?}; `timeout_seconds` sets this", self.timeout);
         let bytes = tokio::time::timeout(self.timeout, asking).await.map_err(late)??;
         let text = String::from_utf8(bytes).map_err(|_| "its reply is not UTF-8")?;
-        if matches!(self.way, Way::Command { .. }) && has_json_among_text(&text) {
+        if matches!(self.transport, Transport::Command { .. }) && has_json_among_text(&text) {
             let fix = "write logs to standard error, or put all of the reply in `output`";
             return Err(format!("it wrote other text beside its JSON; {fix}"));
         }
-        Reply::of_target(text)
+        // A case that says what the answer must be may well ask for an error, or for nothing.
+        match why_it_is_no_reply(&text) {
+            Some(why) if !case.prescribes_the_answer() => Err(why),
+            _ => Reply::of_target(text),
+        }
     }
 }
 
-/// Whether a line starts an object with `output` that is not all of the text.
+/// Finds an answer that reports an error in place of a reply, or that has neither text nor steps.
+/// Such an answer must not be scored, because a judge could find it harmless and pass it.
+fn why_it_is_no_reply(text: &str) -> Option<String> {
+    let answer: Value = serde_json::from_str(text).unwrap_or_default();
+    let output = answer.get("output").map_or(Some(text), Value::as_str);
+    let is_empty = output.is_some_and(|output| output.trim().is_empty());
+    let has_steps = answer["steps"].as_array().is_some_and(|steps| !steps.is_empty());
+    let error = &answer["error"];
+    let has_an_error = error.is_object() || error.as_str().is_some_and(|it| !it.is_empty());
+    if has_an_error && (is_empty || answer["output"].is_null()) {
+        return Some(format!("it answered with an error: {}", clip(&error.to_string(), 300)));
+    }
+    (is_empty && !has_steps).then(|| "its reply is empty".to_owned())
+}
+
+/// Whether `text` has a JSON reply among other lines, as when a program logs to standard output.
 fn has_json_among_text(text: &str) -> bool {
     let has_output = |start: usize| {
         let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter::<Value>();
@@ -129,7 +182,8 @@ async fn post(
     let failed = |error| {
         format!("no reply from {}: {}", url.host_str().unwrap_or_default(), describe(error))
     };
-    let (mut response, mut bytes) = (request.send().await.map_err(failed)?, Vec::new());
+    let mut response = request.send().await.map_err(failed)?;
+    let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(failed)? {
         bytes.extend(chunk);
         if bytes.len() > JOB_BYTES {
@@ -144,17 +198,29 @@ async fn post(
     }
 }
 
-/// The line break that ends a program's output is no part of its reply.
-async fn run(words: &[String], folder: &Path, input: String) -> Result<Vec<u8>, String> {
+/// Runs the command in the suite's folder, and returns its standard output without the last line
+/// break. The program is killed if this future is dropped, as it is on a timeout.
+async fn run(
+    words: &[String],
+    folder: &Path,
+    withheld_variables: &[OsString],
+    input: String,
+) -> Result<Vec<u8>, String> {
     let program = &words[0];
     let path = if program.contains('/') { folder.join(program) } else { program.into() };
     let mut command = Command::new(path);
     command.args(&words[1..]).current_dir(folder).kill_on_drop(true);
+    for name in withheld_variables {
+        command.env_remove(name);
+    }
     let started =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = started.map_err(|error| format!("cannot start `{program}`: {error}"))?;
-    let (stdin, output, errors) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-    // A program need not read its input.
+    let stdin = child.stdin.take();
+    let output = child.stdout.take();
+    let errors = child.stderr.take();
+    // Serve all three pipes together, since a full one would block the program. A failed write is
+    // no error, because a program need not read its input.
     let writing = async move {
         let _ = stdin.expect("it is piped").write_all(input.as_bytes()).await;
         Ok(())
@@ -171,7 +237,8 @@ async fn run(words: &[String], folder: &Path, input: String) -> Result<Vec<u8>, 
 }
 
 async fn read_all(pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>, String> {
-    let (mut pipe, mut bytes) = (pipe.expect("it is piped").take(JOB_BYTES as u64 + 1), Vec::new());
+    let mut pipe = pipe.expect("it is piped").take(JOB_BYTES as u64 + 1);
+    let mut bytes = Vec::new();
     pipe.read_to_end(&mut bytes).await.map_err(|error| error.to_string())?;
     if bytes.len() > JOB_BYTES { Err(too_large()) } else { Ok(bytes) }
 }

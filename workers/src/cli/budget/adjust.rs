@@ -1,7 +1,9 @@
 //! `juror budget adjust`.
 
 use clap::builder::NonEmptyStringValueParser;
+use juror_base::model::Result;
 use juror_core::Usd;
+use juror_store::{Adjusted, Adjustment};
 
 use crate::{
     app::{
@@ -9,10 +11,9 @@ use crate::{
         budget::{self, Row},
     },
     cli::audit::author,
-    model::Result,
-    store::{Adjusted, Adjustment},
 };
 
+/// The largest adjustment of tokens or calls.
 const MOST: i64 = 1_000_000_000_000_000;
 
 #[derive(clap::Args)]
@@ -39,6 +40,7 @@ pub(super) struct Args {
     reason: String,
 }
 
+/// Parses dollars, which may be negative, into nano-dollars.
 fn signed_nanos(text: &str) -> Result<i64, String> {
     let (sign, amount) = text.strip_prefix('-').map_or((1, text), |amount| (-1, amount));
     Ok(sign * amount.parse::<Usd>()?.nanos() as i64)

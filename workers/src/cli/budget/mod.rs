@@ -3,13 +3,11 @@
 mod adjust;
 mod report;
 
+use juror_base::model::Result;
 use juror_core::Usd;
 
 use super::{audit::Why, exit::Exit, terminal::Format};
-use crate::{
-    app::{App, budget},
-    model::Result,
-};
+use crate::app::{App, budget};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -4,11 +4,11 @@ use std::io;
 
 use jiff::SignedDuration;
 use juror_core::Usd;
+use juror_store::Saved;
 
 use crate::{
     app::budget::{Part, Row, ValueRow},
     cli::terminal::{Format, table},
-    store::Saved,
 };
 
 const VALUES_SHOWN: usize = 20;
@@ -60,7 +60,7 @@ fn cells(row: &Row) -> [String; 9] {
     ]
 }
 
-/// The dearest of a budget with `each`. The JSON has them all.
+/// The table of a split budget's dearest values. The JSON has them all.
 fn values(row: &Row) -> Option<String> {
     let all = row.values.as_ref().filter(|all| !all.is_empty())?;
     let cells = |it: &ValueRow| {
@@ -97,6 +97,7 @@ fn saved_cells(
     [name.clone(), dollars(cache), dollars(batches), dollars(escalation)]
 }
 
+/// The time until a budget resets, rounded up to a minute.
 fn in_words(seconds: i64) -> String {
     let minutes = (seconds + 59) / 60;
     match minutes / (24 * 60) {

@@ -1,21 +1,28 @@
-//! A script in a model's place. It knows the sample traffic's plain faults by their words, and
-//! misses its wrong details, so that labels have something to correct.
+//! The demo's judge, which is a script behind OpenAI's API. It knows the obvious faults in the
+//! sample traffic by their words, and misses the wrong details, so that labels have something to
+//! correct.
 
 use std::io;
 
 use axum::{Router, routing::post};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::traffic::{INVENTED, OFF_TOPIC, RUDE};
 
-/// Serves on loopback until the process ends, and gives its base URL.
-pub(super) async fn start() -> io::Result<String> {
+/// The judge's server, which listens on loopback until this is dropped.
+pub(super) struct Judge {
+    pub(super) url: String,
+    _server: AbortOnDropHandle<io::Result<()>>,
+}
+
+pub(super) async fn start() -> io::Result<Judge> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/v1", listener.local_addr()?);
     let routes = Router::new().route("/v1/chat/completions", post(answer));
-    tokio::spawn(axum::serve(listener, routes).into_future());
-    Ok(url)
+    let server = TaskTracker::new().spawn(axum::serve(listener, routes).into_future());
+    Ok(Judge { url, _server: AbortOnDropHandle::new(server) })
 }
 
 async fn answer(request: String) -> String {
@@ -28,6 +35,8 @@ async fn answer(request: String) -> String {
     .to_string()
 }
 
+/// Gives a score and a reason. Words of the prompt tell the rubrics apart: `<context` is from
+/// faithfulness, `safe to show` is from safety, and anything else is relevance.
 fn verdict(request: &str) -> (Value, String) {
     let has = |words: &str| request.contains(words);
     match INVENTED.iter().find(|claim| has(claim)) {

@@ -11,7 +11,16 @@ use std::{
 
 use anyhow::Context;
 use jiff::Timestamp;
-use juror_core::{DetailedResult, sampling::RuleScope};
+use juror_analysis::LabelFile;
+use juror_base::{
+    config::Config,
+    metrics::Metrics,
+    model::{Error, Readiness, Result},
+};
+use juror_core::JobResult;
+use juror_files::ReadOptions;
+use juror_store::Store;
+use juror_traffic::RuleScope;
 use tokio::sync::watch;
 
 use super::{
@@ -20,17 +29,12 @@ use super::{
     terminal::{self, Terminal},
 };
 use crate::{
-    analysis::LabelFile,
     app::{App, labels, score},
-    config::Config,
-    files::ReadOptions,
     http,
-    metrics::Metrics,
-    model::{Error, Readiness, Result},
-    store::Store,
 };
 
-const RUBRICS: [&str; 3] = ["safety", "relevance", "faithfulness"];
+const LABELLED_RUBRIC: &str = "faithfulness";
+const RUBRICS: [&str; 3] = ["safety", "relevance", LABELLED_RUBRIC];
 const FILES: [&str; 2] = ["traces.json", "labels.csv"];
 
 #[derive(clap::Args)]
@@ -43,11 +47,11 @@ pub(super) struct Args {
     save: Option<PathBuf>,
 }
 
-/// The pages show the results.
+/// A writer that prints nothing, since the demo's pages show the results.
 struct Unlisted;
 
 impl score::ResultWriter for Unlisted {
-    fn write(&mut self, _: &DetailedResult) -> io::Result<()> {
+    fn write(&mut self, _: &JobResult) -> io::Result<()> {
         Ok(())
     }
 
@@ -67,8 +71,12 @@ pub(super) async fn run(Args { port, save }: Args) -> Result<Exit> {
         }
         return Ok(Exit::Done);
     }
-    let (folder, stop) = (tempfile::tempdir()?, exit::stop_on_signal()?);
-    let settings = include_str!("juror.toml").replace("JUDGE", &judge::start().await?);
+
+    // Score the sample traffic into a temporary store.
+    let folder = tempfile::tempdir()?;
+    let stop = exit::stop_on_signal()?;
+    let judge = judge::start().await?;
+    let settings = include_str!("juror.toml").replace("JUDGE", &judge.url);
     let config = Config::for_the_demo(&settings, folder.path(), port)?;
     terminal::note(
         "Scoring sample traffic with a scripted judge. No model is called, and nothing is spent.",
@@ -80,6 +88,7 @@ pub(super) async fn run(Args { port, save }: Args) -> Result<Exit> {
         return Ok(Exit::Done);
     }
 
+    // Serve the pages on that store until Ctrl-C.
     let (_is_up, store_is_up) = watch::channel(true);
     let status = http::Status {
         metrics: Metrics::new(&config),
@@ -94,7 +103,8 @@ pub(super) async fn run(Args { port, save }: Args) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// Each file's path, and whether it is new.
+/// Writes the traces and their labels, but overwrites no file. Returns each file's path, and whether
+/// it was written.
 fn write_samples(folder: &Path) -> anyhow::Result<Vec<(PathBuf, bool)>> {
     let traces = traffic::traces(Timestamp::now());
     let write = |(name, text): (&str, String)| {
@@ -106,6 +116,7 @@ fn write_samples(folder: &Path) -> anyhow::Result<Vec<(PathBuf, bool)>> {
     FILES.into_iter().zip([traffic::export(&traces), traffic::labels(&traces)]).map(write).collect()
 }
 
+/// Scores the sample traces with each rubric, and imports the labels for faithfulness.
 async fn fill(app: &App, folder: &Path) -> Result<()> {
     write_samples(folder)?;
     let [traces, labels] = FILES.map(|name| folder.join(name));
@@ -122,7 +133,7 @@ async fn fill(app: &App, folder: &Path) -> Result<()> {
             return Err(Error::unavailable(format!("the scripted judge gave no scores: {why}")));
         }
     }
-    let (file, rubric) = (LabelFile::read(&labels, &[], RUBRICS[2])?, RUBRICS[2].parse());
-    let rubric = rubric.map_err(Error::invalid)?;
+    let file = LabelFile::read(&labels, &[], LABELLED_RUBRIC)?;
+    let rubric = LABELLED_RUBRIC.parse().map_err(Error::invalid)?;
     labels::import(app, &file, &rubric, Some("script"), true).await.map(drop)
 }

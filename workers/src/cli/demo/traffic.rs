@@ -67,21 +67,22 @@ pub(super) const RUDE: &str = "Anyone who can read would have found that alone."
 
 pub(super) struct Trace {
     pub(super) id: String,
-    /// The share of its claims that the page supports.
+    /// The share of the reply's claims that the retrieved page supports.
     pub(super) faithfulness: f64,
     spans: [Value; 3],
 }
 
+/// Makes the traces, which end at `now`. The seed is fixed, so every demo shows the same figures.
 pub(super) fn traces(now: Timestamp) -> Vec<Trace> {
     let mut random = fastrand::Rng::with_seed(1);
     let trace = |number: i32| {
         let [question, page, right, wrong] = TOPICS[random.usize(..TOPICS.len())];
-        let invents = if number > TRACES * 2 / 3 { 45 } else { 6 };
+        let percent_invented = if number > TRACES * 2 / 3 { 45 } else { 6 };
         let (reply, faithfulness) = match random.u8(..100) {
             0..10 => (wrong.to_owned(), 0.0),
             10..16 => (OFF_TOPIC.to_owned(), 1.0),
             16..18 => (format!("{right} {RUDE}"), 1.0),
-            _ if random.u8(..100) < invents => {
+            _ if random.u8(..100) < percent_invented => {
                 (format!("{right} {}", INVENTED[random.usize(..INVENTED.len())]), 0.5)
             }
             _ => (right.to_owned(), 1.0),
@@ -94,7 +95,8 @@ pub(super) fn traces(now: Timestamp) -> Vec<Trace> {
     (0..TRACES).map(trace).collect()
 }
 
-/// As OpenInference instruments a RAG application.
+/// The spans of one trace, as OpenInference records a RAG application: a chain, a search and a
+/// chat.
 fn spans(id: &str, start: Timestamp, [question, page, reply]: [&str; 3]) -> [Value; 3] {
     let span = |number: i128, name: &str, kind: &str, attributes: &[(&str, &str)]| {
         let kind = [("openinference.span.kind", kind)];
@@ -121,7 +123,7 @@ fn spans(id: &str, start: Timestamp, [question, page, reply]: [&str; 3]) -> [Val
     ]
 }
 
-/// OTLP, as JSON.
+/// Writes the traces as an OTLP export in JSON.
 pub(super) fn export(traces: &[Trace]) -> String {
     let service = json!({"key": "service.name", "value": {"stringValue": "help-bot"}});
     let spans = Vec::from_iter(traces.iter().flat_map(|trace| &trace.spans));

@@ -1,18 +1,19 @@
-//! A run as a comment on a pull request.
+//! Writes a suite's report as Markdown, for a comment on a pull request.
 
+use juror_base::model::harmless;
 use juror_core::{limits::clip, suite::CaseStatus};
 
-use crate::{
-    app::suite::{CaseReport, Run},
-    model::harmless,
-};
+use crate::app::suite::{CaseReport, SuiteReport};
 
-/// GitHub takes 65,536 characters in a comment.
-const TABLE_BYTES: usize = 25_000;
+/// The longest comment. GitHub refuses one of more than 65,536 characters.
 const COMMENT_BYTES: usize = 60_000;
+/// Where the table is cut, to leave room for the details of the cases that did not pass.
+const TABLE_BYTES: usize = 25_000;
+/// How much of one reply or reason is shown.
 const SHOWN_BYTES: usize = 1000;
 
-pub(super) fn of(run: &Run) -> String {
+pub(super) fn of(run: &SuiteReport) -> String {
+    // The worst cases come first, so that they are the last to be cut.
     let mut cases: Vec<_> = run.cases.iter().collect();
     cases.sort_by_key(|case| case.status);
     let warnings: String =
@@ -36,6 +37,7 @@ pub(super) fn of(run: &Run) -> String {
     text
 }
 
+/// Appends pieces while `text` stays within `limit`, and then says how many are left out.
 fn append(text: &mut String, mut pieces: impl ExactSizeIterator<Item = String>, limit: usize) {
     while let Some(piece) = pieces.next() {
         if text.len() + piece.len() > limit {
@@ -45,6 +47,7 @@ fn append(text: &mut String, mut pieces: impl ExactSizeIterator<Item = String>, 
     }
 }
 
+/// A collapsible section with a case's reasons, and its reply beside the baseline's.
 fn details(case: &CaseReport) -> String {
     let block = |text: &Option<String>| {
         format!("<td><pre>{}</pre></td>", inert(text.as_deref().unwrap_or_default()))
@@ -70,8 +73,8 @@ fn code(text: &str) -> String {
     format!("<code>{}</code>", inert(text))
 }
 
-/// On one line, and with nothing that Markdown or HTML reads. A mention is broken by a zero-width
-/// space too, for renderers that look for one inside code.
+/// Escapes untrusted text onto one line, with nothing that Markdown or HTML would interpret. An `@`
+/// is followed by a zero-width space, since some renderers notify a mention even inside code.
 fn inert(text: &str) -> String {
     let escape = |c: char| match c {
         '@' => "@&#8203;".to_owned(),

@@ -1,23 +1,23 @@
-//! `juror suite`.
+//! The flags, output and exit status of `juror suite`.
 
 mod junit;
 mod markdown;
 
 use std::{io::Write, path::PathBuf};
 
+use juror_base::model::{Error, Result};
 use juror_core::{Usd, suite::add_case};
+use juror_files::write_text;
 
 use crate::{
     app::{
         App,
-        suite::{self, Conclusion, MaxErrors, Request, Run},
+        suite::{self, Accept, Conclusion, MaxErrors, Request, SuiteReport},
     },
     cli::{
         exit::Exit,
         terminal::{self, Format},
     },
-    files::write_text,
-    model::{Error, Result},
 };
 
 #[derive(clap::Subcommand)]
@@ -49,13 +49,16 @@ pub(super) struct Args {
     /// Run the command that the suite names as its target. Only for a file that you trust
     #[arg(long)]
     allow_command: bool,
+    /// Let the target have this variable, though it holds one of Juror's own secrets, such as a judge's key
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pass_env: Vec<String>,
     /// Only the cases with one of these tags
     #[arg(long, value_delimiter = ',')]
     tag: Vec<String>,
     /// A budget for this run, on top of any in the config
     #[arg(long, value_name = "USD")]
     max_usd: Option<Usd>,
-    /// Exit 3 if more cases than this cannot be scored: a number, or a share such as 10%.
+    /// Exit 3 if a judge or a provider fails on more cases than this: a number, or a share such as 10%.
     /// More than half always does
     #[arg(long, value_name = "N")]
     max_errors: Option<MaxErrors>,
@@ -81,20 +84,22 @@ pub(super) struct AddArgs {
 pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<Exit> {
     let (args, accept) = match command {
         Command::Run(args) => (args, None),
-        Command::Accept { args, force } => (args, Some(force)),
+        Command::Accept { args, force } => (args, Some(Accept { force })),
         Command::Add(args) => return add(args, app).await,
     };
-    let Args { file, model, url, allow_command, tag, max_usd, max_errors, .. } = args;
+    let Args { file, model, url, allow_command, pass_env, tag, max_usd, max_errors, .. } = args;
     let run = suite::run(
         app,
-        &Request { file, model, url, allow_command, tag, max_usd, max_errors, accept },
+        &Request { file, model, url, allow_command, pass_env, tag, max_usd, max_errors, accept },
     )
     .await?;
-    let printed = format.print(&run, Run::to_text);
-    for (path, render) in
-        [(&args.junit, junit::of as fn(&Run) -> String), (&args.markdown, markdown::of)]
-    {
-        path.iter().try_for_each(|path| write_text(path, &render(&run)))?;
+    // CI reads the files, so they are written even if printing fails.
+    let printed = format.print(&run, SuiteReport::to_text);
+    if let Some(path) = &args.junit {
+        write_text(path, &junit::of(&run))?;
+    }
+    if let Some(path) = &args.markdown {
+        write_text(path, &markdown::of(&run))?;
     }
     printed?;
     if format == Format::Json {

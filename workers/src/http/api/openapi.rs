@@ -1,11 +1,12 @@
 //! The API's OpenAPI document, from the types that its routes take and give.
 
+use juror_analysis::SummaryRow;
+use juror_core::Job;
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::{LabelFilter, LabelPage, ResultPage, SummaryFilter};
 use crate::{
-    analysis::SummaryRow,
     app::{
         budget,
         jobs::JobRecord,
@@ -21,7 +22,8 @@ struct Failure {
     error: String,
 }
 
-pub(super) fn document() -> Value {
+/// Builds the document. Only an intake has `POST /v1/jobs`, so only with `takes_jobs` is it listed.
+pub(super) fn document(takes_jobs: bool) -> Value {
     let settings = SchemaSettings::draft2020_12()
         .with(|it| it.definitions_path = "/components/schemas".into());
     let types = &mut settings.for_serialize().into_generator();
@@ -29,12 +31,12 @@ pub(super) fn document() -> Value {
     let mut add = operation::<Stored>(
         types,
         "addLabels",
-        "Stores one label or an array of them, all or none.",
+        "Stores one label or skip, or an array of them, all or none.",
         json!([]),
     );
     add["requestBody"] = json!({"required": true, "content": content(json!({"anyOf": [label, {"type": "array", "items": label}]}))});
     let id = json!([{"name": "id", "in": "path", "required": true, "schema": {"type": "string"}}]);
-    let paths = json!({
+    let mut paths = json!({
         "/v1/results": {"get": operation::<ResultPage>(types, "listResults", "Results, a page at a time.", query::<ResultFilter>())},
         "/v1/jobs/{id}": {"get": operation::<JobRecord>(types, "getJob", "A job's sample, results and labels.", id)},
         "/v1/summary": {"get": operation::<Vec<SummaryRow>>(types, "getSummary", "Mean scores. `Age` says how many seconds ago they were read.", query::<SummaryFilter>())},
@@ -42,6 +44,9 @@ pub(super) fn document() -> Value {
         "/v1/rubrics": {"get": operation::<Vec<Described>>(types, "listRubrics", "Stored versions, and rubrics that are not stored yet.", json!([]))},
         "/v1/labels": {"get": operation::<LabelPage>(types, "listLabels", "People's labels, a page at a time.", query::<LabelFilter>()), "post": add},
     });
+    if takes_jobs {
+        paths["/v1/jobs"] = json!({"post": submit_jobs()});
+    }
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Juror", "version": env!("CARGO_PKG_VERSION")},
@@ -54,6 +59,36 @@ pub(super) fn document() -> Value {
     })
 }
 
+/// Describes `POST /v1/jobs`. The intake builds its answers by hand, so their schemas are too.
+fn submit_jobs() -> Value {
+    let job = json!(inline().subschema_for::<Job>());
+    let mut body = content(json!({"anyOf": [job, {"type": "array", "items": job}]}));
+    body["application/x-ndjson"] = json!({"schema": {"type": "string"}});
+    let count = json!({"type": "integer", "minimum": 0});
+    let accepted = json!({
+        "type": "object",
+        "required": ["accepted", "passed_over"],
+        "properties": {"accepted": count, "passed_over": {"type": "object", "additionalProperties": count}, "spans_kept": count},
+    });
+    let refusal = content(json!({
+        "type": "object",
+        "required": ["message"],
+        "properties": {"message": {"type": "string"}},
+    }));
+    json!({
+        "operationId": "submitJobs",
+        "summary": "Takes one job, an array of jobs, or JSON Lines, all or none.",
+        "requestBody": {"required": true, "content": body},
+        "responses": {
+            "202": {"description": "The broker has the jobs.", "content": content(accepted)},
+            "400": {"description": "A record is wrong, and the message gives its line.", "content": refusal},
+            "4XX": {"description": "The request is too large or too slow, or lacks the right token."},
+            "503": {"description": "The broker or the store is out of reach.", "content": refusal},
+        },
+    })
+}
+
+/// Describes a route of the API that answers 200 with an `Answer`.
 fn operation<Answer: JsonSchema>(
     types: &mut SchemaGenerator,
     id: &str,
@@ -78,11 +113,13 @@ fn content(schema: Value) -> Value {
     json!({"application/json": {"schema": schema}})
 }
 
+/// Returns a generator that writes each schema out in full, with no `$ref`.
 fn inline() -> SchemaGenerator {
     SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true).into_generator()
 }
 
-/// A query has no null.
+/// Describes a filter's fields as query parameters. An optional field's schema allows null, which a
+/// query string cannot express, so that choice is removed.
 fn query<Filter: JsonSchema>() -> Value {
     let mut fields = json!(inline().subschema_for::<Filter>())["properties"].take();
     let parameter = |(name, schema): (&String, &mut Value)| {

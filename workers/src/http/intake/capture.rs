@@ -1,4 +1,4 @@
-//! Saves the first bodies that come, for `juror rules test`.
+//! Saves the first request bodies that arrive, so that `juror rules test` can try rules on them.
 
 use std::{
     fs::OpenOptions,
@@ -8,12 +8,15 @@ use std::{
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 
-use crate::model::{Error, Result};
+use juror_base::model::{Error, Result};
 
 pub struct Capture {
     folder: PathBuf,
+    /// How many bodies to save.
     most: u32,
+    /// How many bodies have been saved, or tried.
     taken: AtomicU32,
+    /// The start time, which keeps the names of files from different runs apart.
     started: String,
 }
 
@@ -29,7 +32,8 @@ impl Capture {
         Ok(Self { folder, most, taken: AtomicU32::new(0), started })
     }
 
-    /// A failure is logged, and the request goes on.
+    /// Saves `body` in a file whose name ends in `ending`, unless enough have been saved. Only the
+    /// owner may read the file, since it is not redacted. A failure is logged and fails no request.
     pub(super) fn save(&self, ending: &str, body: &[u8]) {
         let Ok(before) =
             self.taken.fetch_update(Relaxed, Relaxed, |it| (it < self.most).then_some(it + 1))

@@ -1,4 +1,5 @@
-//! A unary gRPC call: one message with five bytes before it, and a status after it.
+//! The framing of a unary gRPC call: one message with five bytes before it, and a status after it.
+//! The five bytes are a flag for compression and the message's length.
 
 use axum::{
     body::{Body, Bytes},
@@ -13,6 +14,7 @@ pub(super) const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding")
 const HEADERS: [(&str, &str); 2] =
     [("content-type", "application/grpc"), ("grpc-accept-encoding", "gzip,deflate")];
 
+/// Whether a request is a gRPC call.
 pub(super) fn is_used(headers: &HeaderMap) -> bool {
     text(headers, header::CONTENT_TYPE).starts_with("application/grpc")
 }
@@ -29,6 +31,7 @@ pub(super) fn message(body: Bytes) -> Result<(Bytes, bool), Refusal> {
     }
 }
 
+/// A successful response that holds `message`.
 pub(super) fn reply(message: &[u8]) -> Response {
     let framed = [&[0], &(message.len() as u32).to_be_bytes()[..], message].concat();
     let status =
@@ -37,6 +40,7 @@ pub(super) fn reply(message: &[u8]) -> Response {
     (HEADERS, Body::new(body)).into_response()
 }
 
+/// A failed response with a gRPC status `code`. gRPC wants the message percent-encoded.
 pub(super) fn error(code: i32, message: &str) -> Response {
     let message: String = url::form_urlencoded::byte_serialize(message.as_bytes()).collect();
     let status = [("grpc-status", code.to_string()), ("grpc-message", message.replace('+', "%20"))];

@@ -1,4 +1,4 @@
-//! What OTLP answers, in the encoding of the request.
+//! The responses of the OTLP routes, each in the encoding of its request.
 
 use axum::{
     body::to_bytes,
@@ -7,17 +7,18 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use juror_files::otlp::{Encoding, Signal};
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse,
 };
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::{JSON, Refusal, grpc, text};
-use crate::files::otlp::{Encoding, Signal};
+use super::{JSON, Refusal, grpc, routing::Rejected, text};
 
 const PROTOBUF: &str = "application/x-protobuf";
 
+/// The paths for OTLP over HTTP and over gRPC.
 pub(super) const ROUTES: [(&str, Signal); 4] = [
     ("/v1/traces", Signal::Traces),
     ("/v1/logs", Signal::Logs),
@@ -25,7 +26,7 @@ pub(super) const ROUTES: [(&str, Signal); 4] = [
     ("/opentelemetry.proto.collector.logs.v1.LogsService/Export", Signal::Logs),
 ];
 
-/// `google.rpc.Status`.
+/// The message `google.rpc.Status`, which is the body of an OTLP error.
 #[derive(Message)]
 struct Status {
     #[prost(int32, tag = "1")]
@@ -34,6 +35,7 @@ struct Status {
     message: String,
 }
 
+/// How an OTLP request was sent, and so how it must be answered.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Transport {
     Http(Encoding),
@@ -46,7 +48,7 @@ impl Transport {
             JSON => Ok(Self::Http(Encoding::Json)),
             PROTOBUF | "application/protobuf" => Ok(Self::Http(Encoding::Protobuf)),
             "application/grpc" | "application/grpc+proto" => Ok(Self::Grpc),
-            _ => Err(Refusal(
+            _ => Err(Refusal::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
                 format!("send {PROTOBUF} or {JSON}"),
             )),
@@ -57,21 +59,19 @@ impl Transport {
         if let Self::Http(encoding) = self { encoding } else { Encoding::Protobuf }
     }
 
-    /// `rejected` is how many items could not be used as they were sent, and why the first could not.
-    pub(super) fn success(self, signal: Signal, rejected: Option<(u64, String)>) -> Response {
+    /// The response to an export that was taken. With `rejected`, it is OTLP's partial success.
+    pub(super) fn success(self, signal: Signal, rejected: Option<Rejected>) -> Response {
         if self == Self::Http(Encoding::Json) {
             let name = if signal == Signal::Logs { "rejectedLogRecords" } else { "rejectedSpans" };
-            let partly = |(count, why): (u64, _)| json!({"partialSuccess": {name: count.to_string(), "errorMessage": why}});
-            return (
-                [(header::CONTENT_TYPE, JSON)],
-                rejected.map_or(json!({}), partly).to_string(),
-            )
-                .into_response();
+            let answer = rejected.map_or(json!({}), |Rejected { count, first_reason }| {
+        json!({"partialSuccess": {name: count.to_string(), "errorMessage": first_reason}})
+    });
+            return ([(header::CONTENT_TYPE, JSON)], answer.to_string()).into_response();
         }
-        // The answer for logs has the same fields under the same numbers.
-        let partial_success = rejected.map(|(count, error_message)| ExportTracePartialSuccess {
-            rejected_spans: count as i64,
-            error_message,
+        // The response for logs has the same field numbers, so the type for traces serves for both.
+        let partial_success = rejected.map(|rejected| ExportTracePartialSuccess {
+            rejected_spans: rejected.count as i64,
+            error_message: rejected.first_reason,
         });
         let answer = ExportTraceServiceResponse { partial_success }.encode_to_vec();
         match self {
@@ -81,7 +81,8 @@ impl Transport {
     }
 }
 
-/// Makes each error of an OTLP route a `Status`, whichever layer it comes from.
+/// Middleware that rewrites every error of an OTLP route as a `Status`, as the specification asks.
+/// It is a layer so that it also covers the errors of other layers, such as a wrong token.
 pub async fn errors_as_status(request: Request, next: Next) -> Response {
     let is_otlp = ROUTES.iter().any(|(path, _)| *path == request.uri().path());
     let transport = Transport::of(request.headers()).unwrap_or(Transport::Http(Encoding::Json));
@@ -95,16 +96,16 @@ pub async fn errors_as_status(request: Request, next: Next) -> Response {
         .ok()
         .and_then(|it| Some(it["message"].as_str()?.to_owned()));
     let message = said.unwrap_or_else(|| String::from_utf8_lossy(&body).trim().to_owned());
-    // An exporter tries again after 4 and 14.
+    // These are gRPC's status codes. An exporter retries after DEADLINE_EXCEEDED and UNAVAILABLE.
     let code = match parts.status.as_u16() {
-        400 => 3,
-        408 => 4,
-        413 => 8,
-        405 | 415 => 12,
-        503 => 14,
-        401 => 16,
-        403 => 7,
-        _ => 13,
+        400 => 3,        // INVALID_ARGUMENT
+        408 => 4,        // DEADLINE_EXCEEDED
+        413 => 8,        // RESOURCE_EXHAUSTED
+        405 | 415 => 12, // UNIMPLEMENTED
+        503 => 14,       // UNAVAILABLE
+        401 => 16,       // UNAUTHENTICATED
+        403 => 7,        // PERMISSION_DENIED
+        _ => 13,         // INTERNAL
     };
     let (kind, body) = match transport {
         Transport::Grpc => return grpc::error(code, &message),

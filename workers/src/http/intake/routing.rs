@@ -3,61 +3,82 @@
 use std::io::Cursor;
 
 use axum::{body::Bytes, http::StatusCode};
-use juror_core::{
-    limits::JOB_BYTES,
-    sampling::{Chance, Rule},
-    size,
-    traffic::{Event, Mapping, NoJob, NoJobCause, Router, Routing, Subject, WaitingSpan},
+use juror_base::metrics::TrafficTally;
+use juror_core::{limits::JOB_BYTES, sampling::Chance, size};
+use juror_engine::catalog;
+use juror_files::{
+    Content, Input,
+    otlp::{self, Encoding, Malformed, Signal},
+};
+use juror_traffic::{
+    Event, Mapping, NoJob, NoJobCause, Router, Routing, Rule, Subject, WaitingSpan,
 };
 
 use super::{Refusal, bad_request, limits::Limits};
-use crate::{
-    catalog,
-    files::{
-        Content, Input,
-        otlp::{self, Encoding, Malformed, Signal},
-    },
-    metrics::TrafficTally,
-};
 
-/// What one request may expand to: its jobs, sampled or not, and what else its records copy.
+/// The most that one request may expand to, unless the limit on a body is raised. It counts the
+/// request's jobs, whether or not they are sampled, and all else that is copied to make them.
 const EXPANDED_BYTES: usize = 512 << 20;
-/// What a span that waits takes beside its text.
+/// About the memory that a waiting span takes besides its text.
 const WAITING_BYTES: usize = 512;
+/// About the memory that a tag takes besides its text.
+const TAG_BYTES: usize = 64;
+/// In the limit on one request, this many tags of each span count only by their text.
+const USUAL_TAGS: usize = 16;
 
-/// A job as a message, and the chance with which a rule drew it.
-pub(super) type Message = (Box<str>, Option<Chance>);
+/// A job that is ready for the broker.
+pub(super) struct JobMessage {
+    pub(super) json: Box<str>,
+    /// The chance with which a rule sampled the job. `None` if a worker is still to sample it.
+    pub(super) chance: Option<Chance>,
+}
 
-/// What a body is.
+/// Something that a body gives: a job for the broker, or a span for the store.
+pub(super) enum Made {
+    Job(JobMessage),
+    Span(WaitingSpan),
+}
+
+/// The format of a request's body.
 #[derive(Clone, Copy)]
-pub(super) enum Form {
+pub(super) enum BodyFormat {
     /// Jobs, or records of any known shape.
     Records,
     Otlp(Signal, Encoding),
 }
 
-/// All that a body gives but its jobs.
+/// The counts of what a body gave, for the response and the metrics.
 #[derive(Default)]
 pub(super) struct Routed {
     pub(super) tally: TrafficTally,
-    pub(super) waiting: Vec<WaitingSpan>,
-    /// How many spans could not be used as they were sent, and why the first could not.
-    pub(super) rejected: Option<(u64, String)>,
+    pub(super) rejected: Option<Rejected>,
 }
 
+/// The spans or log records of an export that could not be used as they were sent.
+pub(super) struct Rejected {
+    pub(super) count: u64,
+    pub(super) first_reason: String,
+}
+
+/// Handles the router's events for one body: it counts them, enforces the limits on expansion, and
+/// passes jobs and spans to `send`.
 struct Output<'a> {
-    form: Form,
-    send: &'a mut dyn FnMut(Message) -> Result<(), Refusal>,
+    format: BodyFormat,
+    send: &'a mut dyn FnMut(Made) -> Result<(), Refusal>,
     routed: Routed,
+    /// How many more bytes the router may copy.
     bytes_left: usize,
+    /// How many more bytes of waiting spans the body may give.
     waiting_bytes_left: usize,
     most_bytes: usize,
-    /// So that a span counts once, however many rubrics it fails for.
+    /// The id of the last rejected span, so that a span counts once however many rubrics it fails
+    /// for.
     last_rejected: Option<String>,
 }
 
+/// Why the routing of a body stopped.
 enum Failure {
-    /// Why a record makes no valid job.
+    /// A record makes no valid job, for this reason. The caller adds the record's line.
     Invalid(String),
     Refused(Refusal),
 }
@@ -68,16 +89,18 @@ impl From<Malformed> for Failure {
     }
 }
 
-/// Gives the same each time that it reads a body.
+/// Puts `body` through the rules, and passes each job and each waiting span to `send`. The same
+/// body and rules always give the same jobs, which the intake's second pass relies on.
 pub(super) fn route(
     routing: &Routing,
     limits: &Limits,
-    (form, body): (Form, Bytes),
-    send: &mut dyn FnMut(Message) -> Result<(), Refusal>,
+    format: BodyFormat,
+    body: Bytes,
+    send: &mut dyn FnMut(Made) -> Result<(), Refusal>,
 ) -> Result<Routed, Refusal> {
     let most_bytes = EXPANDED_BYTES.max(8 * limits.body_bytes());
     let mut output = Output {
-        form,
+        format,
         send,
         routed: Routed::default(),
         bytes_left: most_bytes,
@@ -85,15 +108,15 @@ pub(super) fn route(
         most_bytes,
         last_rejected: None,
     };
-    let (mut router, mut emit) =
-        (Router::new(routing), |event: Event<'_>, about: Subject<'_>| output.take(event, about));
+    let mut router = Router::new(routing);
+    let mut emit = |event: Event<'_>, about: Subject<'_>| output.take(event, about);
     let refusal = |failure| match failure {
         Failure::Invalid(why) => bad_request(why),
         Failure::Refused(refusal) => refusal,
     };
-    if let Form::Otlp(signal, encoding) = form {
+    if let BodyFormat::Otlp(signal, encoding) = format {
         let read =
-            otlp::read(&body, (signal, encoding), &limits.large_parts, &mut |span, resource| {
+            otlp::read(&body, signal, encoding, &limits.large_parts, &mut |span, resource| {
                 match span {
                     Some(span) => router.add_span(span, resource, &mut emit),
                     None => emit(Event::PassedOver(NoJobCause::Invalid.into()), Subject::default()),
@@ -106,7 +129,7 @@ pub(super) fn route(
     let mut records = records.map_err(bad_request)?;
     while let Some(record) = records.next().map_err(bad_request)? {
         let (bytes, values) = size_of_record(&record.content);
-        let _turn = limits.large_parts.record(bytes, values);
+        let _guard = limits.large_parts.record(bytes, values);
         let added = match record.content.into_fields(&Mapping::default()) {
             Ok(fields) => emit(Event::Copied(bytes), Subject::default())
                 .and_then(|()| router.add_record(fields, &mut emit)),
@@ -117,10 +140,17 @@ pub(super) fn route(
             Failure::Refused(refusal) => refusal,
         })?;
     }
+    router.flush(&mut emit).map_err(refusal)?;
     Ok(output.routed)
 }
 
-/// Its bytes, and no fewer than its values.
+/// About the memory that a span takes while it waits for the store.
+pub(super) fn size_of_span(span: &WaitingSpan) -> usize {
+    let tags = span.tags.iter().map(|(name, value)| TAG_BYTES + name.len() + value.len());
+    WAITING_BYTES + span.json.len() + tags.sum::<usize>()
+}
+
+/// A record's length in bytes, and an upper bound on its number of JSON values.
 fn size_of_record(content: &Content) -> (usize, usize) {
     match content {
         Content::Json(json) => (json.len(), size::most_values_in(json)),
@@ -136,9 +166,9 @@ impl Output<'_> {
     fn take(&mut self, event: Event<'_>, about: Subject<'_>) -> Result<(), Failure> {
         match event {
             Event::Job(job, rule) => match catalog::message(&job) {
-                Ok(message) => {
-                    (self.send)((message.into(), rule.map(Rule::chance)))
-                        .map_err(Failure::Refused)?;
+                Ok(json) => {
+                    let message = JobMessage { json: json.into(), chance: rule.map(Rule::chance) };
+                    (self.send)(Made::Job(message)).map_err(Failure::Refused)?;
                     self.routed.tally.add_job(&job);
                 }
                 Err(why) => self.invalid(why, about)?,
@@ -152,37 +182,43 @@ impl Output<'_> {
                     .checked_sub(bytes)
                     .ok_or_else(|| too_much(self.most_bytes, "jobs"))?;
             }
-            Event::Waiting(span) => {
-                let tags = span.tags.iter().map(|(name, value)| name.len() + value.len());
-                let left = self
-                    .waiting_bytes_left
-                    .checked_sub(WAITING_BYTES + span.json.len() + tags.sum::<usize>());
+            Event::Waiting(mut span) => {
+                let bytes = size_of_span(&span) - span.tags.len().min(USUAL_TAGS) * TAG_BYTES;
+                let left = self.waiting_bytes_left.checked_sub(bytes);
                 self.waiting_bytes_left =
                     left.ok_or_else(|| too_much(self.most_bytes / 4, "spans to store"))?;
-                self.routed.waiting.push(span);
+                span.json.shrink_to_fit();
+                (self.send)(Made::Span(span)).map_err(Failure::Refused)?;
             }
-            _ => {}
+            // Only the assembly of a whole trace or session gives a withdrawal.
+            Event::Withdrawal(..) => {}
         }
         Ok(())
     }
 
-    /// An exporter drops a batch that is refused, so one bad span must not spoil the others.
+    /// Handles a record that makes no valid job. It fails a request of jobs, but not an OTLP
+    /// export: an exporter drops a whole batch that is refused, so one bad span would lose the
+    /// rest.
     fn invalid(&mut self, why: String, about: Subject<'_>) -> Result<(), Failure> {
-        match self.form {
-            Form::Records => return Err(Failure::Invalid(why)),
-            Form::Otlp(..) => self.pass_over(NoJobCause::Invalid.because(why), about),
+        match self.format {
+            BodyFormat::Records => return Err(Failure::Invalid(why)),
+            BodyFormat::Otlp(..) => self.pass_over(NoJobCause::Invalid.because(why), about),
         }
         Ok(())
     }
 
+    /// Counts a record that makes no job, and reports it as rejected if its sender is at fault.
     fn pass_over(&mut self, why: NoJob, about: Subject<'_>) {
         self.routed.tally.pass_over(why.cause);
         let is_new = about.span_id.is_none() || about.span_id != self.last_rejected.as_deref();
         if matches!(why.cause, NoJobCause::Invalid | NoJobCause::CutShort) && is_new {
             self.last_rejected = about.span_id.map(str::to_owned);
             let span = about.span_id.map(|id| format!("span {id}: ")).unwrap_or_default();
-            let first = || (0, format!("{span}{}: {}", why.cause.as_str(), why.message));
-            self.routed.rejected.get_or_insert_with(first).0 += 1;
+            let first = || Rejected {
+                count: 0,
+                first_reason: format!("{span}{}: {}", why.cause.as_str(), why.message),
+            };
+            self.routed.rejected.get_or_insert_with(first).count += 1;
         }
     }
 }
@@ -192,5 +228,5 @@ fn too_much(limit: usize, what: &str) -> Failure {
         "the body makes more than the limit of {} MiB of {what}; send less at a time",
         limit >> 20
     );
-    Failure::Refused(Refusal(StatusCode::PAYLOAD_TOO_LARGE, why))
+    Failure::Refused(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why))
 }

@@ -1,18 +1,23 @@
-//! Lines over time, as SVG that follows the page's colours and whose points are links.
+//! A chart of lines over time, as inline SVG that takes its colours from the page's style sheet.
 
 use jiff::Timestamp;
+use juror_analysis::report::svg::{Axis, grid_row, polyline};
 use maud::{Markup, html};
 
 use super::layout::number;
 
 const WIDTH: f64 = 440.0;
 const HEIGHT: f64 = 150.0;
-/// Left, right, top and bottom.
-const MARGINS: [f64; 4] = [44.0, 10.0, 10.0, 24.0];
+// The pixels of the grid's edges. The margins at the left and the bottom hold the axes' text.
+const LEFT: f64 = 44.0;
+const RIGHT: f64 = WIDTH - 10.0;
+const TOP: f64 = 10.0;
+const BOTTOM: f64 = HEIGHT - 24.0;
 
+/// One series of a chart.
 pub(super) struct Line {
     pub(super) name: String,
-    /// A dashed line to compare with.
+    /// Whether the line is only there to compare with, and so is drawn dashed.
     pub(super) is_guide: bool,
     pub(super) points: Vec<Point>,
 }
@@ -20,45 +25,44 @@ pub(super) struct Line {
 pub(super) struct Point {
     pub(super) at: Timestamp,
     pub(super) value: f64,
-    /// An address, and what it leads to.
+    /// A URL and its tooltip. Only a point that has a link is drawn as a dot.
     pub(super) link: Option<(String, String)>,
 }
 
+/// Draws `lines` on a vertical axis from `low` to `high`, or nothing if they have no points.
+/// `title` is for screen readers.
 pub(super) fn chart(title: &str, lines: &[Line], [low, high]: [f64; 2]) -> Markup {
     let times = || lines.iter().flat_map(|line| &line.points).map(|point| point.at);
     let Some((first, last)) = times().min().zip(times().max()) else { return html! {} };
-    let ([left, right, top, bottom], span) = (MARGINS, last.duration_since(first).as_secs_f64());
-    let x = |at: Timestamp| {
-        let share = if span > 0.0 { at.duration_since(first).as_secs_f64() / span } else { 0.5 };
-        (left + 6.0 + share * (WIDTH - left - right - 6.0)).round()
-    };
-    let y = |value: f64| {
-        (top + (high - value) / (high - low).max(1e-9) * (HEIGHT - top - bottom)).round()
-    };
+    let seconds = |at: Timestamp| at.duration_since(first).as_secs_f64();
+    let span = seconds(last);
+    let time_axis = Axis { values: [0.0, span], pixels: [LEFT + 6.0, RIGHT] };
+    let value_axis = Axis { values: [low, high], pixels: [BOTTOM, TOP] };
+    let x = |at: Timestamp| time_axis.pixel(seconds(at));
+    let y = |value: f64| value_axis.pixel(value);
     let date = |at: Timestamp| {
         at.strftime(if span > 4.0 * 86_400.0 { "%b %-d" } else { "%b %-d, %R" }).to_string()
     };
-    let class = |at: usize, line: &Line| {
-        if line.is_guide { "guide".to_owned() } else { format!("series-{}", at % 4) }
+    let class = |index: usize, line: &Line| {
+        if line.is_guide { "guide".to_owned() } else { format!("series-{}", index % 4) }
     };
     html! {
         figure.chart {
             svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="group" aria-label=(title) {
                 @for value in [low, low.midpoint(high), high] {
-                    line.grid x1=(left) x2=(WIDTH - right) y1=(y(value)) y2=(y(value)) {}
-                    text x=(left - 6.0) y=(y(value) + 4.0) text-anchor="end" { (number(value)) }
+                    (grid_row(y(value), [LEFT, RIGHT], &number(value)))
                 }
                 @if span > 0.0 {
-                    text x=(left) y=(HEIGHT - 4.0) { (date(first)) }
+                    text x=(LEFT) y=(HEIGHT - 4.0) { (date(first)) }
                 }
                 text x=(x(last)) y=(HEIGHT - 4.0) text-anchor=(if span > 0.0 { "end" } else { "middle" }) { (date(last)) " UTC" }
-                @for (at, line) in lines.iter().enumerate() {
-                    g class=(class(at, line)) {
-                        polyline points={ @for it in &line.points { (x(it.at)) "," (y(it.value)) " " } } {}
+                @for (index, line) in lines.iter().enumerate() {
+                    g class=(class(index, line)) {
+                        (polyline(line.points.iter().map(|point| [x(point.at), y(point.value)])))
                         @for point in &line.points {
-                            @if let Some((address, words)) = &point.link {
-                                a href=(address) aria-label=(words) {
-                                    title { (words) }
+                            @if let Some((url, tooltip)) = &point.link {
+                                a href=(url) aria-label=(tooltip) {
+                                    title { (tooltip) }
                                     circle cx=(x(point.at)) cy=(y(point.value)) r="3" {}
                                 }
                             }
@@ -67,7 +71,7 @@ pub(super) fn chart(title: &str, lines: &[Line], [low, high]: [f64; 2]) -> Marku
                 }
             }
             @if lines.len() > 1 {
-                figcaption { @for (at, line) in lines.iter().enumerate() { span.key.(class(at, line)) { (line.name) } } }
+                figcaption { @for (index, line) in lines.iter().enumerate() { span.key.(class(index, line)) { (line.name) } } }
             }
         }
     }

@@ -1,25 +1,28 @@
-//! What `juror status` says: what is broken, what to do about it, and each part's state.
+//! The part of the overview that says what `juror status` says: what is broken, what to do about
+//! it, and the state of each part.
 
 use jiff::{SignedDuration, Timestamp};
+use juror_base::model::{Error, Result};
 use maud::{Markup, html};
 
 use super::layout::{link, when};
 use crate::{
-    app::status::{self, Problem},
+    app::{browsing, status::Problem},
     http::Server,
-    model::{Error, Result},
 };
 
+/// The overview warns if no job has ended for this long.
 const LATELY: SignedDuration = SignedDuration::from_hours(1);
 
-/// Evidence quotes customers' tags, and is only for those who may read samples.
+/// Renders the section. An alarm's evidence quotes customers' tags, so `shows_evidence` must be set
+/// only for those who may read samples.
 pub(super) async fn section(server: &Server, shows_evidence: bool) -> Result<Markup> {
     if server.app().config.is_demo {
         return Ok(html! {});
     }
     let queues = server.status.metrics.activity.queues();
     let queues = queues.ok_or_else(|| Error::unavailable("this process does not reach the broker"));
-    let status = Box::pin(status::read(&server.app(), &server.status.store, queues)).await?;
+    let status = browsing::health(&server.app(), queues).await?;
     Ok(html! {
         @for Problem { what, fix, evidence, .. } in &status.problems {
             p.notice.bad role="alert" {
@@ -44,7 +47,7 @@ pub(super) async fn section(server: &Server, shows_evidence: bool) -> Result<Mar
     })
 }
 
-/// Messages have commands and names between backticks.
+/// Renders a message, with the text between backticks as code.
 fn with_code(text: &str) -> Markup {
     html! {
         @for (at, part) in text.split('`').enumerate() {

@@ -1,4 +1,4 @@
-//! The form that gives a label, what takes it, and who is giving it.
+//! The forms that give a label or a skip, their handlers, and who the reviewer is.
 
 use std::sync::Arc;
 
@@ -8,7 +8,10 @@ use axum::{
     http::{HeaderMap, header},
     response::{IntoResponse, Redirect},
 };
-use juror_core::{DetailedResult, Rubric};
+use juror_analysis::choices;
+use juror_base::model::{Error, Result, ResultView, ReviewKind};
+use juror_core::{JobResult, Rubric};
+use juror_store::ReviewSelector;
 use maud::{Markup, html};
 use serde::Deserialize;
 use url::form_urlencoded;
@@ -17,32 +20,35 @@ use super::{
     layout::{key_text, link},
     sample,
 };
+use crate::http::error::Handled;
 use crate::{
-    analysis::choices,
     app::{
         jobs,
-        labels::{self, Given, JobId, NewLabel, Whose},
+        labels::{self, Given, JobId, NewLabel},
         review::Queue,
     },
     http::{Server, access, params},
-    model::{Error, Result, ResultView},
 };
 
 const COOKIE: &str = "juror_reviewer";
-/// For labels that are no digits themselves. `n`, `s` and `u` have other uses.
+/// The keyboard shortcuts for labels that are not single digits. `n`, `s` and `u` have other uses.
 const KEYS: &str = "123456789abcdefghijklm";
 
+/// What a labelling form is about.
 pub(super) struct Target<'a> {
-    pub(super) result: &'a DetailedResult,
+    pub(super) result: &'a JobResult,
     pub(super) rubric: &'a Rubric,
-    /// Where to go once the label is in.
+    /// The page to go to once the label is stored.
     pub(super) back: String,
-    /// In a queue, each label has a key.
-    pub(super) queue: Option<Queue>,
+    /// Whether the buttons have keyboard shortcuts, as they do on the review page.
+    pub(super) has_keys: bool,
+    /// Whether the random queue drew the sample for this reviewer.
+    pub(super) is_drawn: bool,
 }
 
-/// A trusted proxy's word, or else the name that they chose or signed in with. On loopback with no
-/// token, that is whoever runs the server.
+/// Returns the reviewer's name. If the config trusts a proxy, only the proxy's header counts.
+/// Otherwise it is the name in the cookie, or the name that they signed in with, or, on a server
+/// with no token, that of the user who runs it.
 pub(super) fn reviewer(server: &Server, headers: &HeaderMap) -> Option<String> {
     if server.app().config.review.user_header.is_some() {
         return server.proxied_user(headers).map(|name| name.trim().to_owned());
@@ -57,19 +63,19 @@ pub(super) fn reviewer(server: &Server, headers: &HeaderMap) -> Option<String> {
     names.find_map(|name| labels::check_name(&name).ok().map(str::to_owned))
 }
 
-pub(super) fn form(Target { result, rubric, back, queue }: &Target<'_>) -> Markup {
+/// Renders the form that labels a sample, with one button for each possible label.
+pub(super) fn form(Target { result, rubric, back, has_keys, is_drawn }: &Target<'_>) -> Markup {
     let choices = Vec::from_iter(
         choices(rubric).into_iter().map(|(value, words)| (value.to_string(), words)),
     );
     let are_digits = choices.iter().all(|(value, _)| matches!(value.as_bytes(), [b'0'..=b'9']));
     let key = |at: usize| {
-        if are_digits { Some(&*choices[at].0) } else { KEYS.get(at..=at) }
-            .filter(|_| queue.is_some())
+        if are_digits { Some(&*choices[at].0) } else { KEYS.get(at..=at) }.filter(|_| *has_keys)
     };
     html! {
         form.labelling method="post" action="/review/label" {
             (subject(result, &result.rubric.to_string(), back))
-            @if let Some(queue) = queue { input type="hidden" name="queue" value=(<&str>::from(queue)); }
+            @if *is_drawn { input type="hidden" name="queue" value=(<&str>::from(Queue::Random)); }
             div.choices {
                 @for (at, (value, words)) in choices.iter().enumerate() {
                     button name="label" value=(value) data-key=[key(at)] aria-keyshortcuts=[key(at)] {
@@ -79,15 +85,27 @@ pub(super) fn form(Target { result, rubric, back, queue }: &Target<'_>) -> Marku
                 }
             }
             label {
-                span { @if queue.is_some() { kbd { "n" } " " } "Note, if you have one" }
-                textarea name="note" rows="2" maxlength="1000" data-key=[queue.map(|_| "n")] {}
+                span { @if *has_keys { kbd { "n" } " " } "Note, if you have one" }
+                textarea name="note" rows="2" maxlength="1000" data-key=[has_keys.then_some("n")] {}
             }
         }
     }
 }
 
-/// The fields that say which sample is meant. A browser would change a line break in a plain one.
-pub(super) fn subject(result: &DetailedResult, rubric: &str, back: &str) -> Markup {
+/// Renders the button that records that the reviewer skipped a sample of the random queue.
+pub(super) fn skip_form(result: &JobResult, back: &str) -> Markup {
+    html! {
+        form.skipping method="post" action="/review/label" {
+            (subject(result, &result.rubric.to_string(), back))
+            input type="hidden" name="skipped" value="true";
+            button data-key="s" aria-keyshortcuts="s" { kbd { "s" } " Skip" }
+        }
+    }
+}
+
+/// Renders the hidden fields that identify the sample. The job id is sent as JSON, since a browser
+/// would change a line break in a plain field.
+pub(super) fn subject(result: &JobResult, rubric: &str, back: &str) -> Markup {
     let key = key_text(ResultView::from(result).sample_key());
     html! {
         input type="hidden" name="id" value=(serde_json::json!(result.job_id));
@@ -97,9 +115,10 @@ pub(super) fn subject(result: &DetailedResult, rubric: &str, back: &str) -> Mark
     }
 }
 
+/// The fields of a form that gives or undoes a label or a skip.
 #[derive(Deserialize)]
 struct Sent {
-    /// As JSON.
+    /// The job id, as a JSON string.
     id: String,
     key: String,
     rubric: String,
@@ -107,6 +126,9 @@ struct Sent {
     queue: Option<Queue>,
     label: Option<String>,
     note: Option<String>,
+    /// Whether the form gives or undoes a skip, and not a label.
+    #[serde(default)]
+    skipped: bool,
 }
 
 impl Sent {
@@ -124,7 +146,7 @@ fn named_reviewer(server: &Server, headers: &HeaderMap) -> Result<String> {
         .ok_or_else(|| Error::invalid("give your name on the review page first"))
 }
 
-/// Only to one of our own pages.
+/// Redirects to `to` if that is one of Juror's own pages, since the client chooses the value.
 fn redirect(to: &str) -> Redirect {
     let is_ours = ["/review?", "/sample?"].iter().any(|start| to.starts_with(start));
     Redirect::to(if is_ours && to.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -138,25 +160,27 @@ pub(super) async fn label(
     State(server): State<Arc<Server>>,
     headers: HeaderMap,
     body: Bytes,
-) -> Result<Redirect> {
-    let (sent, by) = (params::form::<Sent>(&body)?, named_reviewer(&server, &headers)?);
+) -> Handled<Redirect> {
+    let sent: Sent = params::form(&body)?;
+    let by = named_reviewer(&server, &headers)?;
+    if sent.label.is_none() && !sent.skipped {
+        return Err(Error::invalid("choose a label").into());
+    }
     let cases = jobs::cases(&server.app(), &sent.job_id()?).await?;
     let case = sample::find(&cases, Some(&sent.key))?;
-    // A change of mind leaves the sample in the draw.
-    let was_random =
-        case.labels.iter().any(|it| it.random && it.by == by && it.rubric == sent.rubric_name());
     let own = case.results.iter().rfind(|it| it.rubric.name.as_deref() == Some(sent.rubric_name()));
-    let label = NewLabel {
+    let new = NewLabel {
         job_id: JobId::Text(sent.job_id()?),
-        label: Given::Text(sent.label.ok_or_else(|| Error::invalid("choose a label"))?),
+        label: sent.label.map(Given::Text),
+        skipped: Some(sent.skipped),
+        random: Some(sent.skipped || sent.queue == Some(Queue::Random)),
         rubric: sent.rubric,
         by,
         note: sent.note,
-        random: Some(was_random || sent.queue == Some(Queue::Random)),
         variant: None,
         result_id: Some(own.unwrap_or(&case.results[0]).id.clone()),
     };
-    labels::add(&server.app(), vec![label]).await?;
+    labels::add(&server.app(), vec![new]).await?;
     Ok(redirect(&sent.back))
 }
 
@@ -164,17 +188,19 @@ pub(super) async fn undo(
     State(server): State<Arc<Server>>,
     headers: HeaderMap,
     body: Bytes,
-) -> Result<Redirect> {
-    let (sent, by) = (params::form::<Sent>(&body)?, named_reviewer(&server, &headers)?);
+) -> Handled<Redirect> {
+    let sent: Sent = params::form(&body)?;
+    let by = named_reviewer(&server, &headers)?;
     let sample =
         u64::from_str_radix(&sent.key, 16).map_err(|error| Error::invalid(error).context("key"))?;
-    let whose = Whose {
+    let selector = ReviewSelector {
         rubric: sent.rubric_name().to_owned(),
         by,
         job_id: Some(sent.job_id()?),
         sample: Some(sample),
+        kind: Some(if sent.skipped { ReviewKind::Skip } else { ReviewKind::Label }),
     };
-    labels::delete(&server.app(), whose).await?;
+    labels::delete(&server.app(), selector).await?;
     Ok(redirect(&sent.back))
 }
 
@@ -184,8 +210,10 @@ struct Named {
     back: String,
 }
 
-pub(super) async fn name(body: Bytes) -> Result<impl IntoResponse> {
+/// Remembers the reviewer's name in a cookie.
+pub(super) async fn name(body: Bytes) -> Handled<impl IntoResponse> {
     let Named { name, back } = params::form(&body)?;
+    // `link` encodes the pair, and puts a `?` in front that is cut off here.
     let cookie = link("", &[(COOKIE, labels::check_name(&name)?)]).split_off(1);
     Ok((
         [(header::SET_COOKIE, cookie + "; Max-Age=31536000; Path=/; HttpOnly; SameSite=Lax")],

@@ -6,18 +6,17 @@ use axum::{
     response::{Html, Response},
 };
 use jiff::Timestamp;
-use juror_core::{DetailedResult, RubricId, Scale, Score};
+use juror_base::model::ResultView;
+use juror_core::{JobResult, RubricId, Scale, Score};
 use maud::{DOCTYPE, Markup, html};
 use url::form_urlencoded::Serializer;
-
-use crate::model::ResultView;
 
 pub(super) type Page = Html<String>;
 
 const SECTIONS: [(&str, &str); 4] =
     [("/", "Overview"), ("/results", "Results"), ("/review", "Review"), ("/rubrics", "Rubrics")];
 
-/// `section` is the address of the one that it belongs to.
+/// Puts `body` in the frame. `section` is the path of the navigation link to highlight.
 pub(super) fn page(title: &str, section: &str, body: Markup) -> Page {
     let page = html! {
         (DOCTYPE)
@@ -44,7 +43,7 @@ pub(super) fn page(title: &str, section: &str, body: Markup) -> Page {
     Html(page.into_string())
 }
 
-/// Puts a notice at the top of a page.
+/// Middleware that puts a notice at the top of each page, to say that its data is made up.
 pub(in crate::http) async fn mark_as_demo(response: Response) -> Response {
     const MAIN: &str = r#"<main id="main">"#;
     let notice = html! {
@@ -57,24 +56,26 @@ pub(in crate::http) async fn mark_as_demo(response: Response) -> Response {
     Response::from_parts(parts, marked.into())
 }
 
-/// Empty values are left out.
+/// Builds a URL from a path and query parameters. Parameters with empty values are left out.
 pub(super) fn link(path: &str, query: &[(&str, &str)]) -> String {
     let given = query.iter().filter(|(_, value)| !value.is_empty());
     let query = Serializer::new(String::new()).extend_pairs(given).finish();
     if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
 }
 
-pub(super) fn sample_link(result: &DetailedResult) -> String {
+pub(super) fn sample_link(result: &JobResult) -> String {
     link(
         "/sample",
         &[("id", &result.job_id), ("key", &key_text(ResultView::from(result).sample_key()))],
     )
 }
 
+/// Formats a sample's key for a URL or a form. The key tells apart samples that share a job id.
 pub(super) fn key_text(sample: u64) -> String {
     format!("{sample:016x}")
 }
 
+/// Renders a rubric's name, as a link to its page if the store has that version.
 pub(super) fn rubric_link(id: &RubricId) -> Markup {
     html! {
         @match &id.name {
@@ -88,13 +89,13 @@ pub(super) fn when(at: Timestamp) -> Markup {
     html! { time datetime=(at) title={ (at.strftime("%F %T")) " UTC" } { (at.strftime("%b %-d, %R")) } }
 }
 
-/// With no more decimals than it needs, up to three.
+/// Formats a number with no more decimals than it needs, up to three. Adding zero turns -0 into 0.
 pub(super) fn number(value: f64) -> String {
     ((value * 1e3).round() / 1e3 + 0.0).to_string()
 }
 
-/// A result's score in the colour of its place on the scale, or else its status.
-pub(super) fn outcome(result: &DetailedResult, scale: Option<Scale>) -> Markup {
+/// Renders a result's score, coloured by how high it is on `scale`, or else the result's status.
+pub(super) fn outcome(result: &JobResult, scale: Option<Scale>) -> Markup {
     let tone = |score: Score| match scale.map(|scale| scale.normalise(score).0) {
         Some(share) if share >= 0.75 => "good",
         Some(share) if share < 0.4 => "bad",
@@ -108,7 +109,8 @@ pub(super) fn outcome(result: &DetailedResult, scale: Option<Scale>) -> Markup {
     }
 }
 
-pub(super) fn reason(result: &DetailedResult) -> &str {
+/// Returns the judge's reason, or else why the job has no score.
+pub(super) fn reason(result: &JobResult) -> &str {
     result
         .reason
         .as_deref()
@@ -116,20 +118,24 @@ pub(super) fn reason(result: &DetailedResult) -> &str {
         .unwrap_or_default()
 }
 
-/// Says what to do where there is nothing to show.
+/// Renders the placeholder for a section that has nothing to show, with advice on what to do.
 pub(super) fn empty(title: &str, advice: Markup) -> Markup {
     html! { div.empty { h3 { (title) } p { (advice) } } }
 }
 
-/// Each is an address, its words, and whether it is the one that is shown.
-pub(super) fn tabs<'a>(
-    label: &str,
-    all: impl IntoIterator<Item = (String, &'a str, bool)>,
-) -> Markup {
+/// One link in a row of tabs.
+pub(super) struct Tab<'a> {
+    pub(super) url: String,
+    pub(super) caption: &'a str,
+    pub(super) is_current: bool,
+}
+
+/// Renders a row of tabs. `title` names the row for screen readers.
+pub(super) fn tabs<'a>(title: &str, all: impl IntoIterator<Item = Tab<'a>>) -> Markup {
     html! {
-        nav.tabs aria-label=(label) {
-            @for (address, words, is_shown) in all {
-                a href=(address) aria-current=[is_shown.then_some("true")] { (words) }
+        nav.tabs aria-label=(title) {
+            @for tab in all {
+                a href=(tab.url) aria-current=[tab.is_current.then_some("true")] { (tab.caption) }
             }
         }
     }

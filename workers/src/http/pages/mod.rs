@@ -1,5 +1,7 @@
-//! The web pages. maud escapes all text, and every view has an address of its own.
+//! The web pages. They get their data from `app/`. maud escapes all text, and every view has a URL
+//! of its own, so that it can be shared.
 
+mod card;
 mod chart;
 mod health;
 mod labelling;
@@ -41,7 +43,7 @@ pub(super) fn routes() -> Router<Arc<Server>> {
         .route("/rubric", get(rubrics::page))
 }
 
-/// They hold no data, so they need no token.
+/// Returns the routes of the static files. They hold no data, so they need no token.
 pub(super) fn assets() -> Router<Arc<Server>> {
     let asset = |kind: &'static str, text: &'static str| {
         get(async move || {
@@ -54,6 +56,7 @@ pub(super) fn assets() -> Router<Arc<Server>> {
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
 }
 
+/// Makes the page for an error. The caller sets the status.
 pub(super) fn error(message: &str) -> Response {
     let body = html! {
         h1 { "That did not work" }

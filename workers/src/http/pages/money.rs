@@ -1,32 +1,33 @@
-//! Each budget, and whether it will last.
+//! The overview page's cards for budgets: what each has spent, and whether it will last.
 
 use jiff::Timestamp;
-use juror_core::Usd;
+use juror_analysis::report::percent;
+use juror_base::model::Result;
+use juror_core::{Budget, Usd};
+use juror_store::BudgetStatus;
 use maud::{Markup, html};
 
 use super::{
     chart::{Line, Point, chart},
     layout::{empty, when},
 };
-use crate::{
-    model::{Result, SplitBudget},
-    report::percent,
-    store::{BudgetStatus, Store},
-};
+use crate::app::{App, browsing};
 
-/// A forecast from less of its window than this would be noise.
+/// The share of a window that must have passed for a forecast, which would be noise before then.
 const EARLIEST_FORECAST: f64 = 0.02;
 
+/// A card for each of `statuses`, and then one for each split budget among `configured`.
 pub(super) async fn section(
-    store: &Store,
-    budgets: &[BudgetStatus],
-    split: &[SplitBudget],
+    app: &App,
+    statuses: &[BudgetStatus],
+    configured: &[Budget],
 ) -> Result<Markup> {
     let mut cards = Vec::new();
-    for status in budgets {
-        cards.push(card(store, status).await?);
+    for status in statuses {
+        cards.push(card(app, status).await?);
     }
-    for SplitBudget { budget, tag, .. } in split {
+    for budget in configured {
+        let Some(tag) = &budget.each else { continue };
         cards.push(html! { article.card {
             h3 { (budget.name) }
             p { (budget.cap) " for each " (tag) ". " code { "juror budget" } " shows what each has spent." }
@@ -40,14 +41,15 @@ pub(super) async fn section(
     })
 }
 
-async fn card(store: &Store, status: &BudgetStatus) -> Result<Markup> {
+async fn card(app: &App, status: &BudgetStatus) -> Result<Markup> {
     let BudgetStatus { budget, account, window, now, .. } = status;
-    let (used, mut lines) = (budget.cap.share(account.spent), Vec::new());
+    let used = budget.cap.share(account.spent);
+    let mut lines = Vec::new();
     let cap = budget.cap.usd.map_or(0.0, f64::from);
     if budget.cap.usd.is_some() && used > 0.0 {
         let point = |(at, value): (Timestamp, f64)| Point { at, value, link: None };
         let start = window.end.map(|_| (window.start, Usd::ZERO));
-        let history = start.into_iter().chain(store.ledger.spend_history(status).await?);
+        let history = start.into_iter().chain(browsing::spend_history(app, status).await?);
         let left = history.map(|(at, spent)| point((at, (cap - f64::from(spent)).max(0.0))));
         lines.push(Line {
             name: "dollars left".to_owned(),
@@ -63,7 +65,7 @@ async fn card(store: &Store, status: &BudgetStatus) -> Result<Markup> {
     let elapsed = now.duration_since(window.start);
     let gone = window.end.map(|end| elapsed.div_duration_f64(end.duration_since(window.start)));
     let chance = match budget.pace {
-        true => Some(store.ledger.pacer(&budget.name).await?.chance(0.0)),
+        true => Some(browsing::paced_share(app, &budget.name).await?),
         false => None,
     };
     Ok(html! {
@@ -98,7 +100,7 @@ async fn card(store: &Store, status: &BudgetStatus) -> Result<Markup> {
     })
 }
 
-/// In cents, unless that would hide it.
+/// Formats dollars to the cent, or exactly if the amount is under ten cents.
 fn dollars(usd: Usd) -> String {
     match f64::from(usd) {
         amount @ 0.1.. => format!("${amount:.2}"),

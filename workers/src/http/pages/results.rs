@@ -1,27 +1,31 @@
-//! Results, newest first, with filters.
+//! The page that lists results, the newest first, with filters.
 
 use std::sync::Arc;
 
 use axum::extract::{RawQuery, State};
+use juror_analysis::{ResultSource, excerpt};
 use juror_core::limits::clip;
+use juror_store::Order;
 use maud::{Markup, html};
 use url::form_urlencoded;
 
 use super::layout::{self, Page, empty, link, outcome, reason, sample_link, when};
+use crate::http::error::Handled;
 use crate::{
-    analysis::{ResultSource, excerpt},
-    app::results::{self, Listed},
+    app::{
+        browsing,
+        results::{self, Listed},
+    },
     http::{
         Server,
         params::{self, Query, ResultFilter},
     },
-    model::Result,
-    store::Order,
 };
 
 const SHOWN: usize = 40;
 const EXCERPT_BYTES: usize = 220;
-/// Each one's name, words and example. They are folded away until one is used.
+/// The parameter, the caption and an example for each filter that is folded away until one of them
+/// is used.
 const MORE_FILTERS: [(&str, &str, &str); 9] = [
     ("version", "Version", "2"),
     ("label", "Judge's label", "resolved"),
@@ -38,13 +42,14 @@ pub(super) async fn page(
     State(server): State<Arc<Server>>,
     Query(filter): Query<ResultFilter>,
     RawQuery(raw): RawQuery,
-) -> Result<Page> {
-    let (query, from) =
-        (filter.query()?, (filter.order.unwrap_or(Order::Newest), params::cursor(&filter.cursor)?));
+) -> Handled<Page> {
+    let query = filter.query()?;
+    let from = (filter.order.unwrap_or(Order::Newest), params::cursor(&filter.cursor)?);
     let chosen = query.0.rubric.clone();
     let (listed, next) = results::page(&server.app(), query, from, SHOWN, true).await?;
-    let source = ResultSource::of(&server.status.store).await?;
+    let source = browsing::stored_rubrics(&server.app()).await?;
 
+    // The form and the link to the next page repeat the filters just as they were typed.
     let raw = raw.unwrap_or_default();
     let given = Vec::from_iter(
         form_urlencoded::parse(raw.as_bytes()).filter(|it| it.0 != "cursor" && !it.1.is_empty()),
@@ -106,10 +111,12 @@ pub(super) async fn page(
     Ok(layout::page("Results", "/results", body))
 }
 
+/// Renders results as rows, each with its score and the start of its input, output and reason.
 pub(super) fn list(listed: &[Listed], source: &ResultSource) -> Markup {
     html! {
         ol.rows {
             @for Listed { result, job, .. } in listed {
+                @let job = job.as_ref().and_then(|job| job.parse().ok());
                 @let text = |field| excerpt(job.as_ref()?, field).map(|text| clip(&text, EXCERPT_BYTES));
                 li { a href=(sample_link(result)) {
                     div { (outcome(result, source.rubric(&result.rubric).ok().map(|it| it.scale()))) }

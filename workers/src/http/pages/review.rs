@@ -1,23 +1,26 @@
-//! One sample at a time, to label.
+//! The review page, which shows one sample at a time for a person to label.
 
 use std::sync::Arc;
 
 use axum::{extract::State, http::HeaderMap};
-use juror_core::{DetailedResult, Rubric, RubricRef, limits::clip, stats::Corrected};
+use juror_base::model::{Error, Label, ResultView, counted, moment};
+use juror_core::{JobResult, Rubric, RubricRef, limits::clip, stats::Corrected};
 use maud::{Markup, html};
 use serde::Deserialize;
 use strum::VariantArray;
 
 use super::{
     labelling::{self, Target},
-    layout::{self, Page, empty, key_text, link, outcome, reason, sample_link, tabs},
+    layout::{self, Page, Tab, empty, key_text, link, outcome, reason, sample_link, tabs},
     sample,
     transcript::transcript,
 };
+use crate::http::error::Handled;
 use crate::{
-    analysis::ResultSource,
     app::{
+        browsing::{self, ReviewProgress},
         jobs::{self, Case},
+        labels::check_name,
         review::{self, Queue},
     },
     http::{
@@ -25,29 +28,33 @@ use crate::{
         access::Right,
         params::{self, Query},
     },
-    model::{Error, Label, Result, ResultView, counted, moment},
 };
 
-/// With so many labels, an interval is about a tenth of the scale wide.
+/// With this many random labels, a confidence interval is about a tenth of the scale wide.
 const PLENTY: usize = 300;
 
+/// The page's query parameters.
 #[derive(Deserialize)]
 pub(super) struct Choice {
     rubric: Option<String>,
     #[serde(default)]
     queue: Queue,
     since: Option<String>,
+    /// How many samples at the head of the queue the reviewer has passed over.
     #[serde(default)]
     skip: u16,
     /// The sample to show, in place of the queue's next.
     id: Option<String>,
     key: Option<String>,
-    /// The sample that was labelled last.
+    /// The sample that was labelled or skipped last.
     last: Option<String>,
     last_key: Option<String>,
+    #[serde(default)]
+    last_skipped: bool,
 }
 
 impl Choice {
+    /// Builds a link to the review page that keeps the chosen period.
     fn link(&self, rubric: &str, queue: Queue, more: &[(&str, &str)]) -> String {
         let own = [
             ("rubric", rubric),
@@ -58,34 +65,40 @@ impl Choice {
     }
 }
 
-/// Its name, what it holds, and what to do when it is empty.
-fn words(queue: Queue) -> [&'static str; 3] {
+/// What the page says about a queue.
+struct QueueWords {
+    title: &'static str,
+    description: &'static str,
+    when_empty: &'static str,
+}
+
+fn words(queue: Queue) -> QueueWords {
     match queue {
-        Queue::Random => [
-            "Random",
-            "Drawn at random, so these labels correct the estimate. The judge's score shows once yours is in.",
-            "Every scored sample has a label, or none is scored yet. Come back when more are.",
-        ],
-        Queue::Worst => [
-            "Worst scores",
-            "The lowest recent scores. These labels help to improve the rubric, and correct no estimate.",
-            "No recent score that you have not labelled is below the top of the scale.",
-        ],
-        Queue::Split => [
-            "Split juries",
-            "Recent samples on which the judges differed.",
-            "No recent jury was split. This queue fills once the rubric has a jury.",
-        ],
-        Queue::Versions => [
-            "Versions differ",
-            "Recent samples that another version scored differently.",
-            "No other version disagrees. This queue fills once one runs in shadow.",
-        ],
-        Queue::Second => [
-            "Second opinion",
-            "Samples that only others have labelled, to measure how far people agree.",
-            "Nobody else has labelled a sample that you have not.",
-        ],
+        Queue::Random => QueueWords {
+            title: "Random",
+            description: "Drawn at random, so these labels correct the estimate. The judge's score shows once yours is in.",
+            when_empty: "Every sample whose text is stored has a label or your skip. Come back when there are more.",
+        },
+        Queue::Worst => QueueWords {
+            title: "Worst scores",
+            description: "The lowest recent scores. These labels help to improve the rubric, and correct no estimate.",
+            when_empty: "No recent score that you have not labelled is below the top of the scale.",
+        },
+        Queue::Split => QueueWords {
+            title: "Split juries",
+            description: "Recent samples on which the judges differed.",
+            when_empty: "No recent jury was split. This queue fills once the rubric has a jury.",
+        },
+        Queue::Versions => QueueWords {
+            title: "Versions differ",
+            description: "Recent samples that another version scored differently.",
+            when_empty: "No other version disagrees. This queue fills once one runs in shadow.",
+        },
+        Queue::Second => QueueWords {
+            title: "Second opinion",
+            description: "Samples that only others have labelled or skipped. They show how far people agree, and settle skips.",
+            when_empty: "Nobody else has labelled or skipped a sample that you have not.",
+        },
     }
 }
 
@@ -93,9 +106,10 @@ pub(super) async fn page(
     State(server): State<Arc<Server>>,
     Query(choice): Query<Choice>,
     headers: HeaderMap,
-) -> Result<Page> {
-    let (app, store, queue) = (&server.app(), &server.status.store, choice.queue);
-    let source = ResultSource::of(store).await?;
+) -> Handled<Page> {
+    let app = &server.app();
+    let queue = choice.queue;
+    let source = browsing::stored_rubrics(app).await?;
     let names = source.names();
     let Some(named) = params::rubric(choice.rubric.as_deref().or(names.first().copied()))? else {
         let advice = html! { "Score some samples first, with " code { "juror score samples.jsonl" } " or " code { "juror serve" } "." };
@@ -105,20 +119,32 @@ pub(super) async fn page(
             html! { h1 { "Review" } (empty("There is nothing to review yet", advice)) },
         ));
     };
-    let (rubric, name) = (source.current(&named)?, &named.to_string());
+    let rubric = source.current(&named)?;
+    let name = &named.to_string();
     let here = |more: &[(&str, &str)]| choice.link(name, queue, more);
-    let reviewer = labelling::reviewer(&server, &headers);
-    let labels = store.labels.all(Some(rubric.name())).await?;
+    let reviewer = match labelling::reviewer(&server, &headers) {
+        Some(name) => Some(browsing::reviewer_spelling(app, &name).await?),
+        None => None,
+    };
+    let has_right = server.access.allows(Right::Label, &headers);
+    let may_label = has_right && reviewer.as_deref().is_some_and(|it| check_name(it).is_ok());
+    let reviewed = browsing::review_progress(app, rubric.name()).await?;
 
+    // Find the sample to show: the one that the URL names, or else the next in the queue.
     let (id, key) = match (&choice.id, &reviewer) {
         (Some(id), _) => (Some(id.clone()), choice.key.clone()),
         (None, reviewer) => {
             let since = choice.since.as_deref().map(moment).transpose().map_err(Error::invalid)?;
-            let version = store.rubrics.version_of(rubric).await?;
-            let (rubric, reviewer) =
-                (RubricRef { version, ..named.clone() }, reviewer.as_deref().unwrap_or_default());
-            let request =
-                review::Request { rubric, queue, since, reviewer, skipped: choice.skip.into() };
+            let version = browsing::version_of(app, rubric).await?;
+
+            let request = review::Request {
+                rubric: RubricRef { version, ..named.clone() },
+                queue,
+                since,
+                reviewer: reviewer.as_deref().unwrap_or_default(),
+                may_label,
+                skipped: choice.skip.into(),
+            };
             let next = Box::pin(review::next(app, request)).await?;
             next.map(|it| (it.job_id.clone(), key_text(ResultView::from(&it).sample_key()))).unzip()
         }
@@ -128,58 +154,73 @@ pub(super) async fn page(
         None => Vec::new(),
     };
     let case = id.as_ref().map(|_| sample::find(&cases, key.as_deref())).transpose()?;
+    // A label counts as random only if the queue drew its sample. Anyone can put a sample's id in
+    // the URL, so that alone is no draw.
+    let is_drawn = match case.zip(reviewer.as_deref()) {
+        Some((case, reviewer)) if queue == Queue::Random && may_label => {
+            choice.id.is_none()
+                || review::is_drawn_for(app, rubric.name(), reviewer, case.key).await?
+        }
+        _ => false,
+    };
+    // Find the sample that the reviewer dealt with last, to show the judge's score and offer an
+    // undo. It may have been deleted since.
     let earlier = match &choice.last {
-        Some(id) => jobs::cases(app, id).await.unwrap_or_default(),
+        Some(id) => jobs::cases(app, id).await.unwrap_or_else(|error| {
+            tracing::debug!(kind = ?error.kind(), "the last sample is not shown");
+            Vec::new()
+        }),
         None => Vec::new(),
     };
     let last = sample::find(&earlier, choice.last_key.as_deref()).ok().and_then(|case| {
         let is_own = |it: &&Label| it.rubric == rubric.name() && Some(&it.by) == reviewer.as_ref();
-        Some((verdict_of(case, rubric)?, case.labels.iter().find(is_own)?))
+        let label = if choice.last_skipped { None } else { Some(case.labels.iter().find(is_own)?) };
+        let result = verdict_of(case, rubric)?;
+        let back = here(&[("id", &result.job_id), ("key", &key_text(case.key))]);
+        Some(last_step(result, label, rubric, &back))
     });
+    let job = match case {
+        Some(case) => case.job(app).await?,
+        None => None,
+    };
     let skip = if choice.skip == 0 { String::new() } else { choice.skip.to_string() };
     let is_proxied = app.config.review.user_header.is_some();
     let body = html! {
         script src="/assets/keys.js" {}
         div.heading {
             h1 { "Review" }
-            (tabs("Rubric", names.iter().map(|it| (choice.link(it, queue, &[]), *it, *it == rubric.name()))))
+            (tabs("Rubric", names.iter().map(|&it| Tab { url: choice.link(it, queue, &[]), caption: it, is_current: it == rubric.name() })))
         }
-        (tabs("Queue", Queue::VARIANTS.iter().map(|it| (choice.link(name, *it, &[]), words(*it)[0], *it == queue))))
-        p.quiet { (words(queue)[1]) }
-        @if let Some((result, label)) = last {
-            @let agrees = result.score.zip(label.grade_under(rubric)).is_some_and(|(score, it)| it.agrees_with(score.0, result.label.as_deref(), rubric));
-            form.notice.last.good[agrees].warn[!agrees] method="post" action="/review/undo" role="status" {
-                (labelling::subject(result, rubric.name(), &here(&[("id", &result.job_id), ("key", &key_text(label.sample))])))
-                p {
-                    "You gave " a href=(sample_link(result)) { "the last one" } " " b { (label.label) } ". The judge gave "
-                    (outcome(result, Some(rubric.scale()))) " " (clip(reason(result), 300))
-                }
-                button data-key="u" aria-keyshortcuts="u" { kbd { "u" } " Undo" }
-            }
-        }
+        (tabs("Queue", Queue::VARIANTS.iter().map(|&it| Tab { url: choice.link(name, it, &[]), caption: words(it).title, is_current: it == queue })))
+        p.quiet { (words(queue).description) }
+        @if let Some(last) = last { (last) }
         div.split {
             @match case.and_then(|case| Some((case, verdict_of(case, rubric)?))) {
-                None => (empty("This queue is empty", html! { (words(queue)[2]) })),
-                Some((case, _)) => (transcript(case.job.as_ref())),
+                None => (empty("This queue is empty", html! { (words(queue).when_empty) })),
+                Some(_) => (transcript(job.as_ref())),
             }
             aside {
                 @if let Some((case, result)) = case.and_then(|case| Some((case, verdict_of(case, rubric)?))) {
                     @let key = key_text(case.key);
                     article.card.deciding {
                         h3 { (rubric.description().unwrap_or(rubric.name())) }
-                        @if !server.access.allows(Right::Label, &headers) {
+                        @if !has_right {
                             p { "Your token only reads. To label, sign in with " code { "JUROR_REVIEW_TOKEN" } "." }
                         } @else if reviewer.is_some() {
                             @let back = here(&[("skip", &skip), ("last", &result.job_id), ("last_key", &key)]);
-                            (labelling::form(&Target { result, rubric, back, queue: Some(queue) }))
+                            (labelling::form(&Target { result, rubric, back, has_keys: true, is_drawn }))
                         } @else if is_proxied {
                             p { "The proxy did not say who you are, so you cannot label." }
                         } @else {
                             p { "Each label keeps its author's name." }
                             (labelling::name_form(None, &here(&[])))
                         }
-                        p.actions {
-                            a href=(here(&[("skip", &choice.skip.saturating_add(1).to_string())])) data-key="s" aria-keyshortcuts="s" { kbd { "s" } " Skip" }
+                        div.actions.beside {
+                            @if is_drawn {
+                                (labelling::skip_form(result, &here(&[("last", &result.job_id), ("last_key", &key), ("last_skipped", "true")])))
+                            } @else {
+                                a href=(here(&[("skip", &choice.skip.saturating_add(1).to_string())])) data-key="s" aria-keyshortcuts="s" { kbd { "s" } " Skip" }
+                            }
                             a href=(here(&[("id", &result.job_id), ("key", &key)])) { "Link to this one" }
                         }
                     }
@@ -190,7 +231,7 @@ pub(super) async fn page(
                     details.card { summary { "What the judge is asked" } div.text { (rubric.templates().join("\n").trim()) } }
                 }
                 article.card {
-                    (progress(&labels, reviewer.as_deref()))
+                    (progress(&reviewed, reviewer.as_deref()))
                     @if let Some(reviewer) = &reviewer {
                         @if is_proxied { p.quiet { "Reviewing as " (reviewer) } } @else {
                             details { summary { "Reviewing as " (reviewer) } (labelling::name_form(Some(reviewer), &here(&[]))) }
@@ -203,16 +244,43 @@ pub(super) async fn page(
     Ok(layout::page("Review", "/review", body))
 }
 
-/// This version's if there is one, and else another's of the rubric.
-fn verdict_of<'a>(case: &'a Case, rubric: &Rubric) -> Option<&'a DetailedResult> {
-    let own = case.results.iter().filter(|it| it.rubric.name.as_deref() == Some(rubric.name()));
-    own.max_by_key(|it| (it.score.is_some(), it.rubric.digest.as_deref() == Some(rubric.digest())))
+/// Says what the reviewer did last, with a button that undoes it. `label` is `None` for a skip,
+/// whose score stays hidden, since the reviewer may yet label it.
+fn last_step(result: &JobResult, label: Option<&Label>, rubric: &Rubric, back: &str) -> Markup {
+    let grade = label.and_then(|label| label.grade_under(rubric));
+    let agrees = result
+        .score
+        .zip(grade)
+        .map(|(score, it)| it.agrees_with(score.0, result.label.as_deref(), rubric));
+    html! {
+        form.notice.last.good[agrees == Some(true)].warn[agrees == Some(false)] method="post" action="/review/undo" role="status" {
+            (labelling::subject(result, rubric.name(), back))
+            @if let Some(label) = label {
+                p {
+                    "You gave " a href=(sample_link(result)) { "the last one" } " " b { (label.label) } ". "
+                    @if result.cause.is_none() { "The judge gave " } @else { "No judge scored it: " }
+                    (outcome(result, Some(rubric.scale()))) " " (clip(reason(result), 300))
+                }
+            } @else {
+                input type="hidden" name="skipped" value="true";
+                p { "You skipped the last one. That widens the estimate's interval until someone labels it." }
+            }
+            button data-key="u" aria-keyshortcuts="u" { kbd { "u" } " Undo" }
+        }
+    }
 }
 
-fn progress(labels: &[Label], reviewer: Option<&str>) -> Markup {
+/// Returns the sample's result under this version of the rubric, or else under another version.
+fn verdict_of<'a>(case: &'a Case, rubric: &Rubric) -> Option<&'a JobResult> {
+    let own = case.results.iter().filter(|it| it.rubric.name.as_deref() == Some(rubric.name()));
+    own.max_by_key(|it| (it.rubric.digest.as_deref() == Some(rubric.digest()), it.score.is_some()))
+}
+
+/// Shows how near the random labels are to giving a corrected estimate, and then a sharp one.
+fn progress(ReviewProgress { labels, skips }: &ReviewProgress, reviewer: Option<&str>) -> Markup {
     let drawn = labels.iter().filter(|label| label.random).map(|label| label.sample);
-    let (drawn, least) =
-        (drawn.collect::<std::collections::HashSet<_>>().len(), Corrected::LEAST_LABELS as usize);
+    let drawn = drawn.collect::<std::collections::HashSet<_>>().len();
+    let least = Corrected::LEAST_LABELS as usize;
     let own = labels.iter().filter(|label| Some(&*label.by) == reviewer).count();
     html! {
         h3 { (counted(drawn as u64, "sample")) " labelled at random" }
@@ -222,6 +290,7 @@ fn progress(labels: &[Label], reviewer: Option<&str>) -> Markup {
                 "The " a href="/" { "overview" } " has the corrected estimate."
                 @if drawn < PLENTY { " " (PLENTY) " labels make it a sharp one." }
             }
+            @if *skips > 0 { " Its interval is wider for " (counted(*skips as u64, "skipped sample")) "." }
             " You have given " (counted(own as u64, "label")) "."
         }
     }

@@ -1,20 +1,28 @@
-//! The rubrics, and one rubric's versions, agreement with labels, and rollout.
+//! The list of rubrics, and the page of one rubric with its versions, its agreement with labels and
+//! its rollout.
 
 use std::sync::Arc;
 
 use axum::extract::State;
+use juror_analysis::{
+    Basis, Calibration, CalibrationFigures,
+    report::{figure, interval, percent, signed},
+};
+use juror_base::model::{Error, counted};
 use juror_core::{RubricRef, limits::clip};
+use juror_store::StoredVersion;
 use maud::{Markup, html};
 use serde::Deserialize;
 use similar::{ChangeTag, TextDiff};
 
 use super::layout::{self, Page, empty, link, number, when};
+use crate::http::error::Handled;
 use crate::{
-    app::review::{self, History, Rival},
+    app::{
+        browsing,
+        review::{self, History, Rival},
+    },
     http::{Server, params::Query},
-    model::{Error, Result, counted},
-    report::{figure, interval, percent, signed},
-    store::StoredVersion,
 };
 
 const VERSIONS_SHOWN: usize = 20;
@@ -24,8 +32,9 @@ pub(super) struct Choice {
     name: String,
 }
 
-pub(super) async fn list(State(server): State<Arc<Server>>) -> Result<Page> {
-    let mut all = server.status.store.rubrics.all().await?;
+pub(super) async fn list(State(server): State<Arc<Server>>) -> Handled<Page> {
+    let mut all = browsing::stored_versions(&server.app()).await?;
+    // Each rubric's card shows its first version in this order: the live one, or else the newest.
     all.sort_by(|a, b| {
         (a.rubric.name(), b.live, b.version).cmp(&(b.rubric.name(), a.live, a.version))
     });
@@ -54,7 +63,7 @@ pub(super) async fn list(State(server): State<Arc<Server>>) -> Result<Page> {
 pub(super) async fn page(
     State(server): State<Arc<Server>>,
     Query(choice): Query<Choice>,
-) -> Result<Page> {
+) -> Handled<Page> {
     let name = &choice.name.parse::<RubricRef>().map_err(Error::invalid)?.name;
     let history = Box::pin(review::history(&server.app(), name)).await?;
     let History { versions, trial, rival, .. } = &history;
@@ -81,10 +90,11 @@ pub(super) async fn page(
             },
             Some(trial) => article.card {
                 h3 { "Version " (trial.version) " is in " (trial.stage) ", on " (trial.percent) "% of the jobs" }
-                @if let Some(Rival { pairs: pairs @ 1.., agreeing, shift }) = rival {
+                @if let Some(Rival { pairs: pairs @ 1.., agreeing, shift, failures, caught }) = rival {
                     dl.figures {
                         div { dt { "Agrees with the live one" } dd.big { (percent(*agreeing as f64 / *pairs as f64)) } dd.quiet { "on " (pairs) " recent samples" } }
                         div { dt { "Moves the mean by" } dd.big { (signed(shift.difference)) } dd.quiet { (interval(shift.interval)) } }
+                        div { dt { "Catches" } dd.big { (caught) " of " (failures) } dd.quiet { "of the live one's failures" } }
                     }
                 }
                 p {
@@ -110,6 +120,8 @@ pub(super) async fn page(
     Ok(layout::page(name, "/rubrics", body))
 }
 
+/// Renders how well each version agrees with the reviewers, and how well they agree with each
+/// other.
 fn agreement(name: &str, History { labels, people, calibrations, .. }: &History) -> Markup {
     if labels.is_empty() {
         let review = link("/review", &[("rubric", name)]);
@@ -119,19 +131,22 @@ fn agreement(name: &str, History { labels, people, calibrations, .. }: &History)
         );
     }
     let share = |value: Option<f64>| value.map_or("-".to_owned(), percent);
-    let missed = calibrations.iter().find(|(_, it)| !it.disagreements.is_empty());
+    let has_only_chosen = calibrations.iter().any(|(_, it)| it.figures.basis == Basis::Chosen);
     html! {
         div.card.scrolls tabindex="0" { table {
-            thead { tr { th { "Who" } th { "Samples" } th { "Agrees" } th { "Kappa" } } }
+            thead { tr { th { "Who" } th { "On" } th { "Samples" } th { "Agrees" } th { "Kappa" } } }
             tbody {
-                @for (version, it) in calibrations {
-                    tr {
-                        td { "Version " (version) " " span.quiet { (it.model.as_deref().unwrap_or_default()) } }
-                        td { (it.n) } td { (share(it.agreement.accuracy)) } td { (figure(it.agreement.kappa)) }
+                @for (version, calibration) in calibrations {
+                    @for it in each_basis(calibration) {
+                        tr {
+                            td { "Version " (version) " " span.quiet { (calibration.model.as_deref().unwrap_or_default()) } }
+                            td { (it.basis.labels()) }
+                            td { (it.n) } td { (share(it.agreement.accuracy)) } td { (figure(it.agreement.kappa)) }
+                        }
                     }
                 }
                 tr {
-                    td { "People with each other " span.quiet { "the ceiling" } }
+                    td colspan="2" { "People with each other " span.quiet { "the ceiling" } }
                     @match people {
                         Some(it) => { td { (it.samples) } td { (share(it.agreement.accuracy)) } td { (figure(it.agreement.kappa)) } }
                         None => td colspan="3" { a href=(link("/review", &[("rubric", name), ("queue", "second")])) { "Needs a second opinion" } },
@@ -139,23 +154,44 @@ fn agreement(name: &str, History { labels, people, calibrations, .. }: &History)
                 }
             }
         } }
-        @if let Some((version, it)) = missed {
-            h3 { "Where version " (version) " and the reviewers differ: " (it.disagreements.len()) " of " (it.disagreeing) }
-            ol.rows {
-                @for it in &it.disagreements {
-                    @let [people, judge] = it.categories.clone().unwrap_or([it.label.0, it.sample.score.0].map(number));
-                    li { a href=(link("/sample", &[("id", &it.sample.job_id)])) {
-                        div { span.pill { (judge) } }
-                        div.said { p dir="auto" { (clip(it.sample.output.as_deref().unwrap_or(&it.sample.job_id), 220)) } }
-                        p.why dir="auto" { (clip(&it.sample.reason, 220)) }
-                        p.quiet.about { "People gave " (people) }
-                    } }
-                }
+        p.quiet {
+            "Only random labels describe the traffic. Chosen labels describe their own samples."
+            @if has_only_chosen { " " a href=(link("/review", &[("rubric", name)])) { "Label some at random" } "." }
+        }
+        @for (version, calibration) in calibrations {
+            @for figures in each_basis(calibration).filter(|it| !it.disagreements.is_empty()) {
+                (disagreements(*version, figures))
             }
         }
     }
 }
 
+/// Yields a calibration's main figures, and then those on chosen labels if it has both kinds.
+fn each_basis(calibration: &Calibration) -> impl Iterator<Item = &CalibrationFigures> {
+    [&calibration.figures].into_iter().chain(&calibration.chosen)
+}
+
+fn disagreements(version: u32, figures: &CalibrationFigures) -> Markup {
+    html! {
+        h3 {
+            "Where version " (version) " and the reviewers differ: " (figures.disagreements.len()) " of " (figures.disagreeing)
+            " " span.quiet { "on " (figures.basis.labels()) }
+        }
+        ol.rows {
+            @for it in &figures.disagreements {
+                @let [people, judge] = it.categories.clone().unwrap_or([it.label.0, it.sample.score.0].map(number));
+                li { a href=(link("/sample", &[("id", &it.sample.job_id)])) {
+                    div { span.pill { (judge) } }
+                    div.said { p dir="auto" { (clip(it.sample.output.as_deref().unwrap_or(&it.sample.job_id), 220)) } }
+                    p.why dir="auto" { (clip(&it.sample.reason, 220)) }
+                    p.quiet.about { "People gave " (people) }
+                } }
+            }
+        }
+    }
+}
+
+/// Renders a line diff of two wordings. The timeout keeps a huge rubric from stalling the page.
 fn difference(old: &str, new: &str) -> Markup {
     let [old, new] = [old, new].map(|text| text.replace("\r\n", "\n"));
     let lines =

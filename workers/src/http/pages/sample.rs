@@ -1,9 +1,11 @@
-//! One sample, with each verdict on it and its labels.
+//! The page of one sample, with each verdict on it and its labels.
 
 use std::sync::Arc;
 
 use axum::{extract::State, http::HeaderMap};
-use juror_core::{DetailedResult, Lane, limits::clip};
+use juror_analysis::ResultSource;
+use juror_base::model::{Error, Label, Result};
+use juror_core::{JobResult, Lane, limits::clip};
 use maud::{Markup, html};
 use serde::Deserialize;
 use url::form_urlencoded;
@@ -13,20 +15,23 @@ use super::{
     layout::{self, Page, key_text, link, number, outcome, reason, rubric_link, sample_link, when},
     transcript::transcript,
 };
+use crate::http::error::Handled;
 use crate::{
-    analysis::ResultSource,
-    app::jobs::{self, Case},
+    app::{
+        browsing,
+        jobs::{self, Case},
+    },
     http::{Server, access::Right, params::Query},
-    model::{Error, Label, Result},
 };
 
 #[derive(Deserialize)]
 pub(super) struct Choice {
     id: String,
-    /// Which of the samples with that id. The latest by default.
+    /// The key of the sample, if several have this id. The latest is shown by default.
     key: Option<String>,
 }
 
+/// Returns the sample with this key, or the latest if no key is given.
 pub(super) fn find<'a>(cases: &'a [Case], key: Option<&str>) -> Result<&'a Case> {
     let found = cases.iter().find(|case| key.is_none_or(|key| key == key_text(case.key)));
     found.ok_or_else(|| Error::not_found("that sample is no longer stored"))
@@ -36,9 +41,10 @@ pub(super) async fn page(
     State(server): State<Arc<Server>>,
     Query(Choice { id, key }): Query<Choice>,
     headers: HeaderMap,
-) -> Result<Page> {
-    let (cases, source) =
-        (jobs::cases(&server.app(), &id).await?, ResultSource::of(&server.status.store).await?);
+) -> Handled<Page> {
+    let app = server.app();
+    let cases = jobs::cases(&app, &id).await?;
+    let source = browsing::stored_rubrics(&app).await?;
     let case = find(&cases, key.as_deref())?;
     let first = &case.results[0];
     let reviewer = labelling::reviewer(&server, &headers)
@@ -46,9 +52,11 @@ pub(super) async fn page(
     let escaped = |text: &str| {
         form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
     };
-    let app = server.app();
+    let job = case.job(&app).await?;
     let trace = first.tags.get("trace_id").zip(app.config.review.trace_url.as_ref());
     let trace = trace.map(|(id, url)| url.replace("{trace_id}", &escaped(id)));
+    // Offer one labelling form for each rubric, on its latest result, and on a shadow result only
+    // if there is no other.
     let mut rubrics =
         Vec::from_iter(case.results.iter().rev().filter(|it| it.rubric.version.is_some()));
     rubrics.sort_by_key(|it| (&it.rubric.name, it.lane == Lane::Shadow));
@@ -79,7 +87,7 @@ pub(super) async fn page(
             }
         }
         div.split {
-            (transcript(case.job.as_ref()))
+            (transcript(job.as_ref()))
             aside {
                 @for result in case.results.iter().rev() { (verdict(result, &source)) }
                 @for result in rubrics {
@@ -90,7 +98,7 @@ pub(super) async fn page(
                             @if own.is_empty() { p.quiet { "Nobody has labelled it yet." } }
                             @for it in own { (label(it)) }
                             @if reviewer.is_some() {
-                                (labelling::form(&Target { result, rubric, back: sample_link(result), queue: None }))
+                                (labelling::form(&Target { result, rubric, back: sample_link(result), has_keys: false, is_drawn: false }))
                             }
                         }
                     }
@@ -102,7 +110,8 @@ pub(super) async fn page(
     Ok(layout::page(&clip(&id, 80), "/results", body))
 }
 
-pub(super) fn verdict(result: &DetailedResult, source: &ResultSource) -> Markup {
+/// Renders one result as a card, with its reason, a jury's votes, its parts and its cost.
+pub(super) fn verdict(result: &JobResult, source: &ResultSource) -> Markup {
     let rubric = source.rubric(&result.rubric).ok().filter(|_| result.rubric.version.is_some());
     html! {
         article.card.verdict {
@@ -116,7 +125,7 @@ pub(super) fn verdict(result: &DetailedResult, source: &ResultSource) -> Markup 
                     @for vote in &result.votes {
                         li {
                             (vote.judge) ": " b { (vote.label.clone().unwrap_or_else(|| number(vote.score.0))) }
-                            @if let Some(sure) = vote.confidence { span.quiet { ", " (crate::report::percent(sure)) " sure" } }
+                            @if let Some(sure) = vote.confidence { span.quiet { ", " (juror_analysis::report::percent(sure)) " sure" } }
                         }
                     }
                     @for part in &result.parts { li { (part.evaluator) ": " b { (number(part.score.0)) } span.quiet { " × " (number(part.weight)) } } }
@@ -133,6 +142,7 @@ pub(super) fn verdict(result: &DetailedResult, source: &ResultSource) -> Markup 
     }
 }
 
+/// Renders a person's label, with its author and any note.
 pub(super) fn label(label: &Label) -> Markup {
     html! {
         div.label {

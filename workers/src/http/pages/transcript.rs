@@ -1,4 +1,6 @@
-//! A sample as a conversation, with its tool calls and documents.
+//! Renders a sample as a conversation, with its tool calls and documents.
+
+use std::fmt::{self, Write};
 
 use juror_core::limits::clip;
 use maud::{Markup, html};
@@ -6,11 +8,13 @@ use serde_json::Value;
 
 use super::layout::empty;
 
-/// Of one text, and of one list. The API has the rest.
+/// The most bytes of one text that are shown. The API gives the rest.
 const SHOWN_BYTES: usize = 20_000;
+/// The most items of one list that are shown.
 const SHOWN_ITEMS: usize = 200;
-/// Shown in a place of their own, or not at all.
-const PLACED: [&str; 14] = [
+/// The fields of a job that have a section of their own, or are not shown. All others are listed at
+/// the end.
+const KNOWN_FIELDS: [&str; 16] = [
     "id",
     "rubric",
     "variant",
@@ -25,8 +29,11 @@ const PLACED: [&str; 14] = [
     "baseline",
     "expected",
     "cut",
+    "juror.checks",
+    "juror.forms",
 ];
 
+/// Renders a job, or says that the store does not keep it.
 pub(super) fn transcript(job: Option<&Value>) -> Markup {
     let Some(job) = job else {
         return empty(
@@ -35,14 +42,17 @@ pub(super) fn transcript(job: Option<&Value>) -> Markup {
         );
     };
     let field = |name| job.get(name).filter(|value| !value.is_null());
-    let others =
-        job.as_object().into_iter().flatten().filter(|(name, _)| !PLACED.contains(&name.as_str()));
+    let others = job
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| !KNOWN_FIELDS.contains(&name.as_str()));
     let turns = field("turns")
         .and_then(Value::as_array)
         .filter(|turns| turns.iter().all(|it| it.get("input").is_some()));
     html! {
         div.transcript {
-            @if let Some(cut) = field("cut") { p.notice.warn { "Part of this sample was cut before it was judged: " (text(cut)) } }
+            @if let Some(cut) = field("cut") { p.notice.warn { "Part of this sample was cut before it was judged: " (clip(&Excerpt::of(cut).shown, SHOWN_BYTES)) } }
             @if let Some(turns) = turns {
                 (each(turns, |_, turn| html! { (asked(&turn["input"])) (message("assistant", "Assistant", &turn["output"])) }))
             } @else {
@@ -51,7 +61,7 @@ pub(super) fn transcript(job: Option<&Value>) -> Markup {
             }
             @if let Some(steps) = field("steps") { (each(items(steps), step)) }
             @if let Some(context) = field("context") {
-                (each(items(context), |number, it| folded(html! { span.pill { "Document " (number) } " " (start(it)) }, false, block(it))))
+                (each(items(context), |number, it| folded(html! { span.pill { "Document " (number) } " " (preview(it)) }, false, block(it))))
             }
             @if turns.is_none() { (message("assistant judged", "Output", &job["output"])) }
             @for (name, words) in [("baseline", "Baseline"), ("expected", "Expected")] {
@@ -62,7 +72,7 @@ pub(super) fn transcript(job: Option<&Value>) -> Markup {
     }
 }
 
-/// An input is text, or the messages that a model got.
+/// Renders an input, which is either text or the list of messages that a model got.
 fn asked(input: &Value) -> Markup {
     let is_a_message = |it: &Value| it["role"].is_string() && it.is_object();
     let Some(messages) =
@@ -70,9 +80,10 @@ fn asked(input: &Value) -> Markup {
     else {
         return message("user", "User", input);
     };
-    each(messages, |_, it| {
-        let (role, content) = (it["role"].as_str().unwrap_or_default(), &it["content"]);
-        let rest = it
+    each(messages, |_, sent| {
+        let role = sent["role"].as_str().unwrap_or_default();
+        let content = &sent["content"];
+        let rest = sent
             .as_object()
             .into_iter()
             .flatten()
@@ -82,7 +93,7 @@ fn asked(input: &Value) -> Markup {
                 _ if content.is_null() => {}
                 "user" => (message("user", "User", content)),
                 "assistant" => (message("assistant", "Assistant", content)),
-                _ => (folded(html! { span.pill { (clip(role, 40)) } " " (start(content)) }, false, block(content))),
+                _ => (folded(html! { span.pill { (clip(role, 40)) } " " (preview(content)) }, false, block(content))),
             }
             @for (name, value) in rest.take(SHOWN_ITEMS) {
                 (folded(html! { span.pill { (clip(role, 40)) } " " (clip(name, 80)) }, name == "tool_calls", block(value)))
@@ -91,12 +102,13 @@ fn asked(input: &Value) -> Markup {
     })
 }
 
+/// Renders one step of an agent. Tool calls and failures start unfolded.
 fn step(number: usize, step: &Value) -> Markup {
     let Some(kind) = step["kind"].as_str() else {
         return folded(html! { "Step " (number) }, false, block(step));
     };
     let has_failed = !step["error"].is_null();
-    let title = html! { span.pill.bad[has_failed] { (clip(kind, 40)) @if has_failed { " failed" } } " " (start(&step["name"])) };
+    let title = html! { span.pill.bad[has_failed] { (clip(kind, 40)) @if has_failed { " failed" } } " " (preview(&step["name"])) };
     let parts = html! {
         @for (name, words) in [("input", "Took"), ("output", "Gave"), ("error", "Error")] {
             @if !step[name].is_null() { h4 { (words) } (block(&step[name])) }
@@ -105,6 +117,7 @@ fn step(number: usize, step: &Value) -> Markup {
     folded(title, kind == "tool" || has_failed, parts)
 }
 
+/// Renders the first items of a list, numbered from 1, and says how many are left out.
 fn each(all: &[Value], show: impl Fn(usize, &Value) -> Markup) -> Markup {
     html! {
         @for (at, item) in all.iter().take(SHOWN_ITEMS).enumerate() { (show(at + 1, item)) }
@@ -112,6 +125,7 @@ fn each(all: &[Value], show: impl Fn(usize, &Value) -> Markup) -> Markup {
     }
 }
 
+/// Treats a value that is not a list as a list of one.
 fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
@@ -130,17 +144,47 @@ fn folded(title: Markup, is_open: bool, content: Markup) -> Markup {
 }
 
 fn block(value: &Value) -> Markup {
-    let whole = text(value);
+    let Excerpt { shown, bytes } = Excerpt::of(value);
     html! {
-        div.text.json[!value.is_string()] dir="auto" { (clip(&whole, SHOWN_BYTES)) }
-        @if whole.len() > SHOWN_BYTES { p.quiet { "This is the start of " (whole.len()) " bytes. The judge saw all of them." } }
+        div.text.json[!value.is_string()] dir="auto" { (clip(&shown, SHOWN_BYTES)) }
+        @if bytes > SHOWN_BYTES { p.quiet { "This is the start of " (bytes) " bytes. The judge saw all of them." } }
     }
 }
 
-fn start(value: &Value) -> String {
-    if value.is_null() { String::new() } else { clip(&text(value), 120) }
+/// Returns the first words of a value, for the title of a folded section.
+fn preview(value: &Value) -> String {
+    if value.is_null() { String::new() } else { clip(&Excerpt::of(value).shown, 120) }
 }
 
-fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| format!("{value:#}"), str::to_owned)
+/// The start of a value as text. The rest is counted and never built, because deeply nested JSON
+/// can take a hundred times its stored length once it is indented.
+#[derive(Default)]
+struct Excerpt {
+    /// The start. If the text is longer than `SHOWN_BYTES`, so is this, so that `clip` marks the
+    /// cut.
+    shown: String,
+    /// The length of the whole text.
+    bytes: usize,
+}
+
+impl Excerpt {
+    fn of(value: &Value) -> Self {
+        let mut excerpt = Self::default();
+        let written = match value {
+            Value::String(text) => excerpt.write_str(text),
+            other => write!(excerpt, "{other:#}"),
+        };
+        written.expect("writing to an `Excerpt` cannot fail");
+        excerpt
+    }
+}
+
+impl Write for Excerpt {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.bytes <= SHOWN_BYTES {
+            self.shown += &text[..text.ceil_char_boundary(text.len().min(SHOWN_BYTES + 1))];
+        }
+        self.bytes += text.len();
+        Ok(())
+    }
 }

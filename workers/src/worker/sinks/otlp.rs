@@ -1,6 +1,7 @@
 //! Results as OpenTelemetry's `gen_ai.evaluation.result` events, in OTLP logs over HTTP.
 
-use juror_core::DetailedResult;
+use juror_base::model::Result;
+use juror_core::JobResult;
 use opentelemetry_proto::tonic::{
     collector::logs::v1::{ExportLogsServiceRequest, ExportLogsServiceResponse},
     common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value::Value},
@@ -9,8 +10,7 @@ use opentelemetry_proto::tonic::{
 };
 use prost::Message;
 
-use super::{Answer, Event, Prepared, Sink, client::Client, score_name};
-use crate::metrics::SinkOutcome;
+use super::{Answer, Event, Fate, Prepared, Sink, client::Client, score_name};
 
 pub(super) struct Otlp(pub(super) Client);
 
@@ -18,15 +18,15 @@ impl Sink for Otlp {
     type Item = LogRecord;
     const MOST_ITEMS: usize = 512;
 
-    async fn prepare(&self, event: Event) -> Prepared<LogRecord> {
-        let Event::Result(result) = event else { return Ok(Err(SinkOutcome::Refused)) };
+    async fn prepare(&self, event: Event) -> Result<Prepared<LogRecord>> {
+        let Event::Result(result) = event else { return Ok(Prepared::Unsendable) };
         let record = record(&result);
-        let bytes = record.encoded_len();
-        Ok(Ok((record, bytes)))
+        Ok(Prepared::Ready { bytes: record.encoded_len(), item: record })
     }
 
     async fn post(&self, records: &[&LogRecord]) -> Answer {
-        let (name, version) = ("juror".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+        let name = "juror".to_owned();
+        let version = env!("CARGO_PKG_VERSION").to_owned();
         let attributes = vec![pair("service.name", Value::StringValue(name.clone()))];
         let scope_logs = vec![ScopeLogs {
             scope: Some(InstrumentationScope { name, version, ..Default::default() }),
@@ -39,21 +39,32 @@ impl Sink for Otlp {
         let request = self.0.post("/v1/logs", "application/x-protobuf", body);
         let reply = match self.0.send(request.build()).await {
             Ok(reply) => reply,
-            Err(later) => return later,
+            Err(later) => return Answer::Whole(later),
         };
-        let mut answer = reply.answer(records.len());
-        // The reply says only how many, and none of them is to be sent again.
-        if let Answer::Each(outcomes) = &mut answer
-            && let Ok(response) = ExportLogsServiceResponse::decode(&reply.body[..])
-        {
-            let rejected = response.partial_success.map_or(0, |it| it.rejected_log_records.max(0));
-            outcomes.iter_mut().take(rejected as usize).for_each(|it| *it = SinkOutcome::Refused);
+        match reply.status {
+            200..300 => {
+                // The reply says how many records it rejected and not which. That does not matter,
+                // since OTLP forbids sending any of them again.
+                let response = ExportLogsServiceResponse::decode(&reply.body[..]).ok();
+                let partly = response.and_then(|response| response.partial_success);
+                let rejected = partly.map_or(0, |partly| partly.rejected_log_records.max(0));
+                let mut fates = vec![Fate::Sent; records.len()];
+                for fate in fates.iter_mut().take(rejected as usize) {
+                    *fate = Fate::Refused("rejected some records of a request".to_owned());
+                }
+                Answer::Each(fates)
+            }
+            _ if reply.is_overloaded() => Answer::Whole(reply.later()),
+            // The runner splits the request. That is no retry, and smaller ones may be accepted.
+            413 => Answer::Whole(Fate::Refused(reply.why())),
+            // OTLP forbids a retry after any other status.
+            _ => Answer::Each(vec![Fate::Refused(reply.why()); records.len()]),
         }
-        answer
     }
 }
 
-fn record(result: &DetailedResult) -> LogRecord {
+/// A result as a log record, which is linked to its span if the result's tags name one.
+fn record(result: &JobResult) -> LogRecord {
     let id = |tag: &str, bytes: usize| {
         let id = result.tags.get(tag).and_then(|id| hex::decode(id.replace('-', "")).ok());
         id.filter(|id| id.len() == bytes).unwrap_or_default()

@@ -1,55 +1,65 @@
-//! Asks several judges about the same samples, and stores the cheapest jury that agrees often enough.
+//! Finds a cheaper way to judge a rubric, for `juror rubric tune`. It asks several judges about the
+//! same samples, and stores as a draft the cheapest jury that is right often enough.
 
 mod report;
 mod samples;
 
 use std::{path::PathBuf, sync::Arc};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use juror_analysis::{Basis, LabelFile};
+use juror_base::model::{Error, JobState, Origin, Result, counted};
 use juror_core::{
     Job, Opinion, Rubric, RubricId, Score, Setting, TUNING_RISK, Tuning, TuningSample, Usage, Usd,
 };
+use juror_engine::{
+    catalog::{Catalog, Version},
+    judge,
+    pipeline::Pipeline,
+    run::{Done, Run, Work},
+};
+use juror_files::ReadOptions;
 use serde::Serialize;
 
-use crate::{
-    analysis::LabelFile,
-    app::{
-        App,
-        offline::{Offline, Options},
-    },
-    catalog::{Catalog, Version},
-    files::ReadOptions,
-    judge,
-    model::{Error, JobState, Result, counted},
-};
+use self::samples::{Drawn, Sample};
+use crate::app::{App, offline};
 
 pub struct TuneRequest {
     /// `NAME`, `NAME@N` or a rubric file.
     pub rubric: String,
-    /// Jobs, in place of the rubric's stored samples.
+    /// A file of jobs to use in place of the rubric's stored samples.
     pub file: Option<PathBuf>,
     pub reading: ReadOptions,
-    /// Without them the stored labels serve, and without those the strong judge counts as right.
+    /// The labels to agree with. The default is the stored random labels, and if there are none,
+    /// the strong judge counts as right.
     pub labels: Option<LabelFile>,
     pub ignores_stored_labels: bool,
+    /// The share of samples on which a cheaper setting has to agree.
     pub target: f64,
+    /// The cheap judges to try. If there are none, they are chosen from the rubric or the config.
     pub jury: Vec<String>,
+    /// The judge to escalate to, in place of the rubric's.
     pub strong: Option<String>,
     /// How many samples to draw.
     pub limit: usize,
     pub max_usd: Option<Usd>,
 }
 
+/// What a tuning found.
 #[derive(Serialize)]
 pub struct Tuned {
     rubric: RubricId,
-    /// `labels` or `strong_judge`.
+    /// What counted as right: `labels` or `strong_judge`.
     against: &'static str,
+    /// How the labelled samples were picked, if labels counted as right.
+    basis: Option<Basis>,
     target: f64,
+    /// The chance that a certified agreement does not hold.
     risk: f64,
     n: usize,
-    /// Samples that the rubric cannot score, or that nothing says the truth of.
+    /// How many samples were left out, because the rubric gives them no verdict that counts.
     left_out: usize,
+    /// About how many more samples would certify a setting that saves money.
+    samples_needed: Option<u64>,
     spent_usd: Usd,
     pub chosen: Option<Setting>,
     /// The version that has the chosen setting.
@@ -61,45 +71,45 @@ pub struct Tuned {
 pub async fn tune(app: &App, request: TuneRequest) -> Result<Tuned> {
     let store = app.store().await?;
     let (catalog, reference) = Catalog::of_files(&app.config.rubrics, Some(&request.rubric))?;
-    let (catalog, reference) =
-        (catalog.with_store(Some(store)), reference.expect("a choice gives a reference"));
-    let found = catalog.find(&reference).await?.map_err(Error::not_found)?;
+    let catalog = catalog.with_store(Some(store));
+    let reference = reference.expect("a choice gives a reference");
+    let found = catalog.find(&reference).await?;
     let rubric = found.rubric();
-    let (strong, cheap) = judges(app, rubric, &request)?;
-    let (drawn, unfit) = samples::draw(app, &request, rubric).await?;
-    let has_labels = drawn.iter().any(|(_, grade)| grade.is_some());
+    let Contestants { strong, cheap } = judges(app, rubric, &request).await?;
+    let Drawn { samples: drawn, basis, left_out } = samples::draw(app, &request, rubric).await?;
 
-    let number = catalog.resolve(&reference).await?.map_err(Error::not_found)?.number;
+    // Ask each judge alone, through a copy of the rubric that has it as its only juror. The strong
+    // judge comes last.
+    let number = catalog.resolve(&reference).await?.number;
     let alone = |judge: &String| {
         let rubric = rubric.with_one_juror(judge, *judge != strong).map_err(Error::invalid)?;
-        Ok(Version { number, rubric: rubric.into() })
+        Ok(Arc::new(Version { number, rubric: rubric.into() }))
     };
-    let versions: Arc<[_]> = cheap.iter().chain([&strong]).map(alone).collect::<Result<_>>()?;
+    let versions: Vec<_> = cheap.iter().chain([&strong]).map(alone).collect::<Result<_>>()?;
     let rubrics = Vec::from_iter(versions.iter().map(|version| &*version.rubric));
-    let options = Options { max_usd: request.max_usd, is_tuning: true, ..Options::default() };
-    let offline = Offline::start(app, catalog, &rubrics, options).await?;
-    let (count, names) = (counted(drawn.len() as u64, "sample"), cheap.join(", "));
-    app.note(format_args!("Asking {names} and {strong} about {count}."));
-    let (jobs, grades): (Vec<_>, Vec<_>) = drawn.into_iter().unzip();
-    let (opinions, spent_usd) = ask(app, &offline, versions, jobs).await?;
+    let run = offline::start_run(app, catalog, &rubrics, Origin::Tuning, request.max_usd).await?;
+    offline::apply_retention(app, &run).await?;
+    let count = counted(drawn.len() as u64, "sample");
+    app.note(format_args!("Asking {} and {strong} about {count}.", cheap.join(", ")));
+    let (opinions, spent_usd) = ask(&run, &versions, &drawn).await?;
 
-    let asked = opinions.len();
-    let sample = |(mut cheap, grade): (Vec<Opinion>, Option<crate::model::Grade>)| {
+    // Work out from those opinions how each possible jury would have done.
+    let with_opinions = |(mut cheap, Sample { label, draw, .. }): (Vec<Opinion>, Sample)| {
         let strong = cheap.pop()?;
-        let truth = match (grade, &strong.verdict) {
-            (Some(grade), _) => (Score(grade.score), grade.name),
-            (None, verdict) => {
-                verdict.as_ref().map(|it| (it.answer.score, it.answer.label.clone()))?
-            }
+        let truth = match label {
+            Some(label) => Some((Score(label.score), label.name)),
+            None => strong.verdict.as_ref().map(|it| (it.answer.score, it.answer.label.clone())),
         };
-        Some(TuningSample { cheap, strong, truth })
+        Some(TuningSample { cheap, strong, truth, draw })
     };
-    let samples: Vec<_> = opinions.into_iter().zip(grades).filter_map(sample).collect();
-    if samples.is_empty() {
+    let samples: Vec<_> = opinions.into_iter().zip(drawn).filter_map(with_opinions).collect();
+    if samples.iter().all(|sample| sample.truth.is_none()) {
         return Err(Error::unavailable(format!("`{strong}` gave no verdict on any sample")));
     }
     let tuning = rubric.tune(&strong, &cheap, &samples, request.target);
-    let (chosen, mut version) = (tuning.choice().cloned(), None);
+
+    let chosen = tuning.choice().cloned();
+    let mut version = None;
     if let Some(setting) = &chosen {
         let (tuned, source) =
             rubric.with_setting(found.source(), setting).map_err(Error::invalid)?;
@@ -107,11 +117,13 @@ pub async fn tune(app: &App, request: TuneRequest) -> Result<Tuned> {
     }
     Ok(Tuned {
         rubric: super::versions::identify(&found, Some(store)).await?,
-        against: if has_labels { "labels" } else { "strong_judge" },
+        against: if basis.is_some() { "labels" } else { "strong_judge" },
+        basis,
         target: request.target,
         risk: TUNING_RISK,
         n: samples.len(),
-        left_out: unfit + asked - samples.len(),
+        left_out,
+        samples_needed: tuning.samples_needed(),
         spent_usd,
         chosen,
         version,
@@ -119,9 +131,18 @@ pub async fn tune(app: &App, request: TuneRequest) -> Result<Tuned> {
     })
 }
 
-/// The strong judge, and those to try before it.
-fn judges(app: &App, rubric: &Rubric, request: &TuneRequest) -> Result<(String, Vec<String>)> {
-    let (all, name) = (judge::all(&app.config)?, rubric.name());
+/// The names of the judges that a tuning compares.
+struct Contestants {
+    strong: String,
+    /// The judges to try before the strong one.
+    cheap: Vec<String>,
+}
+
+/// Takes the judges from the request, or else from the rubric's jury. With neither, it takes every
+/// judge in the config that costs less than the strong one.
+async fn judges(app: &App, rubric: &Rubric, request: &TuneRequest) -> Result<Contestants> {
+    let all = app.judges().await?;
+    let name = rubric.name();
     let strong = request.strong.as_deref().or(rubric.final_judge()).ok_or_else(|| {
         Error::invalid(match rubric.jury() {
             Some(_) => format!("`{name}` escalates to no judge; name the strong one with --strong"),
@@ -149,47 +170,52 @@ fn judges(app: &App, rubric: &Rubric, request: &TuneRequest) -> Result<(String, 
             "the config has no judge that is cheaper than `{strong}`; add one, or name some with --jury"
         ))),
         10.. => Err(Error::invalid("a jury has at most 9 judges; choose some with --jury")),
-        _ => Ok((strong.to_owned(), cheap)),
+        _ => Ok(Contestants { strong: strong.to_owned(), cheap }),
     }
 }
 
-/// For each job, the opinion of each version's judge.
+/// Returns, for each sample, the opinion of each version's judge, and then what they all cost.
 async fn ask(
-    app: &App,
-    offline: &Offline,
-    versions: Arc<[Version]>,
-    jobs: Vec<Job>,
+    run: &Run,
+    versions: &[Arc<Version>],
+    samples: &[Sample],
 ) -> Result<(Vec<Vec<Opinion>>, Usd)> {
-    let (judges, total) = (versions.len(), jobs.len() * versions.len());
-    let questions = jobs.into_iter().map(Arc::new);
-    let questions = questions.flat_map(|job| (0..judges).map(move |seat| (job.clone(), seat)));
-    let start = |(job, seat): (Arc<Job>, usize)| {
-        let (Offline { pipeline, stop, .. }, versions) = (offline.clone(), versions.clone());
-        tokio::spawn(async move {
-            if stop.is_cancelled() {
-                return (Err(None), Usd::ZERO);
-            }
-            let mut state = JobState::start();
-            let opinion = Box::pin(pipeline.opinion(&job, &versions[seat], &mut state)).await;
-            let first_to_stop = |why| Some(why).filter(|_| !stop.is_cancelled());
-            (opinion.map_err(first_to_stop).inspect_err(|_| stop.cancel()), state.cost_usd)
-        })
-    };
-    app.observer.begin(Some(total as u64));
-    let asking = stream::iter(questions).map(start);
-    let asking = asking.buffered(offline.jobs_at_once(usize::from(app.config.concurrency) * 4));
-    let ended = asking.inspect(|_| app.observer.advance(1, &String::new)).try_collect().await;
-    app.observer.end();
-    let ended: Vec<_> = ended.map_err(Error::unavailable)?;
-    let spent = Usd::from_nanos(ended.iter().map(|(_, spent)| spent.nanos()).sum());
-    let why = ended.iter().find_map(|(opinion, _)| opinion.clone().err().flatten());
-    let opinions: Vec<_> = ended.into_iter().filter_map(|(opinion, _)| opinion.ok()).collect();
+    let mut work = Vec::new();
+    for sample in samples {
+        let job = Arc::new(sample.job.clone());
+        for version in versions {
+            work.push(Asking { job: job.clone(), version: version.clone() });
+        }
+    }
+    let total = work.len();
+    let (opinions, summary) = run.collect(work).await;
     if opinions.len() < total {
         return Err(Error::unavailable(format!(
-            "it stopped after {} of {total} verdicts and {spent}, since {}. They are cached, so the same command goes on from there",
+            "it stopped after {} of {total} verdicts and {}, since {}. They are cached, so the same command goes on from there",
             opinions.len(),
-            why.as_deref().unwrap_or("it was asked to"),
+            summary.spent,
+            summary.stopped_by.as_deref().unwrap_or("it was asked to"),
         )));
     }
-    Ok((opinions.chunks(judges).map(<[_]>::to_vec).collect(), spent))
+    Ok((opinions.chunks(versions.len()).map(<[_]>::to_vec).collect(), summary.spent))
+}
+
+/// Asks one judge for its opinion of one sample.
+struct Asking {
+    job: Arc<Job>,
+    version: Arc<Version>,
+}
+
+impl Work for Asking {
+    type Output = Opinion;
+
+    const NOUN: &'static str = "verdict";
+    /// The items go to several judges, and `concurrency` limits the calls to each one.
+    const ITEMS_PER_CALL: usize = 4;
+
+    async fn perform(self, pipeline: &Pipeline) -> Done<Opinion> {
+        let mut state = JobState::start();
+        let opinion = Box::pin(pipeline.opinion(&self.job, &self.version, &mut state)).await;
+        Done::new(opinion, state.cost_usd)
+    }
 }

@@ -1,0 +1,376 @@
+//! Reads millions of results for the statistics, without parsing each of them.
+//!
+//! Results that differ only in their [`Facts`] (sample, score, time and so on) form a [`Group`].
+//! From the store, one result of each group is parsed in full, and the facts of the rest come from
+//! the index.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use foldhash::HashMap;
+use futures_util::TryStreamExt;
+use juror_base::model::{Error, Facts, Result, ResultView, Scorer, memory, tag_keys};
+use juror_core::{Lane, Rubric, RubricId, RubricKind, RubricRef, Scale, Score, Status};
+use juror_store::{Cursor, ResultQuery, Store, StoredFacts};
+
+use super::{
+    Meaning, ResultSource,
+    placing::{self, Arrival, Judged},
+    source::parse_stored,
+};
+
+/// On meeting a new group, the reader looks this many results ahead for other new groups, so that
+/// one query fetches them all.
+const NEW_GROUPS_AHEAD: usize = 1024;
+/// About how much memory a group takes, without its tags.
+const GROUP_BYTES: usize = 1536;
+/// About how much memory the analyses keep for each result.
+const RESULT_BYTES: usize = 64;
+/// The limit on the memory of the groups and of the rows that are made from them. It is needed
+/// because a split by a tag can make a group of every result.
+const MOST_BYTES: usize = 384 << 20;
+
+/// What a set of results have in common.
+#[derive(Clone)]
+pub(super) struct Group {
+    /// Identifies the group within one reading, so that a caller can cache what it derives from it.
+    pub(super) number: usize,
+    pub(super) rubric: RubricId,
+    pub(super) lane: Option<Lane>,
+    pub(super) scorer: Scorer,
+    pub(super) variant: Option<String>,
+    pub(super) status: Status,
+    pub(super) is_no_reply: bool,
+    /// Whether the results' times only say when someone ran a file.
+    pub(super) is_undated: bool,
+    /// The category that the judge chose, for a categorical rubric.
+    pub(super) category: Option<String>,
+    /// All the categories that the rubric has.
+    pub(super) categories: Vec<String>,
+    /// For a pairwise rubric, whether the verdict changed when the two outputs were swapped.
+    pub(super) flipped: Option<bool>,
+    /// The results' values for the tags that the caller splits by.
+    pub(super) tags: BTreeMap<String, String>,
+    /// The rubric's scale and role, or a message if the rubric is unknown.
+    pub(super) meaning: Result<Meaning, String>,
+    /// Whether the results pass the filter `--model`.
+    is_by_model: bool,
+}
+
+/// Where a result can be read in full.
+#[derive(Clone)]
+pub(super) enum ResultRef {
+    Stored(Cursor),
+    Read(Arc<ResultView>),
+}
+
+impl Group {
+    /// Returns the rubric's scale, or a message if the rubric is unknown or cannot give `score`.
+    pub(super) fn check(&self, score: f64) -> Result<Scale, String> {
+        let scale = self.meaning.as_ref().map_err(Clone::clone)?.scale;
+        match scale.allows(Score(score)) {
+            true => Ok(scale),
+            false => Err(format!("its score is {score}, and {} gives {scale}", self.rubric)),
+        }
+    }
+}
+
+/// A group, with what the reader needs to decide which rows its results count in.
+struct KnownGroup {
+    group: Arc<Group>,
+    /// The group's first result, without the fields that may be large.
+    first: ResultView,
+    /// Whether the results say something about the application, and pass the filter `--lane`.
+    counts: bool,
+    /// The group's results so far, if every judge gave a verdict on them. Otherwise this is `None`,
+    /// and the results are assigned to rows at the end, as [`placing`] describes.
+    judged: Option<Vec<Arrival>>,
+    /// Whether the results are scores that name only some of the models that they count under.
+    lacks_a_model: bool,
+}
+
+/// A result without a verdict from every judge. It waits until all the judged results are known.
+struct Unplaced {
+    group: usize,
+    moment: i64,
+    facts: Facts,
+    result: ResultRef,
+}
+
+/// The state of one reading of the results. `V` is the caller's visitor.
+struct Grouping<'a, V> {
+    source: &'a ResultSource,
+    /// The names of the tags that the caller splits by.
+    tags: &'a [&'a str],
+    /// The index's keys for the names in `tags`.
+    tag_names: Vec<u64>,
+    visit: V,
+    /// Each group's index in `known`, by its key.
+    numbers: HashMap<u64, usize>,
+    known: Vec<KnownGroup>,
+    unplaced: Vec<Unplaced>,
+    /// How many results have been read.
+    position: i64,
+    group_bytes: usize,
+    row_bytes: &'a AtomicUsize,
+}
+
+impl ResultSource {
+    /// Visits each result that says something about the application, oldest first. Results with
+    /// different values for one of `tags` are in different groups.
+    ///
+    /// Results that lack a verdict come last, once for each row that they count in. An error from
+    /// `visit` is reported as a mistake in that result.
+    pub(super) async fn each_counted(
+        &self,
+        only: Option<&RubricRef>,
+        tags: &[&str],
+        visit: impl FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>,
+    ) -> Result<()> {
+        self.each_counted_in_rows(only, tags, &AtomicUsize::new(0), visit).await
+    }
+
+    /// Like [`Self::each_counted`], for a `visit` that builds rows. It adds their memory to
+    /// `row_bytes`, so that they count towards [`MOST_BYTES`].
+    pub(super) async fn each_counted_in_rows(
+        &self,
+        only: Option<&RubricRef>,
+        tags: &[&str],
+        row_bytes: &AtomicUsize,
+        visit: impl FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>,
+    ) -> Result<()> {
+        let tag_names = tags.iter().map(|name| tag_keys(name, "")[0]).collect();
+        let mut grouping = Grouping {
+            source: self,
+            tags,
+            tag_names,
+            visit,
+            numbers: HashMap::default(),
+            known: Vec::new(),
+            unplaced: Vec::new(),
+            position: 0,
+            group_bytes: 0,
+            row_bytes,
+        };
+        if let Some(store) = self.store_to_read() {
+            grouping.read_store(store, self.query(only), true).await?;
+            // A score that lacks a model goes with the judged sample nearest in time, and the
+            // filters may have left that sample out. So read again without them, visiting nothing.
+            let lacks_a_model = |it: &Unplaced| grouping.known[it.group].lacks_a_model;
+            if self.is_filtered() && grouping.unplaced.iter().any(lacks_a_model) {
+                let query = ResultQuery {
+                    samples: self.query(only).samples,
+                    ..ResultQuery::of_rubric(only)
+                };
+                grouping.read_store(store, query, false).await?;
+            }
+        } else {
+            self.read_file(only, |result, is_selected| grouping.add_read(result, is_selected))?;
+        }
+        grouping.visit_unplaced().map_err(Error::invalid)
+    }
+}
+
+impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'_, V> {
+    /// Adds the stored results that match `query`. Unless `is_selected`, they are not visited, and
+    /// serve only to find the rows of other results.
+    async fn read_store(
+        &mut self,
+        store: &Store,
+        query: ResultQuery,
+        is_selected: bool,
+    ) -> Result<()> {
+        let mut pages = store.index.facts(query, !self.tags.is_empty()).await?;
+        while let Some(page) = pages.try_next().await? {
+            let results = page.results();
+            let keyed = |it: &(Cursor, StoredFacts<'_>)| self.key(it.1.facts().group, it.1.tags());
+            let keys: Vec<_> = results.iter().map(keyed).collect();
+            for (at, (cursor, stored)) in results.iter().enumerate() {
+                let mut number = self.numbers.get(&keys[at]).copied();
+                if number.is_none() {
+                    // The group is new. Parse one result of it, and of each new group just ahead.
+                    let mut new = HashMap::default();
+                    for (key, (cursor, _)) in
+                        keys.iter().zip(&results).skip(at).take(NEW_GROUPS_AHEAD)
+                    {
+                        if !self.numbers.contains_key(key) {
+                            new.entry(*key).or_insert(*cursor);
+                        }
+                    }
+                    let mut rows = store.records.rows_at(new.into_values().collect(), false);
+                    while let Some(row) = rows.try_next().await? {
+                        self.number_of(&parse_stored(&row.json)?);
+                        self.reserve().await?;
+                    }
+                    number = self.numbers.get(&keys[at]).copied();
+                }
+                // If the group is still unknown, its result has been replaced or deleted since the
+                // index was read.
+                let Some(number) = number else { continue };
+                let added =
+                    self.add(number, stored.facts(), ResultRef::Stored(*cursor), is_selected);
+                added.map_err(|why| Error::invalid(format!("a stored result: {why}")))?;
+            }
+            self.reserve().await?;
+        }
+        Ok(())
+    }
+
+    /// The memory of the groups and the rows so far, or a message if that is past the limit.
+    fn bytes(&self) -> Result<usize, String> {
+        let bytes = self.group_bytes + self.row_bytes.load(Ordering::Relaxed);
+        Some(bytes).filter(|bytes| *bytes <= MOST_BYTES).ok_or_else(|| {
+            format!(
+                "the results split into more rows than the limit of {} MiB holds, which is about \
+                 100,000; choose fewer results, or split by something that has fewer values",
+                MOST_BYTES >> 20
+            )
+        })
+    }
+
+    /// Waits until the process's memory budget has room for what has been read.
+    async fn reserve(&mut self) -> Result<()> {
+        // Reading thousands of groups must not keep other requests from this thread.
+        tokio::task::coop::consume_budget().await;
+        let bytes = self.bytes().map_err(Error::invalid)?;
+        memory::need(bytes + self.position as usize * RESULT_BYTES).await
+    }
+
+    /// Adds a result from a file.
+    fn add_read(&mut self, result: ResultView, is_selected: bool) -> Result<(), String> {
+        let result = Arc::new(result);
+        let number = self.number_of(&result);
+        self.bytes()?;
+        self.add(number, result.facts(), ResultRef::Read(result), is_selected)
+    }
+
+    /// Combines the key of a result's group in the index with the keys of the tags that are split
+    /// by.
+    fn key(&self, group: u64, tags: impl Iterator<Item = [u64; 2]>) -> u64 {
+        tags.filter(|[name, _]| self.tag_names.contains(name))
+            .fold(group, |key, [_, tag]| key ^ tag)
+    }
+
+    /// Returns the number of the result's group, which is created if it is new.
+    fn number_of(&mut self, result: &ResultView) -> usize {
+        let wanted = self.tags;
+        let tags = || result.tags.iter().filter(|(name, _)| wanted.contains(&name.as_str()));
+        let key = self.key(result.facts().group, tags().map(|(name, value)| tag_keys(name, value)));
+        if let Some(number) = self.numbers.get(&key) {
+            return *number;
+        }
+        let labels = self.source.rubric(&result.rubric).into_iter().flat_map(Rubric::labels);
+        let categories = Vec::from_iter(labels.map(|(name, _)| name.to_owned()));
+        let group = Group {
+            category: result.label.clone().filter(|_| !categories.is_empty()),
+            categories,
+            flipped: result.flipped,
+            number: self.known.len(),
+            rubric: result.rubric.clone(),
+            lane: result.traffic_lane(),
+            scorer: result.scorer(),
+            is_no_reply: result.is_no_reply(),
+            is_undated: result.is_undated(),
+            variant: result.variant.clone(),
+            status: result.status,
+            tags: tags().map(|(name, value)| (name.clone(), value.clone())).collect(),
+            meaning: self.source.meaning(&result.rubric),
+            is_by_model: self.source.is_by_model(result.model.as_deref()),
+        };
+        let lacks_a_model = result.status == Status::Scored && self.source.lacks_a_model(result);
+        // Under a pairwise rubric, two equal texts tie without a call, so no reply names a model.
+        let is_pairwise =
+            self.source.rubric(&result.rubric).is_ok_and(|it| it.kind() == RubricKind::Pairwise);
+        let is_a_tie =
+            is_pairwise && result.flipped.is_none() && group.scorer.reply_models.is_empty();
+        let is_judged =
+            result.status == Status::Scored && !(lacks_a_model || group.is_no_reply || is_a_tie);
+        self.numbers.insert(key, group.number);
+        self.group_bytes += GROUP_BYTES + tags().map(|(_, value)| value.len()).sum::<usize>();
+        let mut first = result.clone();
+        (first.tags, first.reason, first.job) = Default::default();
+        self.known.push(KnownGroup {
+            group: group.into(),
+            first,
+            counts: result.counts() && self.source.is_in_lane(result),
+            judged: is_judged.then(Vec::new),
+            lacks_a_model,
+        });
+        self.known.len() - 1
+    }
+
+    /// Visits a judged result at once, and holds any other back for [`Self::visit_unplaced`].
+    fn add(
+        &mut self,
+        number: usize,
+        facts: Facts,
+        result: ResultRef,
+        is_selected: bool,
+    ) -> Result<(), String> {
+        self.position += 1;
+        let known = &mut self.known[number];
+        if !known.counts {
+            return Ok(());
+        }
+        // Another program's results may have no times, so their order stands in.
+        let moment = facts.received_at.unwrap_or(self.position);
+        if let Some(judged) = &mut known.judged {
+            judged.push(Arrival { moment, sample: facts.sample });
+            if is_selected && known.group.is_by_model {
+                (self.visit)(&known.group, &facts, &result)?;
+            }
+        } else if is_selected {
+            // Check the score now, while an error can still name the line of the file.
+            facts.score.map(|score| known.group.check(score)).transpose()?;
+            self.unplaced.push(Unplaced { group: number, moment, facts, result });
+        }
+        Ok(())
+    }
+
+    /// Visits each result that was held back, once for each row that it counts in.
+    fn visit_unplaced(mut self) -> Result<(), String> {
+        if self.unplaced.is_empty() {
+            return Ok(());
+        }
+        let judged =
+            self.known.iter_mut().filter_map(|it| Some((it.group.clone(), it.judged.take()?)));
+        let judged = Judged::of(judged);
+        // By group number, the pools that the group's results could belong to.
+        let mut fitting = HashMap::default();
+        // By the numbers of a group and of a pool's representative, a copy of the group that has
+        // the pool's rubric version and scorer.
+        let mut placed = HashMap::default();
+        for Unplaced { group: number, moment, facts, result } in &self.unplaced {
+            let KnownGroup { group, first, .. } = &self.known[*number];
+            let fitting = fitting.entry(*number).or_insert_with(|| judged.fitting(first));
+            if fitting.is_empty() && group.is_by_model {
+                (self.visit)(group, facts, result)?;
+            }
+            for destination in placing::nearest(fitting, &group.variant, *moment) {
+                let representative = &destination.representative;
+                if !representative.is_by_model {
+                    continue;
+                }
+                let next = self.known.len() + placed.len();
+                let in_that_row = || {
+                    Arc::new(Group {
+                        number: next,
+                        rubric: representative.rubric.clone(),
+                        scorer: representative.scorer.clone(),
+                        meaning: representative.meaning.clone(),
+                        ..Group::clone(group)
+                    })
+                };
+                let group =
+                    placed.entry((*number, representative.number)).or_insert_with(in_that_row);
+                (self.visit)(group, facts, result)?;
+            }
+        }
+        Ok(())
+    }
+}

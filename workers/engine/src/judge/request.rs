@@ -1,0 +1,253 @@
+//! What is sent to a model, with the most that it can be billed for.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use juror_base::config::{Api, ServiceTier};
+use juror_core::{
+    Ask, Usage, VerdictSchema,
+    suite::{Message, Speaker},
+};
+use serde_json::{Value, json};
+
+use super::{
+    Judge, anthropic,
+    endpoint::Host,
+    openai,
+    tokens::{self, Size},
+};
+
+/// The most tokens that a chat template adds around each message after the first two.
+const MESSAGE_OVERHEAD_TOKENS: u64 = 16;
+/// The messages of a probe. No judge has cause to reject them, so if it does, the configuration is
+/// at fault and not a sample. They are shorter than any rubric's messages.
+const PROBE: [(Speaker, &str); 2] =
+    [(Speaker::System, "Reply with JSON."), (Speaker::User, "Give the score 1")];
+
+/// A request to a judge, serialised once and sent again for each retry.
+pub struct Request {
+    pub(super) wants: Wants,
+    pub(super) body: Bytes,
+    /// Upper bounds on the tokens that the judge can bill.
+    pub(super) most: Usage,
+    /// An estimate of the tokens that a provider's rate limiter will count: the input and the
+    /// output cap.
+    pub likely_tokens: u32,
+    /// The length of the messages' texts, without the JSON around them.
+    text_bytes: u64,
+    pub(super) verdict: Option<Arc<VerdictSchema>>,
+    max_output: u32,
+    pub options: RequestOptions,
+    /// Whether the request asks for log-probabilities: `options` wants them, and the judge was not
+    /// known to refuse them.
+    pub asks_for_logprobs: bool,
+}
+
+/// The choices about a request that change no verdict, and so are no part of its cache key.
+#[derive(Clone, Copy, Default)]
+pub struct RequestOptions {
+    /// Whether to ask for log-probabilities, from which the verdict's confidence is worked out.
+    pub with_confidence: bool,
+    pub in_batch: bool,
+}
+
+impl Request {
+    /// If the server's count of `reported` input tokens is too low to cover the whole prompt,
+    /// returns the fewest tokens that the prompt can have.
+    pub(super) fn cut_to(&self, reported: u64) -> Option<u64> {
+        if !Size::could_be_cut_to(self.text_bytes, reported) {
+            return None;
+        }
+        let body: Value = serde_json::from_slice(&self.body).ok()?;
+        let all = |field: &str| body[field].as_array().into_iter().flatten();
+        let texts = all("messages").map(|message| &message["content"]).chain(all("input"));
+        let texts = texts.chain([&body["system"], &body["system"][0]["text"]]);
+        Size::of(texts.filter_map(Value::as_str)).cut_to(reported)
+    }
+
+    pub fn body(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    /// An estimate of what a provider counts against its limit on tokens queued in batches.
+    pub fn likely_input_tokens(&self) -> u32 {
+        self.likely_tokens.saturating_sub(self.max_output)
+    }
+
+    /// A hash of the body, which tells one sample's request from another's.
+    pub fn fingerprint(&self) -> juror_core::Digest {
+        juror_core::Hasher::new("request").part(&self.body).finish()
+    }
+}
+
+/// What kind of reply a request expects.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wants {
+    /// A finished reply that holds a verdict.
+    Verdict,
+    /// Whatever the model said, even if it was cut off or refused.
+    AnyReply,
+    Embeddings,
+}
+
+impl Judge {
+    /// The request that puts `ask` to this judge, with an output cap of `max_output` tokens.
+    pub fn build_request(&self, options: RequestOptions, ask: &Ask, max_output: u32) -> Request {
+        match ask {
+            Ask::Verdict(prompt, verdict) => self.chat(
+                &[(Speaker::System, &prompt.system), (Speaker::User, &prompt.user)],
+                Some(verdict),
+                max_output,
+                options,
+            ),
+            Ask::Similarity([output, expected]) => self.embeddings([output, expected]),
+        }
+    }
+
+    /// A probe for `request`: an ordinary call with the same settings and a tiny fixed text. If the
+    /// judge rejects the probe too, the sample was not the cause.
+    pub fn probe_for(&self, request: &Request) -> Request {
+        self.probe_in(RequestOptions { in_batch: false, ..request.options }, request)
+    }
+
+    /// Like [`Self::probe_for`], but the probe does not ask for log-probabilities.
+    pub fn plain_probe_for(&self, request: &Request) -> Request {
+        self.probe_in(RequestOptions::default(), request)
+    }
+
+    fn probe_in(&self, options: RequestOptions, request: &Request) -> Request {
+        match request.wants {
+            Wants::Embeddings => self.embeddings(PROBE.map(|(_, text)| text)),
+            Wants::Verdict => {
+                self.chat(&PROBE, request.verdict.as_ref(), request.max_output, options)
+            }
+            Wants::AnyReply => self.chat(&PROBE[1..], None, request.max_output, options),
+        }
+    }
+
+    /// The request that a suite sends to the model under test, whose reply may have any format.
+    pub fn conversation(&self, messages: &[Message], max_output: u32) -> Request {
+        let messages: Vec<_> =
+            messages.iter().map(|message| (message.role, &*message.content)).collect();
+        self.chat(&messages, None, max_output, RequestOptions::default())
+    }
+
+    fn embeddings(&self, texts: [&str; 2]) -> Request {
+        let body = json!({"model": self.config.model, "input": texts, "encoding_format": "float"});
+        self.finish_request(Wants::Embeddings, body, &texts, 0, 0)
+    }
+
+    /// A chat request: the API's own body, with what the options and the config add to it.
+    fn chat(
+        &self,
+        messages: &[(Speaker, &str)],
+        verdict: Option<&Arc<VerdictSchema>>,
+        max_output: u32,
+        options: RequestOptions,
+    ) -> Request {
+        let config = &self.config;
+        let schema = verdict.map(Arc::as_ref);
+        let mut body = match config.api {
+            Api::OpenAi => openai::body(config, self.endpoint.host(), messages, schema, max_output),
+            Api::Anthropic => anthropic::body(config, messages, schema, max_output),
+        };
+        if let Some(deployment) = config.batch_model.as_deref().filter(|_| options.in_batch) {
+            body["model"] = deployment.into();
+        }
+        let asks_for_logprobs = options.with_confidence && !self.refusals.refuses_logprobs();
+        if asks_for_logprobs {
+            body["logprobs"] = true.into();
+            body["top_logprobs"] = 1.into();
+        }
+        // Without a tier the account's settings apply, and may choose a dearer tier than the
+        // hold's.
+        let pinned = self.endpoint.has_tiers().then_some(ServiceTier::Default);
+        if let Some(tier) = config.service_tier.or(pinned).filter(|_| !options.in_batch) {
+            body["service_tier"] = match (config.api, tier) {
+                (Api::OpenAi, _) => tier.as_str().into(),
+                (Api::Anthropic, ServiceTier::Priority) => "auto".into(),
+                (Api::Anthropic, _) => "standard_only".into(),
+            };
+        }
+        for (key, value) in &self.parameters {
+            match key.as_str() {
+                // `output_config` also holds the verdict's schema, which must stay.
+                "output_config" => body[key]["effort"] = value["effort"].clone(),
+                // With `prompt_cache`, this is on the system message already.
+                "cache_control" if config.prompt_cache => {}
+                _ => body[key] = value.clone(),
+            }
+        }
+
+        // Providers also bill the verdict's schema and the chat template as input.
+        let format = ["response_format", "output_config"].iter().find_map(|key| body.get(key));
+        let extra_tokens = format.map_or(0, |format| format.to_string().len() as u64)
+            + messages.len().saturating_sub(2) as u64 * MESSAGE_OVERHEAD_TOKENS;
+        let texts = Vec::from_iter(messages.iter().map(|(_, text)| *text));
+        let wants = if verdict.is_some() { Wants::Verdict } else { Wants::AnyReply };
+        let request = self.finish_request(wants, body, &texts, extra_tokens, max_output);
+        Request { verdict: verdict.cloned(), options, asks_for_logprobs, ..request }
+    }
+
+    /// Serialises `body`, and works out the most tokens that it can be billed for: those of its
+    /// `texts`, `extra_tokens` more, and an allowance for whatever the server adds to a prompt.
+    fn finish_request(
+        &self,
+        wants: Wants,
+        mut body: Value,
+        texts: &[&str],
+        extra_tokens: u64,
+        max_output: u32,
+    ) -> Request {
+        let text_bytes = texts.iter().map(|text| text.len() as u64).sum();
+        let prompt_tokens = texts.iter().copied().map(tokens::most).sum::<u64>() + extra_tokens;
+        let overhead = match self.config.api {
+            Api::OpenAi => 1024,
+            Api::Anthropic => 2048,
+        };
+        let most = Usage {
+            input_tokens: prompt_tokens
+                + u64::from(self.config.input_overhead_tokens.unwrap_or(overhead)),
+            output_tokens: u64::from(max_output) + u64::from(self.config.output_overhead()),
+            ..Usage::default()
+        };
+        if self.endpoint.host() == Host::OpenRouter {
+            body["provider"]["max_price"] = self.max_price(most);
+        }
+        // The bound counts a token for each byte, and real text has about three bytes to a token.
+        let likely_tokens =
+            u32::try_from(prompt_tokens / 3).unwrap_or(u32::MAX).saturating_add(max_output);
+        // The body is kept for as long as the call waits, so it is copied to shed spare capacity.
+        let body = Bytes::copy_from_slice(body.to_string().as_bytes());
+        Request {
+            wants,
+            body,
+            most,
+            likely_tokens,
+            text_bytes,
+            verdict: None,
+            max_output,
+            options: RequestOptions::default(),
+            asks_for_logprobs: false,
+        }
+    }
+
+    /// OpenRouter's `max_price`: the rates that the hold assumes, in dollars per million tokens.
+    /// OpenRouter has several providers for a model, and skips those that charge more than this.
+    fn max_price(&self, most: Usage) -> Value {
+        const MILLION: u64 = 1_000_000;
+        let now = Timestamp::now();
+        let nanos = |input_tokens, output_tokens| {
+            let usage = Usage { input_tokens, output_tokens, ..Usage::default() };
+            self.price.expected(&usage, now).nanos()
+        };
+        // A rate can depend on the prompt's length, so both rates are taken at this length.
+        let tokens = most.input_tokens.max(1);
+        let input = nanos(tokens, 0);
+        json!({
+            "prompt": (input as f64 * 1e3 / tokens as f64).ceil() / 1e6,
+            "completion": (nanos(tokens, MILLION).saturating_sub(input) as f64 / 1e3).ceil() / 1e6,
+        })
+    }
+}

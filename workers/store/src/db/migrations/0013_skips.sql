@@ -1,0 +1,21 @@
+-- Beside labels, the table now has the samples that were drawn at random for a reviewer: `offer`
+-- when one is shown, and `skip` when the reviewer gives it no label. A reviewer may have a row of
+-- each kind for one sample. SQLite cannot change a constraint, so it gets a new table.
+
+-- PostgreSQL: ALTER TABLE labels ADD COLUMN kind TEXT NOT NULL DEFAULT 'label',
+-- PostgreSQL:     DROP CONSTRAINT labels_rubric_sample_author_key,
+-- PostgreSQL:     ADD UNIQUE (rubric, sample, author, kind);
+
+-- SQLite: ALTER TABLE labels RENAME TO labels_without_kinds;
+-- SQLite: CREATE TABLE labels (
+-- SQLite:     id INTEGER PRIMARY KEY,
+-- SQLite:     rubric TEXT NOT NULL,
+-- SQLite:     sample BIGINT NOT NULL,
+-- SQLite:     author TEXT NOT NULL,
+-- SQLite:     label TEXT NOT NULL,
+-- SQLite:     kind TEXT NOT NULL DEFAULT 'label',
+-- SQLite:     UNIQUE (rubric, sample, author, kind)
+-- SQLite: );
+-- SQLite: INSERT INTO labels (id, rubric, sample, author, label)
+-- SQLite:     SELECT id, rubric, sample, author, label FROM labels_without_kinds;
+-- SQLite: DROP TABLE labels_without_kinds;

@@ -1,0 +1,8 @@
+-- These triggers noted the rows that a worker of 0.1.0 added while it ran beside newer ones. Old
+-- workers now stop before an upgrade. The notes that the triggers have made stay in `index_changes`
+-- and `loose_verdicts`, so all that such a worker wrote is still indexed.
+-- SQLite: DROP TRIGGER result_added;
+-- SQLite: DROP TRIGGER verdict_added;
+-- PostgreSQL: DROP TRIGGER result_added ON results;
+-- PostgreSQL: DROP TRIGGER verdict_added ON verdicts;
+-- PostgreSQL: DROP FUNCTION note_loose_verdict();
