@@ -98,15 +98,15 @@ soak: ## Put a million jobs through 1,000 seeded faults; JOBS and FAULTS change 
 	cargo build --workspace --locked --profile dist
 	cargo bench --workspace --locked --profile dist --bench soak
 
-fuzz: ## Fuzz the readers of traffic, tables and judges' replies for SECONDS each
-	JUROR_FUZZ_SECONDS=$(or $(SECONDS),300) $(CARGO_TEST) --lib -- fuzzing_ --nocapture
+fuzz: ## Fuzz the readers of traffic, tables and judges' replies with libFuzzer, for SECONDS each
+	tests/fuzz.sh $(or $(SECONDS),300)
 
 # The two mutants that are left out change only what is logged, and how many rows are read.
 mutants: ## Find changes to `decide` and the ledger's rules that no unit test notices (needs cargo-mutants)
 	cargo mutants --package juror-engine --file workers/engine/src/pipeline/decide/mod.rs \
 		--output "$$(mktemp -d)" --cargo-arg --lib -- -- decide::
-	cargo mutants --package juror-store --file 'workers/store/src/ledger/{books,caps}.rs' \
-		--exclude-re 'books.rs:[0-9]+:17: replace == .*block_judge' --exclude-re 'replace && .*read_overrides' \
+	cargo mutants --package juror-store --file 'workers/store/src/ledger/{books/*,caps}.rs' \
+		--exclude-re 'books/mod.rs:[0-9]+:17: replace == .*block_judge' --exclude-re 'replace && .*read_overrides' \
 		--output "$$(mktemp -d)" --cargo-arg --lib -- -- ledger:: --skip postgres
 
 dist: ## Build a Python wheel, a tarball and the image into dist/; NO_IMAGE=1 needs no Docker

@@ -20,6 +20,13 @@ jobs:
       - uses: Swatinem/rust-cache@v2
         with:
           key: ${{ matrix.target }}
+      # Each night's search goes on from the inputs that earlier nights found.
+      - if: matrix.target == 'fuzz'
+        uses: actions/cache@v5
+        with:
+          path: .cache/fuzz
+          key: fuzz-corpus-${{ github.run_id }}
+          restore-keys: fuzz-corpus-
       - run: .ci/run ${{ matrix.target }}
   # These targets build their images from Debian's packages, which needs root.
   with-docker:

@@ -261,7 +261,12 @@ impl Job {
         self.fields.iter().map(|(name, value)| (name.as_str(), value))
     }
 
-    pub(crate) fn all_fields(&self) -> &Map<String, Value> {
+    /// Whether the jobs that several rubrics get for one sample may differ in this field.
+    pub fn differs_by_rubric(field: &str) -> bool {
+        field == "rubric" || field == CHECKS_FIELD
+    }
+
+    pub fn all_fields(&self) -> &Map<String, Value> {
         &self.fields
     }
 

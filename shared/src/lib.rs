@@ -19,6 +19,7 @@ mod rubric;
 pub mod sampling;
 mod scale;
 pub mod size;
+mod slice;
 pub mod stats;
 pub mod suite;
 pub mod tags;
@@ -43,6 +44,7 @@ pub use rubric::{
     TuningSample,
 };
 pub use scale::{Category, Scale, Score};
+pub use slice::{Slice, SliceKind};
 pub use template::Prompt;
 pub use verdict::{Answer, INSTRUCTION, InvalidVerdict, Verdict, VerdictSchema};
 

@@ -19,6 +19,8 @@ pub const SESSION_TRACES: usize = 500;
 /// The most text in each of the fields `steps`, `context` and `turns` of a job that is made from a
 /// trace or a session. A rule's `max_evidence_bytes` overrides it.
 pub const EVIDENCE_BYTES: usize = 256 << 10;
+/// The most tools, failed tools or documents of one sample that each put it in a slice.
+pub(crate) const SLICES_OF_A_KIND: usize = 100;
 /// The longest `id`, `variant` or `session` of a job.
 pub const ID_BYTES: usize = 1024;
 /// The longest name of a rubric, a judge or a budget.

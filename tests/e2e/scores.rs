@@ -144,7 +144,8 @@ async fn workers_prune_what_is_old_and_drop_what_is_forgotten_from_memory() {
     let spent = fleet.project.budget().await["spent_usd"].take();
     fleet.database.advance(Duration::from_secs(8 * 86_400)).await;
     fleet.add_workers(1).await;
-    let kept = "SELECT (SELECT COUNT(*) FROM results) + (SELECT COUNT(*) FROM samples) + COUNT(*) FROM verdicts";
+    let kept = "SELECT (SELECT COUNT(*) FROM results) + (SELECT COUNT(*) FROM samples)
+        + (SELECT COUNT(*) FROM stored_samples) + COUNT(*) FROM verdicts";
     eventually("pruning", async || fleet.database.number(kept).await == 0).await;
     assert_eq!(fleet.project.budget().await["spent_usd"], spent);
 }

@@ -1,15 +1,11 @@
-//! Seeded mutations of real inputs. A test tries a few, and `make fuzz` goes on for a time.
+//! Fuzzing from real inputs. A test tries a few seeded mutations of them. Under `make fuzz`, such
+//! mutations are the seeds of a search by libFuzzer, which follows coverage.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{panic::AssertUnwindSafe, path::Path};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-const QUICK_ROUNDS: u64 = 200;
 const PIECES: [&str; 24] = [
     "\"", ",", ";", "\t", "\n", "\r", "\r\n", " ", "\\", "\0", "\u{feff}", "é", "𝄞", "{", "}", "[",
     "]", "'", "NaN", "```", "<think>", "</think>", "\\ud800", "sep=;\n",
@@ -24,24 +20,47 @@ pub fn corpus(folder: &str, endings: &[&str]) -> Vec<Vec<u8>> {
     paths.iter().map(|path| std::fs::read(path).unwrap()).collect()
 }
 
-/// Gives `check` mutations of `corpus`. One on which it panics is saved in the temporary folder.
+/// Gives `check` 200 mutations of `corpus`, each with random numbers for its other choices. One on
+/// which it panics is saved in the temporary folder.
+#[cfg(not(fuzzing))]
 pub fn fuzz(corpus: &[Vec<u8>], mut check: impl FnMut(&[u8], &mut Rng)) {
-    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
-    let (time, started) = (setting("JUROR_FUZZ_SECONDS").map(Duration::from_secs), Instant::now());
-    let goes_on = |round: &u64| time.map_or(*round < QUICK_ROUNDS, |time| started.elapsed() < time);
-    let first = setting("JUROR_TEST_SEED").unwrap_or(0) << 32;
-    let rounds = (0..).take_while(goes_on).inspect(|round| {
-        let mut random = Rng::with_seed(first + round);
-        let mut input = corpus[random.usize(..corpus.len())].clone();
-        (0..random.u8(1..5)).for_each(|_| mutate(&mut input, &mut random));
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| check(&input, &mut random))) {
-            let path = std::env::temp_dir().join(format!("juror-fuzz-{}", first + round));
+    for (seed, input, mut random) in mutations(corpus).take(200) {
+        let checked = std::panic::catch_unwind(AssertUnwindSafe(|| check(&input, &mut random)));
+        if let Err(panic) = checked {
+            let path = std::env::temp_dir().join(format!("juror-fuzz-{seed}"));
             std::fs::write(&path, input).unwrap();
             eprintln!("the input is in {}", path.display());
-            resume_unwind(panic);
+            std::panic::resume_unwind(panic);
         }
+    }
+}
+
+/// Gives `check` to libFuzzer. Its own mutations know nothing of JSON, so it starts from many that
+/// do. `tests/fuzz.sh` names the folder for them.
+#[cfg(fuzzing)]
+pub fn fuzz(corpus: &[Vec<u8>], check: impl FnMut(&[u8], &mut Rng)) {
+    let folder = std::env::var("JUROR_FUZZ_SEEDS").expect("run `make fuzz`");
+    let mutated = mutations(corpus).take(1000).map(|(_, input, _)| input);
+    for (number, seed) in corpus.iter().cloned().chain(mutated).enumerate() {
+        std::fs::write(Path::new(&folder).join(number.to_string()), seed).unwrap();
+    }
+    // The choices follow from the input, so that a saved input fails again.
+    let mut check = AssertUnwindSafe(check);
+    bolero::check!().for_each(move |input: &[u8]| {
+        let check = &mut check;
+        check.0(input, &mut Rng::with_seed(input.len() as u64));
     });
-    eprintln!("{} inputs", rounds.count());
+}
+
+/// Makes mutations of `corpus` without end, each with its seed and the generator that made it.
+fn mutations(corpus: &[Vec<u8>]) -> impl Iterator<Item = (u64, Vec<u8>, Rng)> {
+    let first = std::env::var("JUROR_TEST_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap());
+    (first << 32..).map(|seed| {
+        let mut random = Rng::with_seed(seed);
+        let mut input = corpus[random.usize(..corpus.len())].clone();
+        (0..random.u8(1..5)).for_each(|_| mutate(&mut input, &mut random));
+        (seed, input, random)
+    })
 }
 
 fn mutate(input: &mut Vec<u8>, random: &mut Rng) {

@@ -246,7 +246,8 @@ async fn after_retention_the_marker_is_in_no_file_table_or_queue() {
             + (SELECT COUNT(*) FROM spans) + (SELECT COUNT(*) FROM traces) + (SELECT COUNT(*) FROM batch_calls)
             + (SELECT COUNT(*) FROM result_index) + (SELECT COUNT(*) FROM alarms WHERE evidence IS NOT NULL)
             + (SELECT COUNT(*) FROM labels WHERE label LIKE '%zq7marker text%')
-            + (SELECT COUNT(*) FROM labelled_samples WHERE job IS NOT NULL)";
+            + (SELECT COUNT(*) FROM labelled_samples WHERE job IS NOT NULL)
+            + (SELECT COUNT(*) FROM stored_samples)";
         eventually("the store", async || stored.number(with_text).await == 0).await;
         let set_aside = [5, 30, 600].map(|wait| format!("sink.webhook.results.wait.{wait}s"));
         let others = ["sink.webhook.results", "dead", "results", "shadow"];

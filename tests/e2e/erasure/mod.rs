@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use juror_tests::{Call, Database, Project, Reply, ScriptedJudge, Service, budget, jobs};
 use serde_json::json;
-use sqlx::{AssertSqlSafe, Connection, Row, SqliteConnection};
+
+use crate::stored::Stored;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const VERDICTS: &str = "SELECT COUNT(*) FROM verdicts";
@@ -28,70 +29,6 @@ async fn project(judge: &ScriptedJudge) -> (Project, Database) {
     project.set_env("JUROR_STORE", &database.url);
     project.write("suite.yaml", SUITE);
     (project, database)
-}
-
-/// A project on one of the two stores, with SQL for either.
-struct Stored {
-    project: Project,
-    postgres: Option<Database>,
-}
-
-impl Stored {
-    async fn on_both(config: &str) -> [Self; 2] {
-        let database = Database::create(Service::postgres()).await;
-        let mut project = Project::with_config(config);
-        project.set_env("JUROR_STORE", &database.url);
-        [Self { project, postgres: Some(database) }, Self::on_sqlite(config)]
-    }
-
-    fn on_sqlite(config: &str) -> Self {
-        Self { project: Project::with_config(config), postgres: None }
-    }
-
-    async fn sqlite(&self) -> SqliteConnection {
-        let url = format!("sqlite://{}", self.project.path().join("juror.db").display());
-        SqliteConnection::connect(&url).await.unwrap()
-    }
-
-    async fn execute(&self, statements: &str) {
-        match &self.postgres {
-            Some(database) => database.execute(&statements.replace("BLOB", "BYTEA")).await,
-            None => {
-                let statements = sqlx::raw_sql(AssertSqlSafe(statements.to_owned()));
-                statements.execute(&mut self.sqlite().await).await.unwrap();
-            }
-        }
-    }
-
-    /// Whether any row of any table has this text.
-    async fn has_text(&self, text: &str) -> bool {
-        let Some(database) = &self.postgres else {
-            let mut store = self.sqlite().await;
-            let tables = sqlx::raw_sql("SELECT name FROM sqlite_schema WHERE type = 'table'");
-            for table in tables.fetch_all(&mut store).await.unwrap() {
-                let all = AssertSqlSafe(format!("SELECT * FROM {}", table.get::<String, _>(0)));
-                for row in sqlx::raw_sql(all).fetch_all(&mut store).await.unwrap() {
-                    let mut texts =
-                        (0..row.len()).filter_map(|at| row.try_get::<String, _>(at).ok());
-                    if texts.any(|found| found.contains(text)) {
-                        return true;
-                    }
-                }
-            }
-            return false;
-        };
-        let search = "SELECT COUNT(*) FROM pg_tables WHERE schemaname = 'public' AND strpos(CAST(
-            query_to_xml('SELECT * FROM ' || tablename, false, false, '') AS TEXT), $1) > 0";
-        let mut store = sqlx::PgConnection::connect(&database.url).await.unwrap();
-        sqlx::query(search).bind(text).fetch_one(&mut store).await.unwrap().get::<i64, _>(0) > 0
-    }
-
-    async fn number(&self, query: &'static str) -> i64 {
-        match &self.postgres {
-            Some(database) => database.number(query).await,
-            None => sqlx::raw_sql(query).fetch_one(&mut self.sqlite().await).await.unwrap().get(0),
-        }
-    }
 }
 
 /// Makes a job that is tagged with this user, and names the user in its text too.

@@ -14,13 +14,13 @@ use parquet::{
 use serde_json::json;
 use zip::{ZipWriter, write::SimpleFileOptions};
 
-use super::{Stored, assert_below, measure};
+use super::{assert_below, measure, on_sqlite};
 
 const SHEET: &str = "xl/worksheets/sheet1.xml";
 const SHARED: &str = "xl/sharedStrings.xml";
 
 async fn schema_checks(count: usize) {
-    let project = Stored::on_sqlite("").project;
+    let project = on_sqlite("").project;
     let job = |number| json!({"id": format!("job-{number}"), "output": "[1]"}).to_string() + "\n";
     project.write("jobs.jsonl", String::from_iter((0..count).map(job)));
     let run = measure(&project, "score jobs.jsonl --rubric any").await;
@@ -93,7 +93,7 @@ fn workbook(shared_text: &str, row: &str) -> Vec<u8> {
 }
 
 async fn assert_refused(name: &str, content: Vec<u8>, limit: &str) {
-    let project = Stored::on_sqlite("").project;
+    let project = on_sqlite("").project;
     project.write(name, content);
     let run = measure(&project, &format!("score {name} --rubric any")).await;
     assert_below(name, run.mib, 250);
@@ -112,7 +112,7 @@ fn inline_cell(bytes: usize) -> String {
 
 #[tokio::test]
 async fn a_file_that_unpacks_to_a_huge_row_is_refused_first() {
-    let project = Stored::on_sqlite("").project;
+    let project = on_sqlite("").project;
     project.write("small.parquet", parquet(&[text(1), text(2)], true));
     project.write("small.xlsx", workbook("[1]", SHARED_CELL));
     for name in ["small.parquet", "small.xlsx"] {

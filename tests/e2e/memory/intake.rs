@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use juror_tests::{Span, export_as_protobuf};
 
-use super::{Stored, assert_server_below};
+use super::{Stored, assert_server_below, on_both};
 
 const PROTOBUF: (&str, &str) = ("content-type", "application/x-protobuf");
 const RULE: &str = "[[rules]]\nrubrics = ['any']\nscope = 'trace'\nidle_seconds = 3600";
@@ -17,7 +17,7 @@ fn export(traces: usize) -> Vec<u8> {
 
 #[tokio::test]
 async fn spans_that_are_stored_in_parts_all_arrive_once() {
-    for Stored { project, .. } in Stored::on_both(RULE).await {
+    for Stored { project, .. } in on_both(RULE).await {
         let intake = project.intake().await;
         for _ in 0..2 {
             assert_eq!(intake.send("/v1/traces", &[PROTOBUF], Some(export(30))).await.0, 200);
@@ -31,8 +31,7 @@ async fn spans_that_are_stored_in_parts_all_arrive_once() {
 async fn at_scale_large_requests_wait_or_are_told_to_retry_and_small_ones_get_through() {
     let body = export(505);
     assert!(body.len() > 11_000_000, "{}", body.len());
-    for (Stored { project, .. }, requests) in Stored::on_both(RULE).await.into_iter().zip([16, 160])
-    {
+    for (Stored { project, .. }, requests) in on_both(RULE).await.into_iter().zip([16, 160]) {
         let intake = project.intake().await;
         let send = async |_| intake.send("/v1/traces", &[PROTOBUF], Some(body.clone())).await.0;
         let small = async {

@@ -7,18 +7,13 @@ mod rubric_files;
 
 use std::{process::Stdio, time::Duration};
 
-use juror_tests::{Database, Project, Service, Worker, eventually};
-use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
+use juror_tests::{Project, Worker, eventually};
 use tokio::io::AsyncReadExt;
+
+use crate::stored::Stored;
 
 /// It needs no judge, and gives 1 to any output that is JSON.
 const ANY_JSON: &str = "name: any\ncategory: binary\nevaluators: [json-schema]\nschema: {}";
-
-/// A project with the rubric `any`, on one of the two stores.
-struct Stored {
-    project: Project,
-    postgres: Option<Database>,
-}
 
 /// A command that has ended, with the most that it was seen to use.
 struct Measured {
@@ -28,37 +23,18 @@ struct Measured {
     threads: u64,
 }
 
-impl Stored {
-    fn on_sqlite(config: &str) -> Self {
-        let project = Project::with_config(config);
-        project.write("rubrics/any.yaml", ANY_JSON);
-        Self { project, postgres: None }
-    }
+/// Makes a project with the rubric `any`.
+fn on_sqlite(config: &str) -> Stored {
+    let stored = Stored::on_sqlite(config);
+    stored.project.write("rubrics/any.yaml", ANY_JSON);
+    stored
+}
 
-    async fn on_both(config: &str) -> [Self; 2] {
-        let database = Database::create(Service::postgres()).await;
-        let mut project = Self::on_sqlite(config).project;
-        project.set_env("JUROR_STORE", &database.url);
-        [Self::on_sqlite(config), Self { project, postgres: Some(database) }]
-    }
-
-    async fn execute(&self, statement: &str) {
-        if let Some(database) = &self.postgres {
-            return database.execute(statement).await;
-        }
-        let url = format!("sqlite://{}", self.project.path().join("juror.db").display());
-        let mut connection = SqliteConnection::connect(&url).await.unwrap();
-        sqlx::raw_sql(AssertSqlSafe(statement.to_owned())).execute(&mut connection).await.unwrap();
-        connection.close().await.unwrap();
-    }
-
-    /// SQL for `text`, so many times over. Scoring large jobs would take a debug build far longer.
-    fn repeated(&self, text: &str, times: usize) -> String {
-        match self.postgres {
-            Some(_) => format!("repeat('{text}', {times})"),
-            None => format!("replace(hex(zeroblob({times})), '00', '{text}')"),
-        }
-    }
+/// Makes a project with the rubric `any` on SQLite, and then one on PostgreSQL.
+async fn on_both(config: &str) -> [Stored; 2] {
+    let [postgres, _] = Stored::on_both(config).await;
+    postgres.project.write("rubrics/any.yaml", ANY_JSON);
+    [on_sqlite(config), postgres]
 }
 
 /// An intake with no rules is ready before it has opened its store.

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use juror_tests::{Database, Service, Worker, eventually};
 use serde_json::{Value, json};
 
-use super::{Stored, assert_below, assert_server_below, measure, server};
+use super::{Stored, assert_below, assert_server_below, measure, on_both, on_sqlite, server};
 
 /// Scores `job-0` and so on. Their outputs are `LARGE`, and so is one tag.
 async fn score(stored: &Stored, count: usize) {
@@ -20,8 +20,9 @@ async fn score(stored: &Stored, count: usize) {
 /// Makes each sample 3.2 MB long, with 200,000 values.
 async fn enlarge_samples(stored: &Stored) {
     let items = stored.repeated(r#""thirteen byte","#, 200_000);
-    let update =
-        format!(r#"UPDATE samples SET job = replace(job, '["LARGE"', '[' || {items} || '0')"#);
+    let update = format!(
+        r#"UPDATE stored_samples SET fields = replace(fields, '["LARGE"', '[' || {items} || '0')"#
+    );
     stored.execute(&update).await;
 }
 
@@ -64,7 +65,7 @@ async fn large_samples(stored: &Stored, count: usize, at_once: usize) {
 
 #[tokio::test]
 async fn pages_and_labels_of_large_samples_take_little_memory() {
-    for stored in Stored::on_both("").await {
+    for stored in on_both("").await {
         large_samples(&stored, 12, 1).await;
     }
 }
@@ -72,19 +73,19 @@ async fn pages_and_labels_of_large_samples_take_little_memory() {
 #[tokio::test]
 #[ignore = "slow: run `make test-slow`"]
 async fn at_scale_pages_and_labels_of_large_samples_take_little_memory() {
-    for stored in Stored::on_both("").await {
+    for stored in on_both("").await {
         large_samples(&stored, 120, 10).await;
     }
 }
 
 #[tokio::test]
 async fn a_page_that_ends_by_its_bytes_goes_on_where_it_ended() {
-    for stored in Stored::on_both("").await {
+    for stored in on_both("").await {
         score(&stored, 4).await;
         let text = stored.repeated("0123456789", 300_000);
         stored
             .execute(&format!(
-                r#"UPDATE samples SET job = replace(job, '["LARGE', '["' || {text})"#
+                r#"UPDATE stored_samples SET fields = replace(fields, '["LARGE', '["' || {text})"#
             ))
             .await;
         let server = server(&stored.project).await;
@@ -105,7 +106,7 @@ async fn a_page_that_ends_by_its_bytes_goes_on_where_it_ended() {
 
 /// A result has its job's tags, so it can be as large as a job.
 async fn large_results(count: usize) {
-    for stored in Stored::on_both("").await {
+    for stored in on_both("").await {
         let project = &stored.project;
         score(&stored, count).await;
         let text = stored.repeated("0123456789", 200_000);
@@ -167,14 +168,14 @@ async fn summaries(stored: &Stored, users: usize) {
 #[tokio::test]
 #[ignore = "slow: run `make test-slow`"]
 async fn at_scale_summaries_by_a_tag_with_many_values_take_turns() {
-    let [sqlite, postgres] = Stored::on_both("").await;
+    let [sqlite, postgres] = on_both("").await;
     summaries(&postgres, 6000).await;
     summaries(&sqlite, 60_000).await;
 }
 
 #[tokio::test]
 async fn a_summary_with_more_rows_than_fit_is_refused() {
-    let project = Stored::on_sqlite("").project;
+    let project = on_sqlite("").project;
     let result = |number| {
         let tags = json!({"user": format!("user-{number}")});
         json!({"job_id": "a", "rubric": {"name": "any"}, "status": "scored", "score": 1, "tags": tags})

@@ -3,12 +3,12 @@
 use juror_tests::{RUBRIC, eventually};
 use serde_json::{Value, json};
 
-use super::{ANY_JSON, Stored, server};
+use super::{ANY_JSON, Stored, on_both, server};
 use crate::api::PAGES;
 
 #[tokio::test]
 async fn a_typo_in_a_rubric_file_breaks_no_page_and_is_reported() {
-    for Stored { project, .. } in Stored::on_both("").await {
+    for Stored { project, .. } in on_both("").await {
         project.score(&[json!({"id": "job-1", "rubric": "any", "output": "1"})]).await.exits(0);
         project.run("rubric publish rubrics/polite.yaml").await.exits(0);
         project.write("rubrics/early.yaml", "name: [early");

@@ -13,7 +13,7 @@ use juror_base::model::{Error, Result, ResultView, models};
 use juror_core::{Lane, Role, Rubric, RubricId, RubricRef, Scale, Score, limits::JOB_BYTES};
 use juror_engine::catalog::Written;
 use juror_files::{Content, Input};
-use juror_store::{ResultQuery, Samples, Store, StoredVersion};
+use juror_store::{ResultKey, ResultQuery, Samples, Store, StoredVersion};
 
 use super::{Labels, Reviews, Sample, groups::ResultRef};
 
@@ -324,7 +324,7 @@ impl ResultSource {
     /// Adds its sample's text to a result, if the file or the store has that.
     pub async fn sample(&self, mut result: ResultView) -> Result<Sample> {
         if let (None, Some(store), Some(id)) = (&result.job, &self.store, &result.id) {
-            result.job = store.records.job_of(id).await?;
+            result.job = store.records.job_of(ResultKey { job_id: &result.job_id, id }).await?;
         }
         Ok(Sample::of(result))
     }

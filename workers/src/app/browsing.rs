@@ -70,7 +70,7 @@ pub async fn worst_recent(app: &App, rubrics: &ResultSource, most: usize) -> Res
     let records = &app.store().await?.records;
     let mut worst = Vec::new();
     for (_, listed) in low.into_iter().take(most) {
-        worst.push(Listed { job: records.job_text_of(&listed.result.id).await?, ..listed });
+        worst.push(Listed { job: records.job_text_of((&listed.result).into()).await?, ..listed });
         let samples = worst.iter().filter_map(|listed| Some(&*listed.job.as_ref()?.0));
         let bytes = JsonText::bytes_to_show(samples);
         memory::need(bytes).await?;

@@ -135,7 +135,7 @@ async fn explain(
         let job = Job::decode(job?.to_string().as_bytes(), &mut JobIds::default()).ok()?;
         Some(Rendered::new(rubric, &rubric.evaluate(&job).ok()?))
     };
-    let mut replies = store.records.replies(&result.id).await?;
+    let mut replies = store.records.replies((&result).into()).await?;
     replies.extend(result.raw_reply.clone());
     Ok(Explained {
         prompt: render(),

@@ -111,7 +111,7 @@ impl Case {
             }
         }
         for result in self.results.iter().rev() {
-            if let Some(job) = store.records.job_text_of(&result.id).await? {
+            if let Some(job) = store.records.job_text_of(result.into()).await? {
                 return Ok(Some(job));
             }
         }

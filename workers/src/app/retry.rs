@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     App,
     rescoring::{self, Rescored},
+    results::as_stored,
 };
 use crate::broker::Publisher;
 
@@ -36,6 +37,7 @@ struct Failure {
 }
 
 pub async fn run(app: &App, request: Request) -> Result<Rescored> {
+    let request = Request { query: as_stored(app, request.query)?, ..request };
     let config = &app.config;
     let none = || Error::not_found(format!("there is no store at {} yet", config.store));
     let store = app.existing_store().await?.ok_or_else(none)?;
@@ -89,7 +91,7 @@ fn failures<'a>(
     let chosen = chosen.take(request.limit.unwrap_or(usize::MAX));
     chosen
         .and_then(move |(result, _)| async move {
-            let sample = store.records.job_of(&result.id).await?.map(|job| job.to_string());
+            let sample = store.records.job_of((&result).into()).await?.map(|job| job.to_string());
             let job =
                 sample.and_then(|job| Job::decode(job.as_bytes(), &mut JobIds::default()).ok());
             Ok(Failure { result, job })
@@ -249,7 +251,7 @@ async fn replace(
 ) -> Result<()> {
     // Saving overwrote the failure, unless another model or wording gave the result another id.
     if result.id != failed.id {
-        store.records.remove_failure(&failed.id).await?;
+        store.records.remove_failure(failed.into()).await?;
     }
     let kind = |result: &JobResult| result.cause.as_ref().map(|cause| cause.kind);
     let is_news = result.id != failed.id || kind(result) != kind(failed);
@@ -258,7 +260,7 @@ async fn replace(
         && result.lane == Lane::Live
     {
         // A repeat comes back marked as cached and free, and the stored result has its real cost.
-        let stored = store.records.result(&result.id).await?;
+        let stored = store.records.result(result.into()).await?;
         publisher.result(stored.as_ref().unwrap_or(result)).await?;
     }
     Ok(())

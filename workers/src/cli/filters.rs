@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use juror_base::model::moment;
-use juror_core::{CauseKind, Lane, RubricRef, Status};
+use juror_core::{CauseKind, Lane, RubricRef, Slice, Status};
 use juror_store::ResultQuery;
 
 use crate::{

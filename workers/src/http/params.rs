@@ -3,7 +3,7 @@
 use axum::{extract::FromRequestParts, http::request::Parts};
 use jiff::Timestamp;
 use juror_base::model::{Error, Result, moment, pair};
-use juror_core::{CauseKind, Lane, RubricRef, Status, limits::clip};
+use juror_core::{CauseKind, Lane, RubricRef, Slice, Status, limits::clip};
 use juror_store::{Cursor, Order, ResultQuery};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -128,6 +128,15 @@ impl Parameter<Option<Timestamp>> for Option<String> {
 impl Parameter<Vec<(String, String)>> for Vec<String> {
     fn read(&self, _: &'static str) -> Result<Vec<(String, String)>> {
         tags(self)
+    }
+}
+
+impl Parameter<Vec<Slice>> for Vec<String> {
+    fn read(&self, name: &'static str) -> Result<Vec<Slice>> {
+        if self.len() > MOST_TAGS {
+            return Err(Error::invalid(format!("{name}: give at most {MOST_TAGS}")));
+        }
+        self.iter().map(|text| text.parse().map_err(wrong(name))).collect()
     }
 }
 

@@ -18,6 +18,7 @@ mod quotes;
 mod redaction_key;
 mod results;
 mod rubrics;
+mod samples;
 mod spans;
 mod tasks;
 #[cfg(test)]
@@ -52,7 +53,9 @@ pub use self::{
     results::{
         facts::FactsPage,
         index::{Index, entry::StoredFacts},
+        key::ResultKey,
         listing::StoredResult,
+        lookup::Earlier,
         query::{Cursor, ResultQuery, Samples},
         records::{Asker, Records},
         scan::Order,

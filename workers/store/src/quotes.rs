@@ -11,6 +11,7 @@ use serde::Deserialize;
 use crate::{
     Cursor, Database, Result,
     db::{session::time, sql::Sql},
+    samples::WHOLE_JOB,
 };
 
 /// Samples may be large, so few are read together.
@@ -66,9 +67,9 @@ impl QuoteSearch {
     /// Adds the versions that quote the samples of these results to `found`.
     pub(super) async fn look_at_results(&mut self, results: &[Cursor]) -> Result<()> {
         for some in results.chunks(SAMPLES_AT_ONCE) {
-            let sql = Sql::new(
-                "SELECT result, job FROM results JOIN samples ON result_seq = seq WHERE seq",
-            );
+            let sql = Sql::new("SELECT result, ")
+                .then(WHOLE_JOB)
+                .then(" FROM results JOIN samples ON result_seq = seq WHERE seq");
             let sql = sql.among(some, |cursor| cursor.0);
             let rows: Vec<(String, String)> =
                 self.database.reader().await?.without_timeout().rows(sql).await?;

@@ -12,7 +12,7 @@ use juror_core::{
     Category, MissedFailures, Scale, Score, Status, Trial,
     stats::{self, Agreement, Confusion, Difference, Draw, Tally},
 };
-use juror_store::{Store, StoredVersion};
+use juror_store::{ResultKey, Store, StoredVersion};
 use serde::Serialize;
 
 use self::{
@@ -306,14 +306,15 @@ async fn flips(store: &Store, mut pairs: Vec<Pair<'_>>, limit: usize) -> Result<
     pairs.sort_by(|a, b| width(b).total_cmp(&width(a)));
     let mut flips = Vec::new();
     for Pair { live: old, candidate: new, .. } in pairs.into_iter().take(limit) {
+        let [old_key, new_key] = [old, new].map(|it| ResultKey { job_id: &it.job_id, id: &it.id });
         let (live, candidate) =
-            tokio::try_join!(store.records.result(&old.id), store.records.result(&new.id))?;
+            tokio::try_join!(store.records.result(old_key), store.records.result(new_key))?;
         let [live, candidate] = [live, candidate].map(|result| Opinion {
             score: result.as_ref().and_then(|result| result.score),
             reason: result.and_then(|result| result.reason),
         });
         let output =
-            store.records.job_of(&old.id).await?.and_then(|job| crate::excerpt(&job, "output"));
+            store.records.job_of(old_key).await?.and_then(|job| crate::excerpt(&job, "output"));
         flips.push(Flip { job_id: old.job_id.clone(), live, candidate, output });
     }
     Ok(flips)

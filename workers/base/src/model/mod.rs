@@ -30,7 +30,7 @@ pub use self::{
     backoff::doubling,
     declared_queue::{Contents, DeclaredQueue},
     error::{Error, ErrorCause, ErrorKind, Result, is_invalid},
-    facts::{Facts, tag_keys},
+    facts::{Facts, kind_key, slice_keys, tag_keys},
     job_keys::{JobKeys, ShallowText},
     job_state::{JobState, JudgeQueue, LONGEST_STAY, Queue, Tries},
     json_text::JsonText,

@@ -34,6 +34,24 @@ pub struct Fresh {
     pub asker: Asker,
 }
 
+/// The verdict that a job asks the cache for.
+pub struct Wanted {
+    pub content_hash: Digest,
+    /// Only callers with the same payer share a call, so that one customer's empty budget does not
+    /// fail another customer's job.
+    pub payer: Option<Digest>,
+    pub in_store: InStore,
+}
+
+/// Whether the store has been searched for a verdict already.
+#[derive(Default)]
+pub enum InStore {
+    #[default]
+    Unknown,
+    /// The search found this verdict and its cost, or nothing.
+    LookedUp(Option<Box<(Answer, Usd)>>),
+}
+
 #[derive(Clone)]
 pub struct VerdictCache {
     memory: Cache<Digest, Arc<Paid>>,
@@ -64,8 +82,7 @@ impl VerdictCache {
     ///
     /// Callers that arrive while `ask` runs wait, and share its outcome. A failure is shared too,
     /// but never cached. A caller that waits gives up with the error of `give_up`, once that is
-    /// ready. Only callers with the same `payer` share a call, so that one customer's empty budget
-    /// does not fail another customer's job.
+    /// ready.
     ///
     /// A fresh verdict is stored, and only then is its hold settled, in a task of `settling`.
     /// Another process therefore always finds either the hold or the verdict, and does not pay
@@ -74,8 +91,7 @@ impl VerdictCache {
     /// Run this future to its end. If it is dropped mid-call, a waiter pays for the call again.
     pub async fn get_or_ask<E>(
         &self,
-        content_hash: Digest,
-        payer: Option<Digest>,
+        Wanted { content_hash, payer, in_store }: Wanted,
         settling: TaskTracker,
         ask: impl Future<Output = Result<Fresh, E>>,
         give_up: impl Future<Output = E>,
@@ -88,7 +104,11 @@ impl VerdictCache {
         let is_first = CancellationToken::new();
         let find = async {
             is_first.cancel();
-            if let Some((answer, cost)) = self.records.verdict(content_hash).await? {
+            let stored = match in_store {
+                InStore::Unknown => self.records.verdict(content_hash).await?,
+                InStore::LookedUp(found) => found.map(|found| *found),
+            };
+            if let Some((answer, cost)) = stored {
                 return Ok(Arc::new(Paid { answer, cost }));
             }
             asked = true;

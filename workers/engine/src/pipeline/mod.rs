@@ -49,13 +49,13 @@ use juror_base::{
     model::{JobState, Origin, Policy},
 };
 use juror_core::{CauseKind, Job, JobResult, Redactor, RubricKind, Status, tags::NO_REPLY_TAG};
-use juror_store::{Records, Spans};
+use juror_store::{Records, ResultKey, Spans};
 use juror_traffic::Rule;
 use tokio::sync::watch;
 use tracing::{Instrument, Span};
 
 use self::{
-    cache::VerdictCache,
+    cache::{InStore, VerdictCache},
     keyed_lock::{KeyGuard, KeyedLock},
     prepared_call::PreparedCall,
     result_builder::ResultBuilder,
@@ -215,7 +215,12 @@ impl Pipeline {
         // The first score with this result id stands, so a job that comes twice is paid for once.
         let id = builder.id();
         let _lock = self.lock_result(&id, calls.first(), state).await?;
-        let earlier = if calls.is_empty() { None } else { self.records.result(&id).await? };
+        let earlier = match calls.first() {
+            Some(first) => {
+                self.look_up_earlier(ResultKey { job_id: &job.id, id: &id }, first).await?
+            }
+            None => None,
+        };
         let first_chance = earlier.as_ref().map(JobState::chance_of);
         if let Some(standing) = earlier.filter(|earlier| earlier.status == Status::Scored) {
             self.count_repeat_savings(&standing, &calls[0], policy);
@@ -242,6 +247,18 @@ impl Pipeline {
         }
         let result = builder.scored(conclusion, &rounds, state);
         Ok(self.save_and_count(result, job, version, &builder.content_hashes, policy).await)
+    }
+
+    /// Reads the stored result with this key. The same statement looks for the verdict of the job's
+    /// first call, which would be the next thing that the job asks of the store.
+    async fn look_up_earlier(
+        &self,
+        key: ResultKey<'_>,
+        first_call: &PreparedCall<'_>,
+    ) -> Result<Option<JobResult>, StepError> {
+        let earlier = self.records.earlier(key, first_call.content_hash).await?;
+        *first_call.in_store.lock() = InStore::LookedUp(earlier.verdict.map(Box::new));
+        Ok(earlier.result)
     }
 
     /// Waits until no other job in this process works on the result `id`. A job from the queue that

@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use juror_base::model::{JobState, Policy};
 use juror_core::{Answer, Ask, CauseKind, Digest, Hasher, Job, Question, Usd, suite::Message};
 use juror_store::Asker;
+use parking_lot::Mutex;
 
 use super::{
     Pipeline,
     attempts::{Accepted, Call},
-    cache::{Fresh, Paid},
+    cache::{Fresh, InStore, Paid, Wanted},
     rounds::Answered,
     step_error::StepError,
 };
@@ -32,6 +33,8 @@ pub(super) struct PreparedCall<'a> {
     pub(super) digest: Digest,
     /// The key of the verdict in the cache, and of the call in a batch.
     pub(super) content_hash: Digest,
+    /// What is known of the verdict in the store. It serves one look at the cache, and is then stale.
+    pub(super) in_store: Mutex<InStore>,
     pub(super) question: &'a Question<'a>,
     /// The key under which [`JobState::tries`] counts the call's attempts.
     pub(super) number: u16,
@@ -113,6 +116,7 @@ impl Pipeline {
             route,
             digest,
             content_hash,
+            in_store: Mutex::default(),
             question,
             number,
             wants_confidence,
@@ -140,9 +144,12 @@ impl Pipeline {
                         sent_away = Some(Box::pin(wait.behind_equal_job(&prepared.route)).await);
                         StepError::Redirected(Redirect::Cache)
                     };
-                    let key = prepared.content_hash;
-                    let payer = prepared.route.payer;
-                    self.cache.get_or_ask(key, payer, settling, ask, give_up).await
+                    let wanted = Wanted {
+                        content_hash: prepared.content_hash,
+                        payer: prepared.route.payer,
+                        in_store: std::mem::take(&mut *prepared.in_store.lock()),
+                    };
+                    self.cache.get_or_ask(wanted, settling, ask, give_up).await
                 }
             };
             if let Some(denied) = sent_away {

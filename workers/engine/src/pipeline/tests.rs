@@ -76,7 +76,7 @@ async fn a_redelivery_is_free_and_a_test_stores_no_result() {
         let rig = Rig::new(origin, "", |call| call.verdict(1)).await;
         let Outcome::Ended { result, .. } = rig.score(0).await else { panic!("{origin:?}") };
         assert_eq!(short(&rig.score(0).await), again);
-        assert_eq!(rig.store.records.result(&result.id).await.unwrap().is_some(), is_stored);
+        assert_eq!(rig.store.records.result((&*result).into()).await.unwrap().is_some(), is_stored);
         assert_eq!((rig.judge.calls(), rig.ledger().await), (1, [rig.judge.bill_nanos(), 0, 0]));
     }
 }

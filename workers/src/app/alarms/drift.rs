@@ -23,7 +23,7 @@ use juror_engine::{
     pipeline::{Pipeline, Said},
     run::{self, Done, Run, Work},
 };
-use juror_store::{Cycle, Order, ResultQuery, Store, StoredVersion};
+use juror_store::{Cursor, Cycle, Order, ResultQuery, Store, StoredVersion};
 use serde::{Deserialize, Serialize};
 
 use super::{at, log, watched};
@@ -211,8 +211,9 @@ impl Check<'_> {
         let records = &self.store.records;
         let wanted = usize::from(self.config.alarms.drift_samples);
         let mut kept = BTreeMap::new();
+        let stored = records.cursors_of(first_scores.keys()).await?;
         for (id, first) in std::mem::take(first_scores).into_iter().take(wanted) {
-            if first.is_some() && records.job_of(&id).await?.is_some() {
+            if first.is_some() && self.job_at(stored.get(&id).copied()).await?.is_some() {
                 kept.insert(id, first);
             }
         }
@@ -239,8 +240,9 @@ impl Check<'_> {
         // worker.
         let stop = self.pipeline.admission.closing().child_token();
         let run = Run::new(self.pipeline.clone(), CALLS_AT_ONCE, Arc::new(Log), stop);
-        let ids = Vec::from_iter(state.first_scores.keys().cloned().map(Ok));
-        let work = stream::iter(ids).try_filter_map(|id| self.recheck_of(id).boxed()).boxed();
+        let stored = self.store.records.cursors_of(state.first_scores.keys()).await?;
+        let work = stream::iter(stored).then(|(id, cursor)| self.recheck_of(id, cursor).boxed());
+        let work = work.try_filter_map(|recheck| std::future::ready(Ok(recheck))).boxed();
 
         let mut rescored = Rescored::default();
         let mut running = run.start(work, run::Order::AsFinished, None);
@@ -258,10 +260,16 @@ impl Check<'_> {
     }
 
     /// The work for the sample of a stored result, or `None` if the sample is no longer stored.
-    async fn recheck_of(&self, result_id: String) -> Result<Option<Recheck>> {
-        let job = self.store.records.job_of(&result_id).await?.map(|job| job.to_string());
+    async fn recheck_of(&self, result_id: String, cursor: Cursor) -> Result<Option<Recheck>> {
+        let job = self.job_at(Some(cursor)).await?;
         let job = job.and_then(|job| Job::decode(job.as_bytes(), &mut JobIds::default()).ok());
         Ok(job.map(|job| Recheck { result_id, job, version: self.version.clone() }))
+    }
+
+    /// Reads the job of the result at `cursor` as JSON, if it is still stored.
+    async fn job_at(&self, cursor: Option<Cursor>) -> Result<Option<String>> {
+        let row = self.store.records.rows_at(Vec::from_iter(cursor), true).try_next().await?;
+        Ok(row.and_then(|row| row.job))
     }
 }
 

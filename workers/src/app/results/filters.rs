@@ -37,6 +37,10 @@ macro_rules! result_filters {
             #[flag(long, value_name = "NAME=VALUE", value_parser = pair)]
             #[parameter(serde(default), schemars(description = "`NAME=VALUE`. A result must have them all."))]
             tag => tags: Vec<(String, String)> as Vec<String>,
+            /// Only those in all of these slices, such as tool=search, tool_error=search or document=ID
+            #[flag(long)]
+            #[parameter(serde(default), schemars(description = "Such as `tool_error=search`. A result must be in them all."))]
+            slice => slices: Vec<Slice> as Vec<String>,
             /// Only those that the judge gave this label
             #[flag(long)]
             label => label: Option<String>,

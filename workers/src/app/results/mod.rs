@@ -2,7 +2,7 @@
 
 mod filters;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{
     StreamExt, TryStreamExt,
@@ -10,7 +10,7 @@ use futures_util::{
 };
 use juror_analysis::worst_first;
 use juror_base::model::{Error, JsonText, Label, Result, memory};
-use juror_core::JobResult;
+use juror_core::{JobResult, SliceKind};
 use juror_store::{
     Author, Cursor, Forgotten, Order, ResultQuery, StoreError, StoredResult, Wanted,
 };
@@ -52,7 +52,7 @@ pub enum Forget {
 pub async fn list(app: &App, request: Request) -> Result<Option<BoxStream<'_, Result<Listed>>>> {
     let Some(store) = app.existing_store().await? else { return Ok(None) };
     let Request { query, worst, limit, with_samples } = request;
-    let query = as_stored(app, query);
+    let query = as_stored(app, query)?;
     let rows = if worst {
         let cursors = worst_first(store, query.clone()).await?;
         let pages = stream::iter(cursors).chunks(PAGE);
@@ -76,7 +76,7 @@ pub async fn page(
     with_samples: bool,
 ) -> Result<(Vec<Listed>, Option<Cursor>)> {
     let store = app.store().await?;
-    let mut query = as_stored(app, query);
+    let mut query = as_stored(app, query)?;
     if let Some(wanted) = reviewed {
         let labels = store.labels.all(query.rubric.as_ref().map(|it| &*it.name)).await?;
         let fits = |label: &&Label| wanted == "any" || label.is_written_as(wanted);
@@ -96,15 +96,24 @@ pub(super) fn bytes_to_show(rows: &[StoredResult]) -> usize {
 }
 
 /// Makes a query match its session and tags in every form that redaction may have stored them in.
-fn as_stored(app: &App, mut query: ResultQuery) -> ResultQuery {
-    let session = query.session.iter().map(|value| ("session", value));
-    let tags = query.tags.iter().map(|(name, value)| (name.as_str(), value));
-    for (name, value) in session.chain(tags) {
+/// It refuses a slice that the store cannot know, since an empty list would pass for an answer.
+pub(super) fn as_stored(app: &App, mut query: ResultQuery) -> Result<ResultQuery> {
+    let of_samples = query.slices.iter().find(|it| SliceKind::IN_SAMPLES.contains(&it.kind));
+    if let Some(slice) = of_samples.filter(|_| !app.config.store_samples) {
+        return Err(Error::invalid(format!(
+            "slices by `{}` are read from stored samples, and the config has `store_samples = false`",
+            slice.kind
+        )));
+    }
+    let mut other_forms = BTreeMap::<String, Vec<String>>::new();
+    let session = query.session.iter().map(|value| ("session", value.as_str()));
+    for (name, value) in session.chain(query.wanted_tags()) {
         let mut forms = app.config.redactor.stored_forms(name, value);
         forms.retain(|form| form != value);
-        query.other_forms.entry(value.clone()).or_default().extend(forms);
+        other_forms.entry(value.to_owned()).or_default().extend(forms);
     }
-    query
+    query.other_forms = other_forms;
+    Ok(query)
 }
 
 fn listed(row: StoredResult) -> Result<Listed, StoreError> {

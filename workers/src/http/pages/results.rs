@@ -86,6 +86,9 @@ pub(super) async fn page(
                 @for tag in filter.tag.iter().map(Some).chain([None]) {
                     label { "Tag" input name="tag" value=[tag] placeholder="name=value"; }
                 }
+                @for slice in filter.slice.iter().map(Some).chain([None]) {
+                    label { "Slice" input name="slice" value=[slice] placeholder="tool_error=search"; }
+                }
                 (select("status", "Status", &["scored", "error", "skipped"], value("status")))
             }
             details open[MORE_FILTERS.iter().any(|it| value(it.0).is_some()) || filter.lane.is_some()] {

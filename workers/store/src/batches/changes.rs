@@ -12,12 +12,7 @@ use crate::{Claim, Result, sql::Sql};
 
 /// The most calls in one transaction, so that the ledger's lock is never held for long.
 const AT_ONCE: usize = 1024;
-const IS_WAITED_FOR: &str =
-    " AND EXISTS (SELECT 1 FROM parked_jobs WHERE waits_for = batch_calls.key)";
-/// Finds the calls of jobs from the queue. Such a call may have no parked job, if its worker died
-/// before parking it, or if the job came again and now waits for another model's call.
-const IS_FROM_THE_QUEUE: &str = r#" AND (terms NOT LIKE '%"lane":"offline"%'
-    OR EXISTS (SELECT 1 FROM parked_jobs WHERE waits_for = batch_calls.key))"#;
+const IS_WAITED_FOR: &str = "EXISTS (SELECT 1 FROM parked_jobs WHERE waits_for = batch_calls.key)";
 
 type Tags = BTreeMap<String, String>;
 
@@ -99,12 +94,15 @@ impl Batches {
     /// Takes back the calls of jobs from the queue that have been in no batch for `wait`.
     pub async fn withdraw_unsent(&self, judge: &str, wait: Duration) -> Result<()> {
         let cutoff = self.database.reader().await?.now().await? - wait;
+        // A call from the queue may have no parked job, if its worker died before parking it, or if
+        // the job came again and now waits for another model's call. So its lane counts too.
         let unsent = |most: usize| {
             Sql::new("SELECT key, hold, terms FROM batch_calls WHERE batch = 0")
                 .with(" AND judge = ", judge)
                 .with(" AND since < ", cutoff)
-                .then(IS_FROM_THE_QUEUE)
-                .with(" LIMIT ", most as u64)
+                .then(r#" AND (terms NOT LIKE '%"lane":"offline"%' OR "#)
+                .then(IS_WAITED_FOR)
+                .with(") LIMIT ", most as u64)
         };
         while self.database.reader().await?.row::<(Vec<u8>,)>(unsent(1)).await?.is_some() {
             self.withdraw_where(unsent(AT_ONCE)).await?;
@@ -115,7 +113,7 @@ impl Batches {
     /// Whether a job from the queue waits for one of the batch's calls.
     pub async fn has_parked_jobs(&self, judge: &str, batch: &Batch) -> Result<bool> {
         let sql = Sql::new("SELECT hold FROM batch_calls WHERE judge = $1 AND batch = $2");
-        let sql = sql.bind(judge).bind(batch.id).then(IS_WAITED_FOR).then(" LIMIT 1");
+        let sql = sql.bind(judge).bind(batch.id).then(" AND ").then(IS_WAITED_FOR).then(" LIMIT 1");
         Ok(self.database.reader().await?.row::<(i64,)>(sql).await?.is_some())
     }
 }

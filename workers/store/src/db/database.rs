@@ -58,8 +58,8 @@ impl Database {
                 let pool = |size| {
                     SqlitePoolOptions::new().max_connections(size).test_before_acquire(false)
                 };
-                // Ids are hashes, so each write dirties pages all over two indexes. Rare checkpoints
-                // copy such a page once for many writes.
+                // Verdicts are found by hashes, so each write dirties pages all over their index.
+                // Rare checkpoints copy such a page once for many writes.
                 let with_wal = options
                     .clone()
                     .journal_mode(SqliteJournalMode::Wal)
@@ -92,7 +92,8 @@ impl Database {
                 ('holds', 'SELECT INSERT UPDATE DELETE'), ('account_lines', 'SELECT INSERT UPDATE'),
                 ('member_splits', 'SELECT INSERT UPDATE DELETE'), ('refusals', 'SELECT INSERT UPDATE'),
                 ('forgotten_salts', 'SELECT'), ('forgotten_values', 'SELECT'),
-                ('results', 'SELECT INSERT UPDATE'), ('samples', 'SELECT INSERT UPDATE'),
+                ('results', 'SELECT INSERT UPDATE'), ('samples', 'SELECT INSERT UPDATE DELETE'),
+                ('stored_samples', 'SELECT INSERT UPDATE DELETE'), ('labelled_samples', 'SELECT'),
                 ('verdicts', 'SELECT INSERT'), ('result_index', 'SELECT INSERT DELETE'),
                 ('result_tags', 'SELECT INSERT DELETE'), ('loose_verdicts', 'SELECT INSERT DELETE'),
                 ('forgettings', 'SELECT UPDATE DELETE'), ('declared_queues', 'SELECT INSERT'),

@@ -10,7 +10,7 @@ use crate::StoreError;
 
 /// The name and the SQL of each migration, in order. Never edit one that has been released: a store
 /// keeps each one's checksum, and would be refused.
-const MIGRATIONS: [(&str, &str); 19] = [
+const MIGRATIONS: [(&str, &str); 20] = [
     ("start", include_str!("migrations/0001_start.sql")),
     ("fleet", include_str!("migrations/0002_fleet.sql")),
     ("rollouts", include_str!("migrations/0003_rollouts.sql")),
@@ -30,6 +30,7 @@ const MIGRATIONS: [(&str, &str); 19] = [
     ("label text", include_str!("migrations/0017_label_text.sql")),
     ("budget values", include_str!("migrations/0018_budget_values.sql")),
     ("no old workers", include_str!("migrations/0019_no_old_workers.sql")),
+    ("stored samples", include_str!("migrations/0020_stored_samples.sql")),
 ];
 
 pub(crate) const LATEST: usize = MIGRATIONS.len();

@@ -35,6 +35,16 @@ pub(crate) enum Isolation {
     LedgerLockForLookups,
 }
 
+/// How a `SELECT` locks its rows until the transaction ends.
+#[derive(Clone, Copy)]
+pub(crate) enum RowLock {
+    Exclusive,
+    /// It takes exclusive locks, and passes over the rows that another process has locked.
+    UnlessLocked,
+    /// Any number of transactions can hold this lock together, and none can delete the row.
+    AgainstDeletion,
+}
+
 /// A connection that has been taken from a pool. Dropping it rolls back an open transaction.
 pub(crate) struct Session {
     connection: Connection,
@@ -68,6 +78,7 @@ macro_rules! bound {
                 Param::Int(value) => query.bind(value),
                 Param::Text(value) => query.bind(value),
                 Param::Bytes(value) => query.bind(value),
+                Param::OwnedBytes(value) => query.bind(value),
                 Param::Bool(value) => query.bind(value),
                 Param::Column(column) => $with_column(query, column),
             },
@@ -126,10 +137,14 @@ impl Session {
         matches!(self.connection, Connection::Sqlite(_))
     }
 
-    /// The end of a `SELECT` that locks its rows and passes over those that another process has
-    /// locked. SQLite has one writer at a time, and needs nothing.
-    pub(crate) fn skip_locked(&self) -> &'static str {
-        if self.is_sqlite() { "" } else { " FOR UPDATE SKIP LOCKED" }
+    /// The end of a `SELECT` that locks its rows. SQLite has one writer at a time, and needs nothing.
+    pub(crate) fn locking(&self, lock: RowLock) -> &'static str {
+        match lock {
+            _ if self.is_sqlite() => "",
+            RowLock::Exclusive => " FOR UPDATE",
+            RowLock::UnlessLocked => " FOR UPDATE SKIP LOCKED",
+            RowLock::AgainstDeletion => " FOR KEY SHARE",
+        }
     }
 
     /// Commits the transaction. After an error, it is unknown whether the commit took place.
@@ -198,10 +213,10 @@ impl Session {
         self.rows::<()>(sql).await.map(drop)
     }
 
-    /// Inserts a row for each of `items`, in their order. `head` is the `INSERT INTO` with its
-    /// columns, and `tail` is any `ON CONFLICT` or `RETURNING`. PostgreSQL may be far away, so it
-    /// gets up to 1,024 rows in one exchange.
-    pub(crate) async fn insert<'a, I: Sync, T: Row, const N: usize>(
+    /// Runs a statement over a row of values for each of `items`, in their order. The rows go
+    /// between `head`, such as an `INSERT INTO` with its columns, and `tail`. PostgreSQL may be far
+    /// away, so it gets up to 1,024 rows in one exchange.
+    pub(crate) async fn over_rows<'a, I: Sync, T: Row, const N: usize>(
         &mut self,
         head: &'static str,
         items: &'a [I],

@@ -13,6 +13,8 @@ pub(crate) enum Param<'a> {
     Int(Option<i64>),
     Text(Option<Cow<'a, str>>),
     Bytes(Option<&'a [u8]>),
+    /// Bytes that were made for this statement. They cannot go into a [`Column`].
+    OwnedBytes(Vec<u8>),
     Bool(bool),
     /// An array, which only PostgreSQL takes.
     Column(Column<'a>),
@@ -65,6 +67,7 @@ params! {
     Option<&'a str> => |value| Self::Text(value.map(Cow::from));
     &'a [u8] => |value| Self::Bytes(Some(value));
     Option<&'a [u8]> => |value| Self::Bytes(value);
+    Vec<u8> => |value| Self::OwnedBytes(value);
     bool => |value| Self::Bool(value);
 }
 

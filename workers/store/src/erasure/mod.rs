@@ -21,6 +21,7 @@ use crate::{
         loose_verdicts::{self, hashes},
         sizes,
     },
+    samples,
     spans::Spans,
 };
 
@@ -84,10 +85,7 @@ impl Erasure {
                 sql.bind(before).list(run.iter().copied()).then(" RETURNING seq, verdicts, result");
             erased.extend(transaction.rows(sql).await?);
         }
-        for run in runs(&erased) {
-            let sql = Sql::new("DELETE FROM samples WHERE result_seq IN");
-            transaction.run(sql.list(run.iter().map(|row| row.0))).await?;
-        }
+        samples::delete(&mut transaction, &Vec::from_iter(erased.iter().map(|row| row.0))).await?;
         let verdicts: Vec<_> = erased.iter().flat_map(|row| hashes(&row.1)).collect();
         delete_verdicts(&mut transaction, verdicts, i64::MAX).await?;
         transaction.commit().await?;

@@ -9,7 +9,7 @@ impl Erasure {
     /// Notes a config's queues, so that they are searched even after their judge or sink is removed.
     pub async fn note_queues(&self, queues: &[DeclaredQueue]) -> Result<()> {
         let mut writer = self.database.writer().await?;
-        let inserting = writer.insert::<_, (), _>(
+        let inserting = writer.over_rows::<_, (), _>(
             "INSERT INTO declared_queues (name, contents)",
             queues,
             |queue| [(&queue.name).into(), <&'static str>::from(queue.contents).into()],

@@ -10,11 +10,12 @@ use juror_base::{config::KeepLabels, model::EMPTY_OUTPUT};
 use juror_core::JobResult;
 use serde_json::{Map, Value};
 
-use super::{HAS_A_LABEL, PAGE, StoredLabels, of_sample};
+use super::{HAS_A_LABEL, PAGE, StoredLabels, give_up_job, of_sample};
 use crate::{
     Result,
     db::{session::Session, sql::Sql},
     quotes::QuoteSearch,
+    samples::{self, WHOLE_JOB},
 };
 
 /// The fields by which `forget` finds a result. They are all that is kept of a result that cannot
@@ -72,9 +73,11 @@ impl StoredLabels {
         let quotes = QuoteSearch::new(&self.0).await?;
         for page in with_text.chunks(PAGE as usize) {
             let mut transaction = self.0.transaction().await?.without_timeout();
+            let mut given_up = Vec::new();
             for (rubric, sample) in page {
-                delete_text(&mut transaction, &quotes, rubric, *sample).await?;
+                given_up.extend(delete_text(&mut transaction, &quotes, rubric, *sample).await?);
             }
+            samples::release(&mut transaction, given_up).await?;
             transaction.commit().await?;
         }
         Ok(())
@@ -127,8 +130,8 @@ pub(super) async fn versions_quoting(
     rubric: &str,
     sample: i64,
 ) -> Result<BTreeSet<String>> {
-    let sql =
-        of_sample(Sql::new("SELECT result, job, quoted_in FROM labelled_samples"), rubric, sample);
+    let sql = Sql::new("SELECT result, ").then(WHOLE_JOB).then(", quoted_in FROM labelled_samples");
+    let sql = of_sample(sql, rubric, sample);
     let Some((result, job, quoted_in)) =
         session.row::<(String, Option<String>, String)>(sql).await?
     else {
@@ -143,23 +146,23 @@ pub(super) async fn versions_quoting(
 }
 
 /// Deletes a sample's job, reasons and notes. It first records which rubric versions quote them, so
-/// that a later `forget` can still name those.
+/// that a later `forget` can still name those. Returns the stored sample that the caller must release.
 async fn delete_text(
     transaction: &mut Session,
     quotes: &QuoteSearch,
     rubric: &str,
     sample: i64,
-) -> Result<()> {
+) -> Result<Option<i64>> {
     // This takes the sample's lock, as every writer of reviews does first.
     let lock =
         of_sample(Sql::new("UPDATE labelled_samples SET text_state = 'gone'"), rubric, sample);
     let Some((result,)) = transaction.row::<(String,)>(lock.then(" RETURNING result")).await?
     else {
-        return Ok(());
+        return Ok(None);
     };
     let quoted_in = versions_quoting(transaction, quotes, rubric, sample).await?;
-    let sql = Sql::new("UPDATE labelled_samples SET job = NULL")
-        .with(", result = ", without_text(&result)?)
+    let sql = Sql::new("UPDATE labelled_samples SET")
+        .with(" result = ", without_text(&result)?)
         .with(", quoted_in = ", serde_json::to_string(&quoted_in)?);
     transaction.run(of_sample(sql, rubric, sample)).await?;
     for (id, mut review) in reviews(transaction, rubric, sample).await? {
@@ -168,7 +171,7 @@ async fn delete_text(
             transaction.run(sql.with(" WHERE id = ", id)).await?;
         }
     }
-    Ok(())
+    give_up_job(transaction, rubric, sample).await
 }
 
 /// Reads a sample's labels, skips and offers as JSON, each with its id.

@@ -1,8 +1,9 @@
 //! Stores people's reviews. A review is a label, a skip, or an offer, which records that a sample
 //! was drawn at random for a reviewer.
 //!
-//! The table `labels` has all three kinds. `labelled_samples` has a copy of each reviewed sample,
-//! so that results can be pruned without losing what a label is about.
+//! The table `labels` has all three kinds. `labelled_samples` has a copy of one result of each
+//! reviewed sample, and points to its stored text, so that results can be pruned without losing what
+//! a label is about.
 
 mod expiry;
 mod sources;
@@ -22,6 +23,7 @@ use crate::{
     db::{session::Session, sql::Sql},
     quotes::QuoteSearch,
     results::index::entry::indexed,
+    samples::{self, WHOLE_JOB},
 };
 
 /// Whether a row of `labelled_samples` has a label. Only such a row ever has text.
@@ -117,7 +119,9 @@ impl StoredLabels {
     pub async fn samples(&self, rubric: &str, with_jobs: bool) -> Result<Vec<KeptSample>> {
         let sql = Sql::new("SELECT finished_at, result,")
             .with(" CASE WHEN ", with_jobs)
-            .with(" THEN job END FROM labelled_samples WHERE rubric = ", rubric)
+            .then(" THEN ")
+            .then(WHOLE_JOB)
+            .with(" END FROM labelled_samples WHERE rubric = ", rubric)
             .then(" AND ")
             .then(HAS_A_LABEL);
         kept(self.0.reader().await?.without_timeout().rows(sql.then(" ORDER BY sample")).await?)
@@ -134,8 +138,8 @@ impl StoredLabels {
         let mut meant = Vec::new();
         let mut last = (String::new(), i64::MIN);
         loop {
-            let sql = Sql::new(
-                "SELECT rubric, sample, result, job FROM labelled_samples
+            let sql = Sql::new("SELECT rubric, sample, result, ").then(WHOLE_JOB).then(
+                " FROM labelled_samples
                  WHERE (rubric, sample) > ($1, $2) ORDER BY rubric, sample LIMIT $3",
             );
             let sql = sql.bind(last.0).bind(last.1).bind(PAGE);
@@ -168,11 +172,28 @@ impl StoredLabels {
         samples.sort_unstable();
         let mut transaction = self.0.transaction().await?.without_timeout();
         let mut count = 0;
+        let mut given_up = Vec::new();
         for (rubric, sample) in &samples {
+            given_up.extend(give_up_job(&mut transaction, rubric, *sample).await?);
             count += erase(&mut transaction, rubric, *sample).await?;
         }
+        samples::release(&mut transaction, given_up).await?;
         transaction.commit().await.map(|()| count)
     }
+}
+
+/// Locks a reviewed sample's row, and takes its job from it. Returns the stored sample that the row
+/// pointed to, which the caller must release before it commits.
+async fn give_up_job(transaction: &mut Session, rubric: &str, sample: i64) -> Result<Option<i64>> {
+    let clear = of_sample(Sql::new("UPDATE labelled_samples SET job = NULL"), rubric, sample);
+    let row: Option<(Option<i64>,)> =
+        transaction.row(clear.then(" RETURNING stored_sample")).await?;
+    let stored_sample = row.and_then(|(id,)| id);
+    if stored_sample.is_some() {
+        let sql = Sql::new("UPDATE labelled_samples SET stored_sample = NULL");
+        transaction.run(of_sample(sql, rubric, sample)).await?;
+    }
+    Ok(stored_sample)
 }
 
 /// Deletes one sample and its reviews, and returns how many of those were labels.

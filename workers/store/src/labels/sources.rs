@@ -11,6 +11,7 @@ use crate::{
     Cursor, Result,
     db::{session::Session, sql::Sql},
     results::{index::entry::indexed, listing::read_rows, sizes},
+    samples::WHOLE_JOB,
 };
 
 /// Where the text of a sample can be read.
@@ -55,7 +56,8 @@ pub(super) async fn read_first(
     sources: &[&SampleSource],
 ) -> Result<BTreeMap<SampleSource, KeptSample>> {
     if let Some(&source @ SampleSource::Copy { rubric, sample }) = sources.first() {
-        let sql = Sql::new("SELECT finished_at, result, job FROM labelled_samples");
+        let sql =
+            Sql::new("SELECT finished_at, result, ").then(WHOLE_JOB).then(" FROM labelled_samples");
         let sql = of_sample(sql, rubric, *sample).then(" AND ").then(HAS_A_LABEL);
         let copy = kept(session.rows(sql).await?)?.pop();
         return Ok(copy.map(|copy| (source.clone(), copy)).into_iter().collect());

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use juror_base::model::{Review, ReviewKind};
 
 use super::{
-    KeptSample, SampleSource, StoredLabels, expiry::without_text, of_sample, review_of, sources,
+    KeptSample, SampleSource, StoredLabels, expiry::without_text, give_up_job, of_sample,
+    review_of, sources,
 };
 use crate::{
     Result, StoreError,
@@ -15,6 +16,7 @@ use crate::{
         sql::{MOST_KEYS, Sql, runs},
     },
     results::index::entry::indexed,
+    samples::{self, StoredSample},
 };
 
 /// A review, with the sample that it is of.
@@ -100,6 +102,7 @@ impl StoredLabels {
         let samples: Vec<(i64,)> = transaction.rows(sql.then(" ORDER BY sample")).await?;
 
         let mut removed = Removed::default();
+        let mut given_up = Vec::new();
         for (sample,) in samples {
             let statement = |text| of_sample(Sql::new(text), rubric, sample);
 
@@ -119,15 +122,19 @@ impl StoredLabels {
 
             let left: Vec<(String,)> =
                 transaction.rows(statement("SELECT kind FROM labels")).await?;
+            if count(&left, ReviewKind::Label) > 0 {
+                continue;
+            }
+            given_up.extend(give_up_job(&mut transaction, rubric, sample).await?);
             if left.is_empty() {
                 transaction.run(statement("DELETE FROM labelled_samples")).await?;
-            } else if count(&left, ReviewKind::Label) == 0 {
-                let sql =
-                    Sql::new("UPDATE labelled_samples SET job = NULL, text_state = 'expires',")
-                        .with(" result = ", without_text(&result)?);
+            } else {
+                let sql = Sql::new("UPDATE labelled_samples SET text_state = 'expires',")
+                    .with(" result = ", without_text(&result)?);
                 transaction.run(of_sample(sql, rubric, sample)).await?;
             }
         }
+        samples::release(&mut transaction, given_up).await?;
         transaction.commit().await.map(|()| removed)
     }
 }
@@ -142,7 +149,7 @@ fn sample_id(review: &Review) -> SampleId {
     (key.rubric.to_owned(), key.sample as i64)
 }
 
-/// Copies the samples of these reviews, a page at a time, in the order in which they are locked.
+/// Keeps the samples of these reviews, a page at a time, in the order in which they are locked.
 async fn keep_all_samples(transaction: &mut Session, reviews: &[NewReview]) -> Result<()> {
     // Where a sample has several reviews, its last label decides which result is copied.
     let mut by_sample = BTreeMap::new();
@@ -170,12 +177,9 @@ async fn keep_all_samples(transaction: &mut Session, reviews: &[NewReview]) -> R
     Ok(())
 }
 
-/// Keeps a copy of each labelled sample, and of each of the others an outline, which is its result
-/// without any text.
+/// Keeps each labelled sample with its text, and of each of the others an outline, which is its
+/// result without any text.
 async fn keep_samples(transaction: &mut Session, reviews: &[WithSample<'_>]) -> Result<()> {
-    const INSERT: &str =
-        "INSERT INTO labelled_samples (rubric, sample, job_id, finished_at, result, job)";
-
     // Insert outlines for all the samples first. That takes their locks, and replaces no copy.
     let mut outlines = BTreeMap::new();
     for new in reviews {
@@ -184,45 +188,41 @@ async fn keep_samples(transaction: &mut Session, reviews: &[WithSample<'_>]) -> 
     for run in runs(&Vec::from_iter(outlines)) {
         let rows = run.iter().map(|((rubric, sample), (new, outline))| {
             let job_id = indexed(new.review.job_id());
-            let no_job = None::<&str>;
             [
                 rubric.into(),
                 (*sample).into(),
                 job_id.into(),
                 new.kept.finished_at.into(),
                 outline.into(),
-                no_job.into(),
             ]
         });
         // A new review may bring a note, or the sample's text again, so retention must visit the
         // row once more.
         let on_conflict = " ON CONFLICT (rubric, sample) DO UPDATE SET text_state = CASE
             WHEN labelled_samples.text_state = 'undecided' THEN 'undecided' ELSE 'expires' END";
-        transaction.run(Sql::new(INSERT).values(rows).then(on_conflict)).await?;
+        let insert = "INSERT INTO labelled_samples (rubric, sample, job_id, finished_at, result)";
+        transaction.run(Sql::new(insert).values(rows).then(on_conflict)).await?;
     }
 
     // Then give the labelled samples their text.
     let labelled = reviews.iter().filter(|new| new.review.label().is_some());
     let copies: BTreeMap<_, _> = labelled.map(|new| (sample_id(new.review), new)).collect();
-    for run in runs(&Vec::from_iter(copies)) {
-        let rows = run.iter().map(|((rubric, sample), new)| {
-            let KeptSample { finished_at, result, job } = new.kept;
-            let job_id = indexed(new.review.job_id());
-            [
-                rubric.into(),
-                (*sample).into(),
-                job_id.into(),
-                (*finished_at).into(),
-                result.into(),
-                job.as_deref().into(),
-            ]
-        });
-        let on_conflict =
-            " ON CONFLICT (rubric, sample) DO UPDATE SET finished_at = excluded.finished_at,
-            result = excluded.result, job = COALESCE(excluded.job, labelled_samples.job)";
-        transaction.run(Sql::new(INSERT).values(rows).then(on_conflict)).await?;
+    let mut given_up = Vec::new();
+    for ((rubric, sample), new) in &copies {
+        let KeptSample { finished_at, result, job } = new.kept;
+        let mut sql = Sql::new("UPDATE labelled_samples")
+            .with(" SET finished_at = ", *finished_at)
+            .with(", result = ", result);
+        // A result without a job leaves the row with the text that it has.
+        let split = job.as_deref().and_then(StoredSample::parse);
+        if let Some(split) = &split {
+            given_up.extend(give_up_job(transaction, rubric, *sample).await?);
+            let id = samples::keep(transaction, &[split]).await?[0];
+            sql = sql.with(", job = ", &split.own_fields).with(", stored_sample = ", id);
+        }
+        transaction.run(of_sample(sql, rubric, *sample)).await?;
     }
-    Ok(())
+    samples::release(transaction, given_up).await
 }
 
 /// Sets `random` on the labels of samples that were drawn at random, whoever labels them again. If

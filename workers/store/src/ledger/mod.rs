@@ -5,7 +5,7 @@
 //! the ledger books that amount as a *hold*. When the call ends, a *settlement* closes the hold and
 //! books the real cost. A hold that is never settled expires, and is *presumed* spent.
 //!
-//! Every entry is made under one lock that the whole fleet shares. The rules are in `books.rs`.
+//! Every entry is made under one lock that the whole fleet shares. The rules are in `books/`.
 
 mod adjustment;
 mod blocks;

@@ -38,7 +38,7 @@ pub(super) async fn save(
     refusals: &HashMap<AccountKey, Amount>,
 ) -> Result<()> {
     let refusals = Vec::from_iter(refusals);
-    let saving = session.insert::<_, (), _>(
+    let saving = session.over_rows::<_, (), _>(
         "INSERT INTO refusals (budget, period, window_start, refused_at, nanos, tokens)",
         &refusals,
         |&(key, needed)| {

@@ -184,7 +184,7 @@ pub(super) async fn save_lines(
     session: &mut Session,
     lines: &[(&AccountKey, &String, Account)],
 ) -> Result<()> {
-    let saving = session.insert::<_, (), _>(
+    let saving = session.over_rows::<_, (), _>(
         "INSERT INTO account_lines (budget, period, window_start, line, spent_nanos,
              spent_tokens, spent_calls, presumed_nanos, held_nanos, held_tokens, held_calls)",
         lines,
@@ -213,7 +213,7 @@ pub(super) async fn save_lines(
 }
 
 pub(super) async fn insert_holds(session: &mut Session, holds: &[(&i64, &HoldRow)]) -> Result<()> {
-    let inserting = session.insert::<_, (), _>(
+    let inserting = session.over_rows::<_, (), _>(
         "INSERT INTO holds (id, accounts, line, nanos, tokens, expires_at, expired, content_hash, member)",
         holds,
         |&(&id, hold)| {

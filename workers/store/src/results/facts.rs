@@ -78,7 +78,7 @@ impl Index {
         }
         let pages = split(self.stretches(&query).await?, FACTS_AT_ONCE);
         let database = self.0.clone();
-        let has_tags = with_tags || !query.tags.is_empty();
+        let has_tags = with_tags || query.wanted_tags().next().is_some();
         let column = if has_tags { "result_facts" } else { WITHOUT_TAGS };
         let fetch = move |page: Range<i64>| {
             let database = database.clone();

@@ -1,6 +1,6 @@
 //! Reads whole results: as a stream of a query's matches, or by their cursors or ids.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use futures_util::{
     StreamExt, TryStreamExt,
@@ -15,11 +15,12 @@ use super::{
     sizes::{self, Page},
 };
 use crate::{
-    Cursor, Records, Result, ResultQuery,
+    Cursor, Records, Result, ResultKey, ResultQuery,
     db::{
         session::Session,
         sql::{MOST_KEYS, Sql},
     },
+    samples::{self, WHOLE_JOB},
 };
 
 /// A result as JSON, with its job if that was asked for and is kept.
@@ -110,41 +111,54 @@ impl Records {
             .await
     }
 
-    /// Reads the job that the result with this id scored, if its sample is kept.
-    pub async fn job_of(&self, id: &str) -> Result<Option<serde_json::Value>> {
-        parse(self.job_text_of(id).await?.map(|job| job.0))
+    /// Finds the results with these ids. This reads every result's key, so use it rarely, and only
+    /// where the jobs' ids are not known.
+    pub async fn cursors_of(
+        &self,
+        ids: impl Iterator<Item = &String>,
+    ) -> Result<BTreeMap<String, Cursor>> {
+        let ids = Vec::from_iter(ids);
+        let mut session = self.database.reader().await?.without_timeout();
+        let mut cursors = BTreeMap::new();
+        for some in ids.chunks(MOST_KEYS) {
+            let sql = Sql::new("SELECT id, seq FROM results WHERE id").among(some, |id| *id);
+            let rows: Vec<(String, i64)> = session.rows(sql).await?;
+            cursors.extend(rows.into_iter().map(|(id, seq)| (id, Cursor(seq))));
+        }
+        Ok(cursors)
+    }
+
+    /// Reads the job that a result scored, if its sample is kept.
+    pub async fn job_of(&self, key: ResultKey<'_>) -> Result<Option<serde_json::Value>> {
+        parse(self.job_text_of(key).await?.map(|job| job.0))
     }
 
     /// Reads a result's job without parsing it, so that the caller can first reserve memory.
-    pub async fn job_text_of(&self, id: &str) -> Result<Option<JsonText>> {
-        let sql =
-            Sql::new("SELECT job FROM samples JOIN results ON seq = result_seq WHERE id = $1");
-        let row = self.database.reader().await?.row::<(String,)>(sql.bind(id)).await?;
+    pub async fn job_text_of(&self, key: ResultKey<'_>) -> Result<Option<JsonText>> {
+        let sql = Sql::new("SELECT ")
+            .then(WHOLE_JOB)
+            .then(" FROM samples JOIN results ON seq = result_seq");
+        let row = self.database.reader().await?.row::<(String,)>(key.picked_by(sql)).await?;
         Ok(row.map(|(job,)| JsonText(job)))
     }
 
     /// Deletes an error or a skip, with its sample, once a result with another id has superseded
     /// it. A scored result is never deleted here.
-    pub async fn remove_failure(&self, id: &str) -> Result<()> {
+    pub async fn remove_failure(&self, key: ResultKey<'_>) -> Result<()> {
         let mut transaction = self.database.transaction().await?;
-        let sql =
-            Sql::new("DELETE FROM results WHERE id = $1 AND status <> 'scored' RETURNING seq");
-        if let Some((seq,)) = transaction.row::<(i64,)>(sql.bind(id)).await? {
-            transaction
-                .run(Sql::new("DELETE FROM samples WHERE result_seq = $1").bind(seq))
-                .await?;
+        let sql = key.picked_by(Sql::new("DELETE FROM results"));
+        let sql = sql.then(" AND status <> 'scored' RETURNING seq");
+        if let Some((seq,)) = transaction.row::<(i64,)>(sql).await? {
+            samples::delete(&mut transaction, &[seq]).await?;
         }
         transaction.commit().await
     }
 
     /// Reads what the judge wrote for each of a result's verdicts, where that is still kept.
-    pub async fn replies(&self, id: &str) -> Result<Vec<String>> {
+    pub async fn replies(&self, key: ResultKey<'_>) -> Result<Vec<String>> {
         let mut session = self.database.reader().await?;
-        let hashes = session
-            .row::<(Option<Vec<u8>>,)>(
-                Sql::new("SELECT verdicts FROM results WHERE id = $1").bind(id),
-            )
-            .await?;
+        let sql = key.picked_by(Sql::new("SELECT verdicts FROM results"));
+        let hashes = session.row::<(Option<Vec<u8>>,)>(sql).await?;
         let mut replies = Vec::new();
         for hash in hashes.and_then(|row| row.0).unwrap_or_default().chunks(32) {
             let sql = Sql::new("SELECT reply FROM verdicts WHERE content_hash = $1").bind(hash);
@@ -165,9 +179,11 @@ pub(crate) async fn read_rows(
 ) -> Result<Vec<StoredResult>> {
     let mut found = HashMap::new();
     for run in cursors.chunks(MOST_KEYS) {
-        let sql = Sql::new("SELECT seq, result,").with(" CASE WHEN ", with_samples).then(
-            " THEN (SELECT job FROM samples WHERE result_seq = seq) END FROM results WHERE seq",
-        );
+        let sql = Sql::new("SELECT seq, result,")
+            .with(" CASE WHEN ", with_samples)
+            .then(" THEN (SELECT ")
+            .then(WHOLE_JOB)
+            .then(" FROM samples WHERE result_seq = seq) END FROM results WHERE seq");
         let sql = sql.among(run, |cursor| cursor.0);
         for (seq, json, job) in session.rows::<(i64, String, Option<String>)>(sql).await? {
             found.insert(seq, StoredResult { cursor: Cursor(seq), json, job });

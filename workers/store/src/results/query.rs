@@ -10,9 +10,9 @@ use std::{
 
 use jiff::Timestamp;
 use juror_base::model::{DrawnSample, Label, Skip, tag_keys};
-use juror_core::{CauseKind, Lane, RubricRef, Status};
+use juror_core::{CauseKind, Lane, RubricRef, Slice, SliceKind, Status};
 
-use super::index::entry::{indexed, sortable};
+use super::index::entry::{indexed, packed_keys, sortable};
 use crate::{Order, db::sql::Sql};
 
 /// Keeps the rows of the index that are part of their rubric's traffic. It leaves out the causes
@@ -43,7 +43,9 @@ pub struct ResultQuery {
     pub variant: Option<String>,
     /// The names and values of tags that a result must all have.
     pub tags: Vec<(String, String)>,
-    /// Other stored forms of a value in `session` or `tags`, which match as that value does.
+    /// The slices that a result must all be in.
+    pub slices: Vec<Slice>,
+    /// Other stored forms of a session or a tag's value, which match as that value does.
     /// Redaction may have stored it as a hash, for instance.
     pub other_forms: BTreeMap<String, Vec<String>>,
     pub min_score: Option<f64>,
@@ -247,6 +249,13 @@ impl ResultQuery {
             None => sql,
         };
         let bytes = |text: &'a Option<String>| text.as_deref().map(indexed);
+        let sql = self.slices.iter().fold(sql, |sql, slice| match slice.kind {
+            SliceKind::Tag(_) => sql,
+            SliceKind::Variant => sql.with(" AND variant = ", indexed(&slice.value)),
+            SliceKind::Tool | SliceKind::ToolError | SliceKind::Document => {
+                sql.with(" AND instr(result_facts, ", packed_keys(slice)).then(") > 0")
+            }
+        });
         let sql = if self.with_replaced { sql } else { sql.then(" AND NOT ").then(REPLACED) };
         sql.with_some(
             " AND version = ",
@@ -270,11 +279,18 @@ impl ResultQuery {
         [value].into_iter().chain(others.map(String::as_str))
     }
 
+    /// Gives the name and the value of each tag that a result must have, as a tag or as a slice.
+    pub fn wanted_tags(&self) -> impl Iterator<Item = (&str, &str)> {
+        let of_slices = self.slices.iter().filter_map(|slice| match &slice.kind {
+            SliceKind::Tag(name) => Some((name.as_str(), slice.value.as_str())),
+            _ => None,
+        });
+        self.tags.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(of_slices)
+    }
+
     /// Gives, for each tag, the keys under which the index has its forms.
     pub(super) fn tag_keys(&self) -> impl Iterator<Item = Vec<u64>> {
-        let keys = move |(name, value): &(String, String)| {
-            self.forms(value).map(|form| tag_keys(name, form)[1]).collect()
-        };
-        self.tags.iter().map(keys)
+        self.wanted_tags()
+            .map(|(name, value)| self.forms(value).map(|form| tag_keys(name, form)[1]).collect())
     }
 }

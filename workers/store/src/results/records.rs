@@ -1,23 +1,22 @@
-//! Writes results, with their samples and the judges' verdicts, and looks them up by key. All of
-//! this is on a job's path, so it goes through group commits.
+//! Writes results, with their samples and the judges' verdicts. This is on a job's path, so it
+//! goes through group commits.
 
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use juror_base::model::JobKeys;
-use juror_core::{Answer, Digest, Job, JobResult, Status, Usd};
+use juror_core::{Answer, Digest, Job, JobResult, Slice, Status, Usd};
 
 use super::{
     index::entry::{self, Entry},
+    key::ResultKey,
+    lookup::{self, Found, Lookup},
     loose_verdicts,
 };
 use crate::{
     Database, Forgettings, Index, Result,
-    db::{
-        group_commit::GroupCommit,
-        session::Session,
-        sql::{MOST_KEYS, Sql},
-    },
+    db::{group_commit::GroupCommit, session::Session, sql::Sql},
+    samples::{self, StoredSample, WHOLE_JOB},
 };
 
 /// Limits the search for earlier samples, in case an application gives all its jobs one id.
@@ -29,10 +28,7 @@ pub struct Records {
     pub(super) database: Database,
     pub(super) index: Index,
     pub forgettings: Forgettings,
-    /// Looks up a verdict's JSON and its cost in nano-dollars.
-    verdicts: GroupCommit<Digest, Option<(String, i64)>>,
-    /// Looks up a result's JSON by its id.
-    results: GroupCommit<String, Option<String>>,
+    pub(super) lookups: GroupCommit<Lookup, Found>,
     /// Writes rows. The answer for a result is the JSON of a scored result that has its id already,
     /// if there is one.
     writes: GroupCommit<Write, Option<String>>,
@@ -71,32 +67,35 @@ struct ResultRow {
     version: Option<u32>,
     status: Status,
     result: String,
-    job: Option<String>,
+    sample: Option<StoredSample>,
     /// The content hashes of the result's verdicts, one after another.
     verdicts: Vec<u8>,
     finished_at: Timestamp,
     entry: Entry,
 }
 
+impl ResultRow {
+    fn key(&self) -> ResultKey<'_> {
+        ResultKey { job_id: &self.asker.keys.job_id, id: &self.id }
+    }
+}
+
 impl Records {
     pub(crate) fn new(database: Database, forgettings: Forgettings) -> Self {
-        let [for_verdicts, for_results, for_writes] = [(); 3].map(|()| database.clone());
+        let for_lookups = database.clone();
+        let for_writes = database.clone();
         Self {
             index: Index(database.clone()),
             database,
             forgettings: forgettings.clone(),
-            verdicts: GroupCommit::spawn(move |hashes| find_verdicts(for_verdicts.clone(), hashes)),
-            results: GroupCommit::spawn(move |ids| find_results(for_results.clone(), ids)),
+            lookups: GroupCommit::spawn(move |lookups| {
+                let database = for_lookups.clone();
+                async move { lookup::find(&mut database.reader().await?, &lookups).await }
+            }),
             writes: GroupCommit::spawn(move |writes| {
                 write(for_writes.clone(), forgettings.clone(), writes)
             }),
         }
-    }
-
-    /// Looks up a cached verdict, with what its call cost.
-    pub async fn verdict(&self, content_hash: Digest) -> Result<Option<(Answer, Usd)>> {
-        let Some((json, nanos)) = self.verdicts.ask(content_hash).await? else { return Ok(None) };
-        Ok(Some((serde_json::from_str(&json)?, Usd::from_nanos(nanos as u64))))
     }
 
     /// Queues a verdict, which is committed no later than the next result that is saved. The
@@ -120,22 +119,18 @@ impl Records {
         async { drop(kept.await) }
     }
 
-    pub async fn result(&self, id: &str) -> Result<Option<JobResult>> {
-        parse(self.results.ask(id.to_owned()).await?)
-    }
-
     /// Returns the first few results of a job id, each as JSON with its job. The copies that labels
     /// keep come first.
     pub async fn earlier_samples(&self, job_id: &str) -> Result<Vec<(String, Option<String>)>> {
-        let sql = Sql::new(
-            "SELECT result, job FROM (
-                 SELECT 0 AS ordinal, result, job FROM labelled_samples WHERE job_id = ",
-        );
-        let sql = sql.with("", entry::indexed(job_id)).with(
-            " UNION ALL SELECT seq, result, job FROM result_index JOIN results USING (seq)
+        let sql = Sql::new("SELECT result, ")
+            .then(WHOLE_JOB)
+            .then(" FROM (SELECT 0 AS ordinal, result, job, stored_sample FROM labelled_samples")
+            .with(" WHERE job_id = ", entry::indexed(job_id))
+            .with(
+                " UNION ALL SELECT seq, result, job, stored_sample FROM result_index JOIN results USING (seq)
                  LEFT JOIN samples ON result_seq = seq WHERE result_index.job_id = ",
-            entry::indexed(job_id),
-        );
+                entry::indexed(job_id),
+            );
         let sql = sql.with(") AS earlier ORDER BY ordinal LIMIT ", MOST_EARLIER_SAMPLES);
         self.database.reader().await?.rows(sql).await
     }
@@ -148,6 +143,7 @@ impl Records {
         job: Option<&Job>,
         verdicts: &[Digest],
     ) -> Result<Option<JobResult>> {
+        let fields = job.map(Job::all_fields);
         let row = ResultRow {
             id: result.id.clone(),
             asker: Asker { keys: result.into(), received_at: result.received_at },
@@ -155,10 +151,10 @@ impl Records {
             version: result.rubric.version,
             status: result.status,
             result: serde_json::to_string(result)?,
-            job: job.map(Job::encode),
+            sample: fields.map(StoredSample::of),
             verdicts: verdicts.iter().flat_map(Digest::as_bytes).copied().collect(),
             finished_at: result.finished_at,
-            entry: Entry::of(result),
+            entry: Entry::of(result, &fields.map(Slice::in_sample).unwrap_or_default()),
         };
         parse(self.writes.ask(Write::Result(row)).await?)
     }
@@ -174,40 +170,6 @@ impl Records {
 /// Parses a column of JSON that may be null.
 pub(crate) fn parse<T: serde::de::DeserializeOwned>(json: Option<String>) -> Result<Option<T>> {
     Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
-}
-
-async fn find_verdicts(
-    database: Database,
-    hashes: Vec<Digest>,
-) -> Result<Vec<Option<(String, i64)>>> {
-    let mut session = database.reader().await?;
-    let mut found = HashMap::new();
-    for run in hashes.chunks(MOST_KEYS) {
-        let sql = Sql::new("SELECT content_hash, verdict, nanos FROM verdicts WHERE content_hash");
-        let sql = sql.among(run, Digest::as_bytes);
-        let rows = session.rows::<(Vec<u8>, String, i64)>(sql).await?;
-        found.extend(rows.into_iter().map(|(hash, verdict, nanos)| (hash, (verdict, nanos))));
-    }
-    Ok(hashes.iter().map(|hash| found.get(hash.as_bytes()).cloned()).collect())
-}
-
-async fn find_results(database: Database, ids: Vec<String>) -> Result<Vec<Option<String>>> {
-    let found = by_id(&mut database.reader().await?, "", &ids).await?;
-    Ok(ids.iter().map(|id| found.get(id).cloned()).collect())
-}
-
-/// Reads the JSON of the results that have these ids and meet `condition`.
-async fn by_id(
-    session: &mut Session,
-    condition: &'static str,
-    ids: &[String],
-) -> Result<HashMap<String, String>> {
-    let mut found = HashMap::new();
-    for run in ids.chunks(MOST_KEYS) {
-        let sql = Sql::new("SELECT id, result FROM results WHERE id").among(run, |id| id);
-        found.extend(session.rows::<(String, String)>(sql.then(condition)).await?);
-    }
-    Ok(found)
 }
 
 /// Commits one batch of verdicts and results, and answers each as [`Records::save`] describes.
@@ -250,11 +212,13 @@ async fn write(
     note_loose_verdicts(&mut transaction, &verdicts, &written).await?;
 
     // 4. If any result was not written, read the scored results that stand in their stead.
-    let mut outranked = Vec::new();
+    let mut standing = HashMap::new();
     if written.len() < results.len() {
-        outranked.extend(results.iter().map(|row| row.id.clone()));
+        let keys = Vec::from_iter(results.iter().map(|row| Lookup::from(row.key())));
+        let found = lookup::find(&mut transaction, &keys).await?;
+        let stored = results.iter().zip(found).filter_map(|(row, it)| Some((&row.id, it.result?)));
+        standing.extend(stored.filter(|(_, json)| is_scored(json)));
     }
-    let standing = by_id(&mut transaction, " AND status = 'scored'", &outranked).await?;
     transaction.commit().await?;
 
     let answer = |write: &Write| match write {
@@ -264,9 +228,17 @@ async fn write(
     Ok(writes.iter().map(answer).collect())
 }
 
+fn is_scored(result: &str) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Outcome {
+        status: Status,
+    }
+    serde_json::from_str(result).is_ok_and(|Outcome { status }| status == Status::Scored)
+}
+
 async fn insert_verdicts(session: &mut Session, verdicts: &[&VerdictRow]) -> Result<()> {
     let now = Timestamp::now();
-    let inserting = session.insert::<_, (), _>(
+    let inserting = session.over_rows::<_, (), _>(
         "INSERT INTO verdicts (content_hash, verdict, nanos, reply, made_at)",
         verdicts,
         |row| {
@@ -303,7 +275,7 @@ async fn insert_results<'a>(
     session: &mut Session,
     results: &[&'a ResultRow],
 ) -> Result<Vec<&'a ResultRow>> {
-    let inserting = session.insert::<_, (String, i64, bool), _>(
+    let inserting = session.over_rows::<_, (String, i64, bool), _>(
         "INSERT INTO results (id, job_id, rubric, version, status, result, verdicts, finished_at, is_indexed)",
         results,
         |row| {
@@ -319,7 +291,8 @@ async fn insert_results<'a>(
                 true.into(),
             ]
         },
-        " ON CONFLICT (id) DO UPDATE SET status = excluded.status, result = excluded.result,
+        " ON CONFLICT (substr(job_id, 1, 64), id)
+          DO UPDATE SET status = excluded.status, result = excluded.result,
           verdicts = excluded.verdicts, finished_at = excluded.finished_at, is_indexed = FALSE
           WHERE results.status <> 'scored' RETURNING id, seq, is_indexed",
     );
@@ -332,17 +305,20 @@ async fn insert_results<'a>(
         .filter_map(|row| Some((written.get(&row.id).filter(|(_, is_new)| *is_new)?.0, &row.entry)))
         .collect();
     entry::insert(session, &entries).await?;
-    let samples: Vec<_> = results
-        .iter()
-        .filter_map(|row| Some((written.get(&row.id)?.0, row.job.as_ref()?)))
-        .collect();
-    let inserting = session.insert::<_, (), _>(
-        "INSERT INTO samples (result_seq, job)",
-        &samples,
-        |&(seq, job)| [seq.into(), job.into()],
-        " ON CONFLICT (result_seq) DO UPDATE SET job = excluded.job",
-    );
-    inserting.await?;
+
+    // A result that replaced another gives up that one's sample. The new sample is stored before
+    // the old one is released, since they are usually the same.
+    let mut samples = Vec::new();
+    let mut replaced = Vec::new();
+    for row in results {
+        if let (Some(&(seq, is_new)), Some(sample)) = (written.get(&row.id), &row.sample) {
+            samples.push((seq, sample));
+            replaced.extend((!is_new).then_some(seq));
+        }
+    }
+    let given_up = samples::detach(session, &replaced).await?;
+    samples::attach(session, &samples).await?;
+    samples::release(session, given_up).await?;
     Ok(results.iter().copied().filter(|row| written.contains_key(&row.id)).collect())
 }
 
@@ -378,12 +354,12 @@ mod tests {
         let records = &store.records;
         let first = result("scored", "first \0 😀");
         assert_eq!(records.save(&result("error", ""), None, &[]).await.unwrap(), None);
-        assert_eq!(records.result("r").await.unwrap(), Some(result("error", "")));
+        assert_eq!(records.result((&first).into()).await.unwrap(), Some(result("error", "")));
         assert_eq!(records.save(&first, None, &[]).await.unwrap(), None);
         for later in [result("scored", "second"), result("skipped", "")] {
             assert_eq!(records.save(&later, None, &[]).await.unwrap().as_ref(), Some(&first));
         }
-        assert_eq!(records.result("r").await.unwrap(), Some(first));
+        assert_eq!(records.result((&first).into()).await.unwrap(), Some(first));
     }
 
     async fn processes_that_save_the_same_ids_at_once_agree(scratch: Scratch) {

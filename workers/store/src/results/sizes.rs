@@ -9,6 +9,7 @@ use crate::{
         session::Session,
         sql::{MOST_KEYS, Sql},
     },
+    samples::JOB_BYTES,
 };
 
 /// A page ends with the row that brings it to this size.
@@ -37,13 +38,11 @@ pub(crate) async fn pages(
 ) -> Result<Vec<Page>> {
     let mut sizes = HashMap::<i64, i64>::new();
     for run in results.chunks(MOST_KEYS) {
-        let sample_bytes = match with_samples {
-            true => "COALESCE((SELECT octet_length(job) FROM samples WHERE result_seq = seq), 0)",
-            false => "0",
-        };
-        let sql = Sql::new("SELECT seq, CAST(octet_length(result) + ")
-            .then(sample_bytes)
-            .then(" AS BIGINT) FROM results WHERE seq")
+        let sql = Sql::new("SELECT seq, CAST(octet_length(result)")
+            .with(" + COALESCE(CASE WHEN ", with_samples)
+            .then(" THEN (SELECT ")
+            .then(JOB_BYTES)
+            .then(" FROM samples WHERE result_seq = seq) END, 0) AS BIGINT) FROM results WHERE seq")
             .among(run, |cursor| cursor.0);
         sizes.extend(session.rows::<(i64, i64)>(sql).await?);
     }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::{Spans, tag_hash, text};
 use crate::{
     Result,
+    db::session::RowLock,
     db::sql::{MOST_KEYS, Sql},
 };
 
@@ -90,7 +91,8 @@ impl Spans {
                      WHERE session IN (SELECT session FROM traces WHERE session",
                 );
                 let sql = sql.among(run, |(session,)| &session[..]).with(IS_OVER, cutoff).then(")");
-                let sql = sql.then(writer.skip_locked()).then(") RETURNING seen_at");
+                let sql =
+                    sql.then(writer.locking(RowLock::UnlessLocked)).then(") RETURNING seen_at");
                 let deleted: Vec<(i64,)> = writer.rows(sql).await?;
                 has_deleted |= !deleted.is_empty();
             }
@@ -126,7 +128,7 @@ impl Spans {
                 .then(") IN (SELECT ")
                 .then(key);
             let sql = old(sql).then(" ORDER BY ").then(column).with(" LIMIT ", PAGE);
-            let sql = sql.then(writer.skip_locked()).then(")");
+            let sql = sql.then(writer.locking(RowLock::UnlessLocked)).then(")");
             if writer.rows::<(i64,)>(sql.then(" RETURNING ").then(column)).await?.is_empty() {
                 break;
             }

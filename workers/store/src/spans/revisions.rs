@@ -6,6 +6,7 @@ use std::{collections::HashMap, time::Duration};
 use super::{Spans, text};
 use crate::{
     Database, Result,
+    db::session::RowLock,
     db::sql::{MOST_KEYS, Sql, runs},
 };
 
@@ -44,7 +45,7 @@ impl Spans {
                 ") UPDATE traces SET sent_jobs = digests FROM sent WHERE trace_id = id AND trace_id IN
                    (SELECT trace_id FROM traces WHERE trace_id IN (SELECT id FROM sent)",
             );
-            let sql = sql.then(writer.skip_locked()).then(")");
+            let sql = sql.then(writer.locking(RowLock::UnlessLocked)).then(")");
             writer.run(sql).await?;
         }
         Ok(())

@@ -1,7 +1,9 @@
 //! A result's row in the index, and the form in which its facts are stored.
 
-use juror_base::model::{Facts, ResultView, tag_keys};
-use juror_core::{JobResult, stats::Draw};
+use std::sync::LazyLock;
+
+use juror_base::model::{Facts, ResultView, kind_key, slice_keys, tag_keys};
+use juror_core::{JobResult, Slice, SliceKind, stats::Draw};
 
 use crate::{
     Result,
@@ -12,7 +14,7 @@ use crate::{
 };
 
 /// A result's facts are stored as this many little-endian 64-bit words, followed by two for each
-/// tag. `Entry::encode` gives their order.
+/// tag, and for each slice of its sample. `Entry::encode` gives their order.
 const WORDS: usize = 12;
 /// Selects a row's facts without its tags, which is the first `8 * WORDS` bytes.
 pub(crate) const WITHOUT_TAGS: &str = "substr(result_facts, 1, 96)";
@@ -20,6 +22,9 @@ pub(crate) const WITHOUT_TAGS: &str = "substr(result_facts, 1, 96)";
 /// so long.
 const LONGEST_TEXT: usize = 2048;
 const NO_TIME: i64 = i64::MIN;
+/// The keys of the kinds of slice that a sample's text gives.
+static KINDS_IN_SAMPLES: LazyLock<[u64; 3]> =
+    LazyLock::new(|| SliceKind::IN_SAMPLES.each_ref().map(kind_key));
 
 /// What the index keeps of one result.
 #[derive(Clone)]
@@ -27,6 +32,8 @@ pub(crate) struct Entry {
     job_id: Vec<u8>,
     /// The result's fields, or `None` if its JSON cannot be read.
     view: Option<Box<ResultView>>,
+    /// The keys of the slices that the sample's text puts it in.
+    slices: Vec<[u64; 2]>,
 }
 
 /// One result's facts, still packed as they are stored.
@@ -34,14 +41,20 @@ pub(crate) struct Entry {
 pub struct StoredFacts<'a>(&'a [[u8; 8]]);
 
 impl Entry {
-    pub(crate) fn of(result: &JobResult) -> Self {
+    pub(crate) fn of(result: &JobResult, slices: &[Slice]) -> Self {
         let mut view = ResultView::from(result);
         view.reason = None;
-        Self { job_id: result.job_id.clone().into(), view: Some(view.into()) }
+        Self {
+            job_id: result.job_id.clone().into(),
+            view: Some(view.into()),
+            slices: slices.iter().map(slice_keys).collect(),
+        }
     }
 
-    pub(super) fn parse(job_id: Vec<u8>, result: &str) -> Self {
-        Self { job_id, view: ResultView::parse(result.as_bytes()).ok().map(Box::new) }
+    pub(super) fn parse(job_id: Vec<u8>, result: &str, job: Option<&str>) -> Self {
+        let fields = job.and_then(|job| serde_json::from_str(job).ok()).unwrap_or_default();
+        let slices = Slice::in_sample(&fields).iter().map(slice_keys).collect();
+        Self { job_id, view: ResultView::parse(result.as_bytes()).ok().map(Box::new), slices }
     }
 
     /// Packs the facts. This is a stored format, so a change needs a migration that refills the
@@ -54,7 +67,7 @@ impl Entry {
             view.facts();
         let words: [u64; WORDS] = [
             seq as u64,
-            view.tags.len() as u64,
+            (view.tags.len() + self.slices.len()) as u64,
             group,
             sample,
             score.unwrap_or(f64::NAN).to_bits(),
@@ -67,7 +80,8 @@ impl Entry {
             content,
         ];
         let tags = view.tags.iter().flat_map(|(name, value)| tag_keys(name, value));
-        words.into_iter().chain(tags).flat_map(u64::to_le_bytes).collect()
+        let slices = self.slices.iter().flatten().copied();
+        words.into_iter().chain(tags).chain(slices).flat_map(u64::to_le_bytes).collect()
     }
 
     fn columns<'a>(&'a self, seq: i64, facts: &'a [u8]) -> [Param<'a>; 13] {
@@ -122,7 +136,8 @@ impl<'a> StoredFacts<'a> {
         }
     }
 
-    /// Gives the two keys of each tag, as [`tag_keys`] makes them.
+    /// Gives the [`slice_keys`] of each of the result's tags, and of its sample's tools, failed tools
+    /// and documents.
     pub fn tags(self) -> impl Iterator<Item = [u64; 2]> + use<'a> {
         self.0[WORDS..].as_chunks().0.iter().map(|keys| keys.map(u64::from_le_bytes))
     }
@@ -137,6 +152,11 @@ pub(crate) fn indexed(text: &str) -> &[u8] {
     &text.as_bytes()[..text.len().min(LONGEST_TEXT)]
 }
 
+/// Gives the bytes that the facts of every result in this slice contain.
+pub(crate) fn packed_keys(slice: &Slice) -> Vec<u8> {
+    slice_keys(slice).into_iter().flat_map(u64::to_le_bytes).collect()
+}
+
 /// Maps a score to a whole number that sorts as the score does, since no column holds a float.
 pub(crate) fn sortable(score: f64) -> i64 {
     let bits = (score + 0.0).to_bits() as i64;
@@ -147,7 +167,7 @@ pub(crate) fn sortable(score: f64) -> i64 {
 pub(crate) async fn insert(session: &mut Session, entries: &[(i64, &Entry)]) -> Result<()> {
     let rows: Vec<_> =
         entries.iter().map(|&(seq, entry)| (seq, entry, entry.encode(seq))).collect();
-    let inserting = session.insert::<_, (), _>(
+    let inserting = session.over_rows::<_, (), _>(
         "INSERT INTO result_index (seq, job_id, rubric, version, lane, status, cause, variant,
              session, score, sampled_at, result_facts, revision)",
         &rows,
@@ -157,7 +177,7 @@ pub(crate) async fn insert(session: &mut Session, entries: &[(i64, &Entry)]) -> 
     inserting.await?;
     let tags = tag_rows(rows.iter().map(|row| &row.2));
     let head = "INSERT INTO result_tags (tag, seq)";
-    let tagging = session.insert::<_, (), _>(
+    let tagging = session.over_rows::<_, (), _>(
         head,
         &tags,
         |row| row.map(Into::into),
@@ -185,11 +205,15 @@ pub(super) async fn remove(session: &mut Session, seqs: &[i64]) -> Result<()> {
     Ok(())
 }
 
-/// Lists the `[tag, seq]` rows for these packed facts, in the order of the table's key.
+/// Lists the `[tag, seq]` rows for these packed facts, in the order of the table's key. A sample may
+/// have many tools and documents, and a row for each would cost more than scanning for them does.
 fn tag_rows<'a>(encoded: impl Iterator<Item = &'a Vec<u8>>) -> Vec<[i64; 2]> {
     let all = encoded.flat_map(|bytes| StoredFacts::all(bytes, true));
-    let mut rows: Vec<_> =
-        all.flat_map(|facts| facts.tags().map(move |[_, tag]| [tag as i64, facts.seq()])).collect();
+    let rows_of = |facts: StoredFacts<'a>| {
+        let tags = facts.tags().filter(|[kind, _]| !KINDS_IN_SAMPLES.contains(kind));
+        tags.map(move |[_, tag]| [tag as i64, facts.seq()])
+    };
+    let mut rows: Vec<_> = all.flat_map(rows_of).collect();
     rows.sort_unstable();
     rows
 }

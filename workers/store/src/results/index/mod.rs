@@ -18,13 +18,14 @@ use crate::{
         session::Session,
         sql::{MOST_KEYS, Sql, runs},
     },
+    samples::{self, WHOLE_JOB},
 };
 
-/// How many results are indexed in one transaction.
+/// The most results that are indexed in one transaction.
 const STEP: i64 = 2048;
 
-/// A result's `seq`, job id, JSON and verdicts.
-type ResultRow = (i64, Vec<u8>, String, Option<Vec<u8>>);
+/// A result's `seq`, job id, JSON, verdicts and job.
+type ResultRow = (i64, Vec<u8>, String, Option<Vec<u8>>, Option<String>);
 
 /// Keeps the index up to date, and answers the queries that need nothing else.
 #[derive(Clone)]
@@ -159,7 +160,8 @@ async fn lock(transaction: &mut Session, when_busy: WhenBusy) -> Result<bool> {
     Ok(transaction.row(sql).await? == Some((true,)))
 }
 
-/// Indexes the next results of the backlog, and returns whether more are left.
+/// Indexes the next results of the backlog, and stores each of their samples once. Returns whether
+/// more are left. A step takes one page, so that large samples cannot make it long.
 async fn index_backlog(mut transaction: Session) -> Result<bool> {
     let sql = Sql::new("SELECT done, last FROM index_backlog");
     let (done, last) = transaction.row(sql).await?.unwrap_or((0_i64, 0_i64));
@@ -168,8 +170,11 @@ async fn index_backlog(mut transaction: Session) -> Result<bool> {
         .with(" AND seq <= ", last)
         .with(" ORDER BY seq LIMIT ", STEP);
     let rows: Vec<(i64,)> = transaction.rows(sql).await?;
-    let seqs = Vec::from_iter(rows.into_iter().map(|(seq,)| seq));
-    let reached = seqs.last().copied().unwrap_or(last);
+    let next = Vec::from_iter(rows.into_iter().map(|(seq,)| Cursor(seq)));
+    let pages = sizes::pages(&mut transaction, &next, true).await?;
+    let seqs = pages.first().map(sizes::Page::seqs).unwrap_or_default();
+    let reached = seqs.last().copied().or(next.last().map(|cursor| cursor.0)).unwrap_or(last);
+    samples::share_whole_jobs(&mut transaction, &seqs).await?;
     insert(&mut transaction, &seqs).await?;
     transaction.run(Sql::new("UPDATE index_backlog").with(" SET done = ", reached)).await?;
     transaction.commit().await.map(|()| reached < last)
@@ -206,14 +211,16 @@ async fn index_changes(mut transaction: Session) -> Result<bool> {
 async fn insert(transaction: &mut Session, seqs: &[i64]) -> Result<Vec<Option<Vec<u8>>>> {
     let cursors = Vec::from_iter(seqs.iter().copied().map(Cursor));
     let mut all_verdicts = Vec::new();
-    for page in sizes::pages(transaction, &cursors, false).await? {
+    for page in sizes::pages(transaction, &cursors, true).await? {
         let mut entries = Vec::new();
         for run in page.results.chunks(MOST_KEYS) {
-            let sql = Sql::new("SELECT seq, job_id, result, verdicts FROM results WHERE seq")
+            let sql = Sql::new("SELECT seq, job_id, result, verdicts, (SELECT ")
+                .then(WHOLE_JOB)
+                .then(" FROM samples WHERE result_seq = seq) FROM results WHERE seq")
                 .among(run, |cursor| cursor.0)
                 .then(" ORDER BY seq");
-            for (seq, job_id, result, verdicts) in transaction.rows::<ResultRow>(sql).await? {
-                entries.push((seq, Entry::parse(job_id, &result)));
+            for (seq, job_id, result, verdicts, job) in transaction.rows::<ResultRow>(sql).await? {
+                entries.push((seq, Entry::parse(job_id, &result, job.as_deref())));
                 all_verdicts.push(verdicts);
             }
         }

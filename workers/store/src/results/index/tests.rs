@@ -273,8 +273,7 @@ async fn what_an_old_worker_wrote_into_a_0_2_0_store_is_indexed(scratch: Scratch
     upgrade_after_an_old_worker(scratch, 11).await;
 }
 
-/// Format 18 is the last with the triggers. No later migration refills the index, so only their
-/// notes can lead to these rows.
+/// Format 18 is the last with the triggers, whose notes are still there after the upgrade.
 async fn what_the_dropped_triggers_noted_is_indexed(scratch: Scratch) {
     upgrade_after_an_old_worker(scratch, 18).await;
 }
@@ -312,7 +311,7 @@ async fn a_verdict_that_a_failure_named_is_forgotten_once_that_is_gone(scratch: 
         let failure = JobResult { status: Status::Error, ..result(number) };
         store.records.save(&failure, None, &verdicts.map(hash)).await.unwrap();
     }
-    store.records.remove_failure("r1").await.unwrap();
+    store.records.remove_failure((&result(1)).into()).await.unwrap();
     forget(&store, Vec::new()).await;
     let kept =
         try_join_all((0..5).map(|number| store.records.verdict(hash(number)))).await.unwrap();

@@ -1,253 +1,27 @@
 //! The ledger's rules. A transaction reads the balances that it needs into [`Books`], posts its
 //! entries there in order, and writes back what has changed.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-};
+mod entries;
+mod statuses;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
-use juror_core::{Account, Amount, Budget, Cap, Digest, Fit, Lane, Redactor, Usd, WhenExhausted};
+use juror_core::{Account, Amount, Budget, Cap, Fit, Lane, Redactor, Usd, WhenExhausted};
 
+pub(super) use self::{
+    entries::{Entry, apply, past_their_caps},
+    statuses::{peek, split_statuses, statuses},
+};
 use super::{
-    Answer, BudgetStatus, Charge, Claim, GRACE, Granted, LOW_PRIORITY_PERCENT, NewBlock, NoRoom,
-    SplitStatus, adjustment,
+    Answer, Charge, Claim, GRACE, Granted, LOW_PRIORITY_PERCENT, NewBlock, NoRoom,
     blocks::{BlockKind, JudgeBlock},
     caps::Caps,
     pseudonyms::{self, Match, Salt},
     refusals,
     rows::{self, AccountKey, Asker, HoldRow},
-    standing::Standing,
 };
 use crate::{Result, session::Session};
-
-/// One instruction to the ledger.
-#[derive(Clone)]
-pub(super) enum Entry {
-    /// Opens a hold with this id, if every budget has room for the claim.
-    Hold { id: i64, claim: Claim },
-    /// Asks whether the claim would be granted, and holds nothing.
-    Enquire(Claim),
-    /// Closes a hold and books its charge. A repeated settlement changes nothing. `new_block` comes
-    /// with the name of the judge to block.
-    Settle { id: i64, charge: Charge, new_block: Option<(Arc<str>, NewBlock)> },
-    /// Lowers the other members' holds for this verdict, if they are of exactly `from`, to `to`.
-    Lower { content_hash: Digest, from: Amount, to: Amount },
-    /// Books nothing. Its answer shows that all earlier entries have been committed.
-    Nothing,
-}
-
-impl Entry {
-    fn claim(&self) -> Option<&Claim> {
-        match self {
-            Self::Hold { claim, .. } | Self::Enquire(claim) => Some(claim),
-            _ => None,
-        }
-    }
-}
-
-/// Applies `entries` in order, and answers each. `session` must have the ledger's lock. `now` is
-/// the store's time, if the caller has already read it.
-pub(super) async fn apply(
-    session: &mut Session,
-    now: Option<Timestamp>,
-    member: i64,
-    redactor: &Redactor,
-    entries: &[Entry],
-) -> Result<Vec<Answer<Granted>>> {
-    // The fleet waits during each round trip, so the entries' needs are gathered and read together.
-    let mut asking = Vec::new();
-    let mut lowering = Vec::new();
-    let mut taking = Vec::new();
-    for entry in entries {
-        match entry {
-            Entry::Hold { claim, .. } => asking.extend(claim.content_hash),
-            Entry::Settle { id, .. } => taking.push(*id),
-            Entry::Lower { content_hash, .. } => lowering.push(*content_hash),
-            Entry::Enquire(_) | Entry::Nothing => {}
-        }
-    }
-    // Read the caps and the blocks. Every member's budgets count, however long it has been silent:
-    // after an outage all look gone, so only an eviction ends a member's budgets.
-    let Standing { now, mut caps, blocks, has_overdue_holds, asked_elsewhere, lost, salts } =
-        Standing::read(session, now, Timestamp::MIN, member, &asking).await?;
-    let claims = Vec::from_iter(entries.iter().filter_map(Entry::claim));
-    caps.read_overrides_on(session, &claims).await?;
-    // Open the books, with overdue holds presumed spent, and take out the holds that will change.
-    let mut books = match has_overdue_holds {
-        true => Books::open(session, now).await?,
-        false => Books::presuming(session, now, Vec::new()).await?,
-    };
-    books.blocks = blocks;
-    let lost_holds = rows::holds_for(books.session, member, &lowering).await?;
-    taking.extend(lost_holds.iter().map(|(id, _)| id));
-    books.holds = rows::take_holds(books.session, &taking).await?;
-    let is_in = |hashes: &HashSet<Vec<u8>>, claim: &Claim| {
-        claim.content_hash.is_some_and(|it| hashes.contains(it.as_bytes()))
-    };
-
-    // Find the budgets that bind each claim, and load every account that an entry touches.
-    let budgets_on = |entry: &Entry| entry.claim().map(|claim| caps.on(claim)).unwrap_or_default();
-    let mut budgets: Vec<_> = entries.iter().map(budgets_on).collect();
-    let settled = books.holds.values().flat_map(|hold| hold.accounts.iter().cloned());
-    let needed = budgets.iter().flatten().map(|budget| AccountKey::at(budget, now)).chain(settled);
-    books.load(needed.collect()).await?;
-    books.recognise_forgotten(&mut budgets, &caps, &salts, redactor).await?;
-
-    // Post the entries in order, so that each claim sees the holds that were granted before it.
-    let mut answers = Vec::with_capacity(entries.len());
-    for (entry, budgets) in entries.iter().zip(&budgets) {
-        answers.push(match entry {
-            Entry::Hold { claim, .. } if is_in(&asked_elsewhere, claim) => {
-                Answer::Refused(NoRoom::AskedElsewhere)
-            }
-            Entry::Hold { id, claim } => {
-                let answer = books.hold(*id, member, claim, budgets, &caps).await?;
-                answer.map(|granted| Granted { was_lost_before: is_in(&lost, claim), ..granted })
-            }
-            Entry::Lower { content_hash, from, to } => {
-                for (id, _) in lost_holds.iter().filter(|(_, hash)| hash == content_hash.as_bytes())
-                {
-                    books.lower(*id, *from, *to).await?;
-                }
-                Answer::Granted(Granted::default())
-            }
-            Entry::Enquire(claim) => books.room_for(claim, budgets, &caps).await?,
-            Entry::Settle { id, charge, new_block } => {
-                if books.settle(*id, *charge).await?
-                    && let Some((judge, new_block)) = new_block
-                {
-                    books.block_judge(judge, new_block).await?;
-                }
-                Answer::Granted(Granted::default())
-            }
-            Entry::Nothing => Answer::Granted(Granted::default()),
-        });
-    }
-    books.close().await?;
-    Ok(answers)
-}
-
-/// Chooses which open holds to release, in the order given, so that the rest are within the caps
-/// now in force. Each id comes with the claim that its call would make now. Nothing is written.
-pub(super) async fn past_their_caps(
-    session: &mut Session,
-    redactor: &Redactor,
-    claims: &[(i64, Claim)],
-) -> Result<Vec<i64>> {
-    let Standing { now, mut caps, salts, .. } =
-        Standing::read(session, None, Timestamp::MIN, 0, &[]).await?;
-    caps.read_overrides_on(session, &Vec::from_iter(claims.iter().map(|(_, claim)| claim))).await?;
-    let ids = Vec::from_iter(claims.iter().map(|(id, _)| *id));
-    let holds = rows::read_holds(session, &ids).await?;
-    let mut books = Books::presuming(session, now, Vec::new()).await?;
-    books.load(holds.values().flat_map(|hold| hold.accounts.iter().cloned()).collect()).await?;
-    let mut budgets = Vec::from_iter(claims.iter().map(|(_, claim)| caps.on(claim)));
-    books.recognise_forgotten(&mut budgets, &caps, &salts, redactor).await?;
-    let mut past = Vec::new();
-    for ((id, claim), budgets) in claims.iter().zip(budgets) {
-        let Some(hold) = holds.get(id) else { continue };
-        let mut fits = true;
-        for budget in budgets {
-            fits &= match hold.accounts.iter().find(|key| key.is_of(&budget)) {
-                Some(key) => {
-                    books.total(key).await?.fit(Amount::default(), &budget.cap) == Fit::Now
-                }
-                // The hold is not in this budget. If the fleet has gained the budget since, the
-                // call must be claimed again to count in it. A budget that only this process has
-                // does not bind another process's call.
-                None => !caps.configured(claim).iter().any(|it| it.shares_account_with(&budget)),
-            };
-        }
-        // Releasing the hold in memory makes room for the holds that are checked after it.
-        if !fits {
-            books.post(hold, |account| account.settle(hold.amount, Amount::default())).await?;
-            past.push(*id);
-        }
-    }
-    Ok(past)
-}
-
-/// The status of each whole budget of `own`, and of the members seen since `seen_since`. Overdue
-/// holds are first booked as presumed spend.
-pub(super) async fn statuses(
-    session: &mut Session,
-    now: Timestamp,
-    seen_since: Timestamp,
-    own: &[Budget],
-) -> Result<Vec<BudgetStatus>> {
-    let caps = Caps::load(session, seen_since, own).await?;
-    let mut books = Books::open(session, now).await?;
-    let statuses = read_statuses(&mut books, &caps, own).await?;
-    books.close().await.map(|()| statuses)
-}
-
-/// Answers as [`statuses`] does, but writes nothing: overdue holds are presumed spent only in what
-/// it returns.
-pub(super) async fn peek(
-    session: &mut Session,
-    now: Timestamp,
-    seen_since: Timestamp,
-    own: &[Budget],
-) -> Result<Vec<BudgetStatus>> {
-    let caps = Caps::load(session, seen_since, own).await?;
-    let overdue = rows::overdue_holds(session, now).await?;
-    read_statuses(&mut Books::presuming(session, now, overdue).await?, &caps, own).await
-}
-
-/// The status of each split budget of `own` and of the members. Each lists the values that have an
-/// account in this window or a cap of their own.
-pub(super) async fn split_statuses(
-    session: &mut Session,
-    now: Timestamp,
-    seen_since: Timestamp,
-    own: &[Budget],
-) -> Result<Vec<SplitStatus>> {
-    let mut caps = Caps::load(session, seen_since, &[]).await?;
-    caps.read_all_overrides(session).await?;
-    let overdue = rows::overdue_holds(session, now).await?;
-    let mut books = Books::presuming(session, now, overdue).await?;
-    let mut statuses = Vec::<SplitStatus>::new();
-    for split in own.iter().chain(&caps.split) {
-        let Some(tag) = &split.each else { continue };
-        if statuses.iter().any(|known| known.each.budget.shares_account_with(split)) {
-            continue;
-        }
-        let mut values = rows::values_of(books.session, split, now).await?;
-        let set = caps.overrides.keys().filter_map(|name| split.own_value(name));
-        values.extend(set.map(str::to_owned).chain(split.overrides.keys().cloned()));
-        let budgets = values.iter().map(|value| caps.for_value(split, value));
-        let budgets = BTreeMap::from_iter(budgets.map(|budget| (budget.name.clone(), budget)));
-        books.load(budgets.values().map(|budget| AccountKey::at(budget, now)).collect()).await?;
-        let mut values = Vec::new();
-        for budget in budgets.into_values() {
-            values.push(books.status(budget, &caps).await?);
-        }
-        let each = caps.binding(std::slice::from_ref(split), |_| false).swap_remove(0);
-        let each = BudgetStatus {
-            overridden: caps.override_of(&each).is_some(),
-            ..BudgetStatus::unused(each, now)
-        };
-        statuses.push(SplitStatus { tag: tag.clone(), each, values });
-    }
-    Ok(statuses)
-}
-
-async fn read_statuses(
-    books: &mut Books<'_>,
-    caps: &Caps,
-    own: &[Budget],
-) -> Result<Vec<BudgetStatus>> {
-    let now = books.now;
-    let whole = Vec::from_iter(own.iter().filter(|budget| !budget.is_split()).cloned());
-    let mut statuses = Vec::new();
-    for budget in caps.binding(&whole, |_| true) {
-        let mut status = books.status(budget, caps).await?;
-        status.adjusted = adjustment::so_far(books.session, &status.budget, now).await?;
-        statuses.push(status);
-    }
-    Ok(statuses)
-}
 
 /// Whether the open holds, with `hold`, take at most four fifths of what is not spent, so that
 /// batches leave room for ordinary calls. A lone hold may take it all, so that batches alone can
@@ -263,7 +37,7 @@ fn leaves_room(account: &Account, hold: Amount, cap: &Cap) -> bool {
     account.held.calls == 0 || account.fit(hold + reserve, cap) == Fit::Now
 }
 
-/// The lines of one account, by their [`super::CostKey`] as JSON.
+/// The lines of one account, by their [`crate::CostKey`] as JSON.
 type Lines = BTreeMap<String, Line>;
 
 /// One line of an account. It is written back only if its balance has changed.
@@ -351,18 +125,6 @@ impl<'a> Books<'a> {
     fn account_of(&self, budget: &Budget) -> AccountKey {
         let key = AccountKey::at(budget, self.now);
         self.pseudonyms.get(&key).map(|name| key.named(name)).unwrap_or(key)
-    }
-
-    async fn status(&mut self, budget: Budget, caps: &Caps) -> Result<BudgetStatus> {
-        let mut status = BudgetStatus::unused(budget, self.now);
-        status.overridden = caps.override_of(&status.budget).is_some();
-        for (line, Line { balance: account, .. }) in
-            self.lines(&AccountKey::at(&status.budget, self.now)).await?
-        {
-            status.account = status.account + *account;
-            status.lines.push((serde_json::from_str(line)?, *account));
-        }
-        Ok(status)
     }
 
     /// Writes the lines that have changed, the refusals, and the holds that are still open.

@@ -1,0 +1,207 @@
+//! Slices: the parts of the traffic that a figure can be limited to, or broken down by.
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use serde_json::{Map, Value};
+
+use crate::{
+    Hasher, as_text,
+    limits::{SLICES_OF_A_KIND, clip},
+    tags::CUT_MARKER,
+};
+
+/// The keys under which a document that is given as an object may have its own id.
+const DOCUMENT_ID_KEYS: [&str; 3] = ["id", "document_id", "doc_id"];
+const FORMS: &str = "write variant=V, tag:NAME=V, tool=NAME, tool_error=NAME or document=ID";
+
+/// The samples that have one thing in common. It is written as `KIND=VALUE`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Slice {
+    pub kind: SliceKind,
+    pub value: String,
+}
+
+/// What the samples of a [`Slice`] have in common.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SliceKind {
+    Variant,
+    /// The value of the tag with this name.
+    Tag(String),
+    /// A tool that a step called.
+    Tool,
+    /// A tool that failed in a step.
+    ToolError,
+    /// A document that was retrieved.
+    Document,
+}
+
+impl SliceKind {
+    /// The kinds that are read from a sample's text. A result shows its own variant and tags.
+    pub const IN_SAMPLES: [Self; 3] = [Self::Tool, Self::ToolError, Self::Document];
+}
+
+impl Slice {
+    /// Lists the slices that a job's `steps` and `context` put it in, sorted and without repeats.
+    pub fn in_sample(job: &Map<String, Value>) -> Vec<Self> {
+        let steps = job.get("steps").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        let calls = steps.iter().filter(|step| step["kind"] == "tool");
+        let failed_calls = calls.clone().filter(|step| has_failed(step));
+        let name = |step: &Value| step["name"].as_str().map(str::to_owned);
+
+        let mut slices = first_distinct(SliceKind::Tool, calls.filter_map(name));
+        slices.extend(first_distinct(SliceKind::ToolError, failed_calls.filter_map(name)));
+        slices.extend(first_distinct(SliceKind::Document, document_ids(job)));
+        slices
+    }
+}
+
+/// Lists the ids of a job's documents. A `context` that is not a list is one document.
+fn document_ids(job: &Map<String, Value>) -> impl Iterator<Item = String> {
+    let all = match job.get("context") {
+        Some(Value::Array(documents)) => documents.as_slice(),
+        other => other.map_or(&[][..], std::slice::from_ref),
+    };
+    let is_a_document = |content: &&Value| match content {
+        Value::String(text) => !text.trim().is_empty() && !text.starts_with(CUT_MARKER),
+        other => !other.is_null(),
+    };
+    all.iter().filter(is_a_document).map(document_id)
+}
+
+/// Gives a document's own id, or else a hash of its text.
+fn document_id(content: &Value) -> String {
+    let is_an_id = |id: &&Value| id.is_number() || id.as_str().is_some_and(|id| !id.is_empty());
+    match DOCUMENT_ID_KEYS.iter().find_map(|key| content.get(key).filter(is_an_id)) {
+        Some(id) => as_text(id).into_owned(),
+        None => format!("{:012x}", Hasher::new("document").json(content).finish().head() >> 16),
+    }
+}
+
+fn has_failed(step: &Value) -> bool {
+    match &step["error"] {
+        Value::Null | Value::Bool(false) => false,
+        Value::String(message) => !message.is_empty(),
+        _ => true,
+    }
+}
+
+/// Makes slices of the first distinct `values`, up to the limit.
+fn first_distinct(kind: SliceKind, values: impl Iterator<Item = String>) -> Vec<Slice> {
+    let mut distinct = BTreeSet::new();
+    for value in values.filter(|value| !value.is_empty()) {
+        distinct.insert(value);
+        if distinct.len() == SLICES_OF_A_KIND {
+            break;
+        }
+    }
+    distinct.into_iter().map(|value| Slice { kind: kind.clone(), value }).collect()
+}
+
+impl fmt::Display for SliceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Variant => f.write_str("variant"),
+            Self::Tag(name) => write!(f, "tag:{name}"),
+            Self::Tool => f.write_str("tool"),
+            Self::ToolError => f.write_str("tool_error"),
+            Self::Document => f.write_str("document"),
+        }
+    }
+}
+
+impl fmt::Display for Slice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.kind, self.value)
+    }
+}
+
+impl FromStr for SliceKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once(':').unwrap_or((text, "")) {
+            ("variant", "") => Ok(Self::Variant),
+            ("tool", "") => Ok(Self::Tool),
+            ("tool_error", "") => Ok(Self::ToolError),
+            ("document", "") => Ok(Self::Document),
+            ("tag", name) if !name.is_empty() => Ok(Self::Tag(name.to_owned())),
+            _ => Err(format!("`{}` is no kind of slice", clip(text, 80))),
+        }
+    }
+}
+
+impl FromStr for Slice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Some((kind, value)) = text.split_once('=') else {
+            return Err(format!(
+                "`{}` is not a slice, since it has no `=`; {FORMS}",
+                clip(text, 80)
+            ));
+        };
+        let kind = kind.trim().parse().map_err(|why| format!("{why}; {FORMS}"))?;
+        // A tag may have an empty value, and nothing else can.
+        if value.is_empty() && !matches!(kind, SliceKind::Tag(_)) {
+            return Err(format!("the slice `{kind}=` has no value; {FORMS}"));
+        }
+        Ok(Self { kind, value: value.to_owned() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn slices_of(job: Value) -> Vec<String> {
+        Slice::in_sample(job.as_object().unwrap()).iter().map(Slice::to_string).collect()
+    }
+
+    #[test]
+    fn a_sample_is_in_a_slice_for_each_tool_failure_and_document() {
+        let job = json!({
+            "steps": [
+                {"kind": "llm", "name": "chat", "error": "overloaded"},
+                {"kind": "tool", "name": "track", "error": "timeout"},
+                {"kind": "tool", "name": "track", "error": null},
+                {"kind": "tool", "name": "refund", "error": ""},
+                "not a step",
+            ],
+            "context": [{"id": 7, "text": "a"}, {"doc_id": "faq"}, "[Cut by Juror: 3 more]", " "],
+        });
+        let expected =
+            ["tool=refund", "tool=track", "tool_error=track", "document=7", "document=faq"];
+        assert_eq!(slices_of(job), expected);
+    }
+
+    /// The index keeps hashes of these ids, so they are a stored format.
+    #[test]
+    fn a_document_without_an_id_is_known_by_its_text() {
+        let alone = slices_of(json!({"context": "Returns take 14 days."}));
+        assert_eq!(alone, ["document=7aa4ed974c9e"]);
+        assert_eq!(slices_of(json!({"context": vec!["Returns take 14 days."; 2]})), alone);
+    }
+
+    #[test]
+    fn a_sample_is_in_a_limited_number_of_slices() {
+        let context = Value::from_iter((0..5000).map(|id| json!({"id": id})));
+        assert_eq!(slices_of(json!({"context": context})).len(), SLICES_OF_A_KIND);
+    }
+
+    #[test]
+    fn a_slice_reads_back_as_it_is_written_or_is_refused_with_the_cause() {
+        for text in ["variant=v2", "tag:a:b=c=d", "tag:a=", "tool_error=x", "document=7"] {
+            assert_eq!(text.parse::<Slice>().unwrap().to_string(), text);
+        }
+        for (text, cause) in [
+            ("tool", "has no `=`"),
+            ("locale=tr", "`locale` is no kind of slice; write variant=V, tag:NAME=V"),
+            ("tag:=tr", "no kind of slice"),
+            ("document=", "has no value"),
+        ] {
+            assert!(text.parse::<Slice>().unwrap_err().contains(cause), "{text}");
+        }
+    }
+}
