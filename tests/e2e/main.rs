@@ -71,7 +71,6 @@ mod shapes;
 mod sinks;
 mod soak;
 mod status;
-mod stored;
 mod strata;
 mod suites;
 mod targets;

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use juror_tests::{Project, Reply, ScriptedJudge, Span, budget, export_as_json, jobs};
+use juror_tests::{Project, Reply, ScriptedJudge, Span, Stored, budget, export_as_json, jobs};
 use serde_json::{Value, json};
 
-use crate::{column, stored::Stored};
+use crate::column;
 
 const RUBRICS: [&str; 4] = ["first", "second", "third", "fourth"];
 
@@ -47,7 +47,6 @@ async fn a_trace_that_four_rubrics_judge_takes_little_more_room_than_for_one() {
         for rubric in RUBRICS {
             grown.push((score(rubric).await - at_the_start) as f64);
         }
-        eprintln!("bytes for 100 traces, under one to four rubrics: {grown:?}");
         assert!(grown[3] <= 1.5 * grown[0], "{grown:?}");
         assert_eq!(stored.number("SELECT COUNT(*) FROM results").await, 401);
 

@@ -105,11 +105,17 @@ impl Database {
 
     /// The ledger's lock is taken until the connection is dropped.
     pub async fn lock_the_ledger(&self) -> PgConnection {
+        self.holding("SELECT pg_advisory_lock(457236508530)").await
+    }
+
+    /// No process works on the index of results until the connection is dropped.
+    pub async fn lock_the_index(&self) -> PgConnection {
+        self.holding("SELECT pg_advisory_lock(117052546183785)").await
+    }
+
+    async fn holding(&self, lock: &'static str) -> PgConnection {
         let mut connection = self.connect().await;
-        sqlx::raw_sql("SELECT pg_advisory_lock(457236508530)")
-            .execute(&mut connection)
-            .await
-            .unwrap();
+        sqlx::raw_sql(lock).execute(&mut connection).await.unwrap();
         connection
     }
 

@@ -15,6 +15,8 @@ mod receiver;
 mod service;
 mod soak;
 mod spans;
+mod stored;
+mod upgrade;
 mod worker;
 
 use std::time::Duration;
@@ -35,6 +37,8 @@ pub use self::{
     service::Service,
     soak::Soak,
     spans::{Span, export_as_json, export_as_protobuf, recording},
+    stored::Stored,
+    upgrade::Upgrade,
     worker::Worker,
 };
 

@@ -3,6 +3,7 @@
 
 mod distance;
 mod features;
+mod growth;
 mod queries;
 mod relay;
 mod rig;
@@ -34,7 +35,7 @@ const FEWER_JOBS: usize = 4000;
 const IN_FLIGHT: usize = 1000;
 const SLOW: Duration = Duration::from_millis(500);
 const STORES: [(Store, &str); 2] = [(Store::Sqlite, "SQLite"), (Store::Postgres, "PostgreSQL")];
-const PARTS: [&str; 14] = [
+const PARTS: [&str; 16] = [
     "peers",
     "cache",
     "in-flight",
@@ -42,6 +43,7 @@ const PARTS: [&str; 14] = [
     "workers",
     "features",
     "distance",
+    "backlog",
     "growth-sqlite",
     "growth-postgres",
     "queries-sqlite",
@@ -49,6 +51,7 @@ const PARTS: [&str; 14] = [
     "pages-sqlite",
     "pages-postgres",
     "spans",
+    "upgrade",
 ];
 
 fn main() {
@@ -78,8 +81,10 @@ fn main() {
                 "features" => features::run(&servers).await,
                 "distance" => distance::run(&servers).await,
                 "latency" => latency(&servers).await,
-                "growth-sqlite" => growth(&servers, STORES[0]).await,
-                "growth-postgres" => growth(&servers, STORES[1]).await,
+                "backlog" => growth::backlog(&servers).await,
+                "upgrade" => growth::upgrade(&servers).await,
+                "growth-sqlite" => growth::stored_results(&servers, STORES[0]).await,
+                "growth-postgres" => growth::stored_results(&servers, STORES[1]).await,
                 "queries-sqlite" => queries::run(&servers, STORES[0]).await,
                 "queries-postgres" => queries::run(&servers, STORES[1]).await,
                 "pages-sqlite" => queries::pages(&servers, STORES[0]).await,
@@ -264,42 +269,6 @@ async fn latency(servers: &Servers) {
             &format!("{name}, p99 of added ms (p50 {p50:.1}, {stolen:.0}% stolen)"),
             p99,
             at_most(25.0),
-        );
-    }
-}
-
-async fn growth(servers: &Servers, (store, name): (Store, &str)) {
-    let large = servers.rig(store, IN_FLIGHT, Duration::ZERO).await;
-    large.worker(jobs("", 0..10_000), 10_000).await;
-    large.grow_store(10_000, 1_000_000).await;
-    let mut next = 10_000;
-    let runs = repeated(async || {
-        next += JOBS;
-        let backlog = async |count| {
-            servers
-                .once(store, IN_FLIGHT, async |rig| rig.worker(jobs("", 0..count), count).await)
-                .await
-        };
-        [
-            backlog(JOBS).await,
-            large.worker(jobs("", next - JOBS..next), JOBS).await,
-            backlog(10 * JOBS).await,
-        ]
-    });
-    let rows @ [usual, grown @ ..] = medians(&runs.await);
-    large.clear_away().await;
-    let names = ["A new store", "A million stored results", "Ten times the backlog"];
-    table::print(name, names, rows);
-    for (case, grown) in names[1..].iter().zip(grown) {
-        target(
-            &format!("{name}, {case}, jobs/s to the usual"),
-            grown.rate / usual.rate,
-            at_least(0.9),
-        );
-        target(
-            &format!("{name}, {case}, memory to the usual"),
-            grown.megabytes / usual.megabytes,
-            at_most(1.15),
         );
     }
 }

@@ -166,25 +166,6 @@ impl Rig<'_> {
         peer
     }
 
-    /// Copies the stored results, samples and verdicts under random keys, until there are `total` of each.
-    pub async fn grow_store(&self, stored: usize, total: usize) {
-        let (id, hash) = match self.database {
-            Some(_) => ("md5(random()::text)", "sha256(random()::text::bytea)"),
-            None => ("lower(hex(randomblob(16)))", "randomblob(32)"),
-        };
-        let copy = |offset| {
-            format!(
-                "INSERT INTO results (id, job_id, rubric, version, status, result, verdicts)
-                 SELECT {id}, job_id, rubric, version, status, result, verdicts FROM results WHERE seq <= {stored};
-                 INSERT INTO samples SELECT result_seq + {offset}, job FROM samples WHERE result_seq <= {stored};
-                 INSERT INTO verdicts (content_hash, verdict, nanos, reply, made_at)
-                 SELECT {hash}, verdict, nanos, reply, made_at FROM verdicts LIMIT {stored};"
-            )
-        };
-        let copies: String = (stored..total).step_by(stored).map(copy).collect();
-        self.add_rows(&copies).await;
-    }
-
     /// Runs `statements` in the store, and then has Juror index the results that they added.
     pub async fn add_rows(&self, statements: &str) -> Duration {
         // The backlog marks the rows as data that was stored before an upgrade.

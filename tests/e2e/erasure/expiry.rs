@@ -50,6 +50,30 @@ async fn a_session_that_goes_on_after_it_expired_has_its_newest_score_stand() {
 }
 
 #[tokio::test]
+async fn a_session_that_goes_on_while_an_upgrade_refills_the_index_has_its_newest_score_stand() {
+    let ([stored, _], _judge) = under_a_rule("session").await;
+    let project = &stored.project;
+    let turn = |trace, reply| {
+        [Span::root(trace).with("session.id", "chat"), Span::call(trace, 2, "Well?", reply)]
+    };
+    let _worker = project.worker().await;
+    let intake = project.intake().await;
+    let queues = project.queues().await;
+    intake.export(&[turn(1, "Fine"), turn(2, "Good")].concat()).await;
+    queues.results(1).await;
+    let_all_traces_expire(&stored).await;
+
+    let refilling = stored.postgres.as_ref().unwrap().lock_the_index().await;
+    let as_a_migration_leaves_it = "DELETE FROM result_index; DELETE FROM result_tags;
+        INSERT INTO index_backlog SELECT 0, MAX(seq) FROM results";
+    stored.execute(as_a_migration_leaves_it).await;
+    intake.export(&turn(3, "Bad")).await;
+    queues.results(1).await;
+    drop(refilling);
+    assert_eq!(column(&project.run("results").await.exits(0).results(), "/score"), json!([0]));
+}
+
+#[tokio::test]
 async fn a_span_of_a_trace_that_expired_is_too_late_and_is_not_paid_for() {
     let (stores, judge) = under_a_rule("trace").await;
     for stored in stores {

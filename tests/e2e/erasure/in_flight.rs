@@ -3,7 +3,11 @@
 use juror_tests::{RUBRIC, ScriptedJudge, budget, eventually, jobs, nanos};
 use serde_json::json;
 
-use super::{RESULTS, Stored, quoting, remains::queues_with, tagged};
+use super::{
+    RESULTS, Stored, quoting,
+    remains::{Remains, queues_with},
+    tagged,
+};
 use crate::count;
 
 const NOWHERE: [&str; 0] = [];

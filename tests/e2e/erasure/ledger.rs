@@ -5,7 +5,7 @@ use std::ops::Range;
 use juror_tests::{Project, ScriptedJudge, budget, eventually, jobs, nanos};
 use serde_json::{Value, json};
 
-use super::{DAY, Stored};
+use super::{DAY, Stored, remains::Remains};
 use crate::{column, count};
 
 const NAME: &str = "acme-ltd";

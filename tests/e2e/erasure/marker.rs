@@ -6,7 +6,10 @@ use juror_tests::{
 };
 use serde_json::{Value, json};
 
-use super::{Stored, quoting, remains::queues_with};
+use super::{
+    Stored, quoting,
+    remains::{Remains, queues_with},
+};
 use crate::batches::batching;
 
 /// It is in every text, id and tag of one customer's.

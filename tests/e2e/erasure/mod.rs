@@ -12,10 +12,8 @@ mod remains;
 
 use std::time::Duration;
 
-use juror_tests::{Call, Database, Project, Reply, ScriptedJudge, Service, budget, jobs};
+use juror_tests::{Call, Database, Project, Reply, ScriptedJudge, Service, Stored, budget, jobs};
 use serde_json::json;
-
-use crate::stored::Stored;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const VERDICTS: &str = "SELECT COUNT(*) FROM verdicts";

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use juror_tests::{Message, Run, ScriptedJudge, budget, closed_port, eventually, jobs};
 use serde_json::{Value, json};
 
-use super::{RESULTS, Stored, quoting, tagged};
+use super::{RESULTS, Stored, quoting, remains::Remains, tagged};
 
 fn ids(messages: &[Message], field: &str) -> Vec<Value> {
     messages.iter().map(|message| message.json()[field].take()).collect()

@@ -30,9 +30,16 @@ fn all_queues() -> Vec<String> {
     queues
 }
 
-impl Stored {
+pub(super) trait Remains {
     /// The SQLite files, or the PostgreSQL tables, that have `text`.
-    pub(super) async fn locations_with(&self, text: &str) -> Vec<String> {
+    async fn locations_with(&self, text: &str) -> Vec<String>;
+
+    /// Empties every queue, and gives each message's queue with its headers and body as text.
+    async fn drain_queues(&self) -> Vec<(String, String)>;
+}
+
+impl Remains for Stored {
+    async fn locations_with(&self, text: &str) -> Vec<String> {
         let locations = match &self.postgres {
             Some(database) => database.dump().await,
             None => Vec::from(["juror.db", "juror.db-wal", "juror.db-shm"].map(|file| {
@@ -46,8 +53,7 @@ impl Stored {
         found.map(|(place, _)| place).collect()
     }
 
-    /// Empties every queue, and gives each message's queue with its headers and body as text.
-    pub(super) async fn drain_queues(&self) -> Vec<(String, String)> {
+    async fn drain_queues(&self) -> Vec<(String, String)> {
         let queues = self.project.queues().await;
         let mut all = Vec::new();
         for queue in all_queues() {

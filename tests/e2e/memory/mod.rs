@@ -7,10 +7,8 @@ mod rubric_files;
 
 use std::{process::Stdio, time::Duration};
 
-use juror_tests::{Project, Worker, eventually};
+use juror_tests::{Project, Stored, Worker, eventually};
 use tokio::io::AsyncReadExt;
-
-use crate::stored::Stored;
 
 /// It needs no judge, and gives 1 to any output that is JSON.
 const ANY_JSON: &str = "name: any\ncategory: binary\nevaluators: [json-schema]\nschema: {}";

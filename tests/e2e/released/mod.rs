@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use juror_tests::{Database, Project, ScriptedJudge, Service};
+use juror_tests::{Database, Project, ScriptedJudge, Service, Upgrade};
 use serde_json::{Value, json};
 
 use crate::column;
@@ -80,6 +80,14 @@ async fn every_releases_stores_and_files_open_whole() {
         database.execute(&fs::read_to_string(release.join("postgres.sql")).unwrap()).await;
         opens(release, "sqlite", None).await;
         opens(release, "postgres", Some(&database)).await;
+    }
+}
+
+#[tokio::test]
+async fn an_upgrade_that_is_killed_at_any_point_loses_nothing() {
+    for postgres in [None, Some(Service::postgres())] {
+        let upgrade = Upgrade::through_kills(1200, postgres).await;
+        assert!(upgrade.kills > 0, "{upgrade:?}");
     }
 }
 

@@ -188,7 +188,8 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
         let mut pages = store.index.facts(query, !self.tags.is_empty()).await?;
         while let Some(page) = pages.try_next().await? {
             let results = page.results();
-            let keyed = |it: &(Cursor, StoredFacts<'_>)| self.key(it.1.facts().group, it.1.tags());
+            let keyed =
+                |it: &(Cursor, StoredFacts<'_>)| self.key(it.1.facts().group, it.1.slices());
             let keys: Vec<_> = results.iter().map(keyed).collect();
             for (at, (cursor, stored)) in results.iter().enumerate() {
                 let mut number = self.numbers.get(&keys[at]).copied();

@@ -211,9 +211,10 @@ impl Check<'_> {
         let records = &self.store.records;
         let wanted = usize::from(self.config.alarms.drift_samples);
         let mut kept = BTreeMap::new();
+        first_scores.retain(|_, first| first.is_some());
         let stored = records.cursors_of(first_scores.keys()).await?;
         for (id, first) in std::mem::take(first_scores).into_iter().take(wanted) {
-            if first.is_some() && self.job_at(stored.get(&id).copied()).await?.is_some() {
+            if self.job_at(stored.get(&id).copied()).await?.is_some() {
                 kept.insert(id, first);
             }
         }

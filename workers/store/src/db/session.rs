@@ -41,8 +41,6 @@ pub(crate) enum RowLock {
     Exclusive,
     /// It takes exclusive locks, and passes over the rows that another process has locked.
     UnlessLocked,
-    /// Any number of transactions can hold this lock together, and none can delete the row.
-    AgainstDeletion,
 }
 
 /// A connection that has been taken from a pool. Dropping it rolls back an open transaction.
@@ -143,7 +141,6 @@ impl Session {
             _ if self.is_sqlite() => "",
             RowLock::Exclusive => " FOR UPDATE",
             RowLock::UnlessLocked => " FOR UPDATE SKIP LOCKED",
-            RowLock::AgainstDeletion => " FOR KEY SHARE",
         }
     }
 

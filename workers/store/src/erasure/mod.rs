@@ -85,7 +85,7 @@ impl Erasure {
                 sql.bind(before).list(run.iter().copied()).then(" RETURNING seq, verdicts, result");
             erased.extend(transaction.rows(sql).await?);
         }
-        samples::delete(&mut transaction, &Vec::from_iter(erased.iter().map(|row| row.0))).await?;
+        samples::detach(&mut transaction, &Vec::from_iter(erased.iter().map(|row| row.0))).await?;
         let verdicts: Vec<_> = erased.iter().flat_map(|row| hashes(&row.1)).collect();
         delete_verdicts(&mut transaction, verdicts, i64::MAX).await?;
         transaction.commit().await?;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Erasure, Outline, PAGE, delete_verdicts};
 use crate::{
-    Cursor, Result,
+    Cursor, Index, Result,
     db::sql::{MOST_KEYS, Sql, runs},
     results::loose_verdicts::hashes,
 };
@@ -28,6 +28,8 @@ impl Erasure {
             Err(error) => tracing::warn!("no batches were pruned: {error}"),
         }
         self.forgettings.expire().await?;
+        // A process that was killed may have deleted results, and not yet their samples.
+        Index(self.database.clone()).apply_changes().await?;
         let now = self.database.reader().await?.now().await?;
         let cutoff = (now - age).as_millisecond();
         let now = now.as_millisecond();

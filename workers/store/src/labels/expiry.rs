@@ -10,12 +10,12 @@ use juror_base::{config::KeepLabels, model::EMPTY_OUTPUT};
 use juror_core::JobResult;
 use serde_json::{Map, Value};
 
-use super::{HAS_A_LABEL, PAGE, StoredLabels, give_up_job, of_sample};
+use super::{HAS_A_LABEL, PAGE, StoredLabels, of_sample};
 use crate::{
     Result,
     db::{session::Session, sql::Sql},
     quotes::QuoteSearch,
-    samples::{self, WHOLE_JOB},
+    samples::WHOLE_JOB,
 };
 
 /// The fields by which `forget` finds a result. They are all that is kept of a result that cannot
@@ -73,12 +73,10 @@ impl StoredLabels {
         let quotes = QuoteSearch::new(&self.0).await?;
         for page in with_text.chunks(PAGE as usize) {
             let mut transaction = self.0.transaction().await?.without_timeout();
-            let mut given_up = Vec::new();
             for (rubric, sample) in page {
-                given_up.extend(delete_text(&mut transaction, &quotes, rubric, *sample).await?);
+                delete_text(&mut transaction, &quotes, rubric, *sample).await?;
             }
-            samples::release(&mut transaction, given_up).await?;
-            transaction.commit().await?;
+            self.commit_deletion(transaction).await?;
         }
         Ok(())
     }
@@ -146,23 +144,23 @@ pub(super) async fn versions_quoting(
 }
 
 /// Deletes a sample's job, reasons and notes. It first records which rubric versions quote them, so
-/// that a later `forget` can still name those. Returns the stored sample that the caller must release.
+/// that a later `forget` can still name those.
 async fn delete_text(
     transaction: &mut Session,
     quotes: &QuoteSearch,
     rubric: &str,
     sample: i64,
-) -> Result<Option<i64>> {
+) -> Result<()> {
     // This takes the sample's lock, as every writer of reviews does first.
     let lock =
         of_sample(Sql::new("UPDATE labelled_samples SET text_state = 'gone'"), rubric, sample);
     let Some((result,)) = transaction.row::<(String,)>(lock.then(" RETURNING result")).await?
     else {
-        return Ok(None);
+        return Ok(());
     };
     let quoted_in = versions_quoting(transaction, quotes, rubric, sample).await?;
-    let sql = Sql::new("UPDATE labelled_samples SET")
-        .with(" result = ", without_text(&result)?)
+    let sql = Sql::new("UPDATE labelled_samples SET job = NULL, stored_sample = NULL")
+        .with(", result = ", without_text(&result)?)
         .with(", quoted_in = ", serde_json::to_string(&quoted_in)?);
     transaction.run(of_sample(sql, rubric, sample)).await?;
     for (id, mut review) in reviews(transaction, rubric, sample).await? {
@@ -171,7 +169,7 @@ async fn delete_text(
             transaction.run(sql.with(" WHERE id = ", id)).await?;
         }
     }
-    give_up_job(transaction, rubric, sample).await
+    Ok(())
 }
 
 /// Reads a sample's labels, skips and offers as JSON, each with its id.

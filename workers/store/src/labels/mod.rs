@@ -19,11 +19,11 @@ pub use self::{
     writing::{NewReview, Removed, ReviewSelector},
 };
 use crate::{
-    Cursor, Database, Result,
+    Cursor, Database, Index, Result,
     db::{session::Session, sql::Sql},
     quotes::QuoteSearch,
     results::index::entry::indexed,
-    samples::{self, WHOLE_JOB},
+    samples::WHOLE_JOB,
 };
 
 /// Whether a row of `labelled_samples` has a label. Only such a row ever has text.
@@ -172,28 +172,17 @@ impl StoredLabels {
         samples.sort_unstable();
         let mut transaction = self.0.transaction().await?.without_timeout();
         let mut count = 0;
-        let mut given_up = Vec::new();
         for (rubric, sample) in &samples {
-            given_up.extend(give_up_job(&mut transaction, rubric, *sample).await?);
             count += erase(&mut transaction, rubric, *sample).await?;
         }
-        samples::release(&mut transaction, given_up).await?;
-        transaction.commit().await.map(|()| count)
+        self.commit_deletion(transaction).await.map(|()| count)
     }
-}
 
-/// Locks a reviewed sample's row, and takes its job from it. Returns the stored sample that the row
-/// pointed to, which the caller must release before it commits.
-async fn give_up_job(transaction: &mut Session, rubric: &str, sample: i64) -> Result<Option<i64>> {
-    let clear = of_sample(Sql::new("UPDATE labelled_samples SET job = NULL"), rubric, sample);
-    let row: Option<(Option<i64>,)> =
-        transaction.row(clear.then(" RETURNING stored_sample")).await?;
-    let stored_sample = row.and_then(|(id,)| id);
-    if stored_sample.is_some() {
-        let sql = Sql::new("UPDATE labelled_samples SET stored_sample = NULL");
-        transaction.run(of_sample(sql, rubric, sample)).await?;
+    /// Commits, and then deletes the text of the samples that nothing needs any more.
+    async fn commit_deletion(&self, transaction: Session) -> Result<()> {
+        transaction.commit().await?;
+        Index(self.0.clone()).apply_changes().await
     }
-    Ok(stored_sample)
 }
 
 /// Deletes one sample and its reviews, and returns how many of those were labels.

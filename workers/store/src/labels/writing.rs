@@ -6,8 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use juror_base::model::{Review, ReviewKind};
 
 use super::{
-    KeptSample, SampleSource, StoredLabels, expiry::without_text, give_up_job, of_sample,
-    review_of, sources,
+    KeptSample, SampleSource, StoredLabels, expiry::without_text, of_sample, review_of, sources,
 };
 use crate::{
     Result, StoreError,
@@ -102,7 +101,6 @@ impl StoredLabels {
         let samples: Vec<(i64,)> = transaction.rows(sql.then(" ORDER BY sample")).await?;
 
         let mut removed = Removed::default();
-        let mut given_up = Vec::new();
         for (sample,) in samples {
             let statement = |text| of_sample(Sql::new(text), rubric, sample);
 
@@ -122,20 +120,15 @@ impl StoredLabels {
 
             let left: Vec<(String,)> =
                 transaction.rows(statement("SELECT kind FROM labels")).await?;
-            if count(&left, ReviewKind::Label) > 0 {
-                continue;
-            }
-            given_up.extend(give_up_job(&mut transaction, rubric, sample).await?);
             if left.is_empty() {
                 transaction.run(statement("DELETE FROM labelled_samples")).await?;
-            } else {
-                let sql = Sql::new("UPDATE labelled_samples SET text_state = 'expires',")
-                    .with(" result = ", without_text(&result)?);
+            } else if count(&left, ReviewKind::Label) == 0 {
+                let sql = Sql::new("UPDATE labelled_samples SET job = NULL, stored_sample = NULL")
+                    .with(", text_state = 'expires', result = ", without_text(&result)?);
                 transaction.run(of_sample(sql, rubric, sample)).await?;
             }
         }
-        samples::release(&mut transaction, given_up).await?;
-        transaction.commit().await.map(|()| removed)
+        self.commit_deletion(transaction).await.map(|()| removed)
     }
 }
 
@@ -207,22 +200,24 @@ async fn keep_samples(transaction: &mut Session, reviews: &[WithSample<'_>]) -> 
     // Then give the labelled samples their text.
     let labelled = reviews.iter().filter(|new| new.review.label().is_some());
     let copies: BTreeMap<_, _> = labelled.map(|new| (sample_id(new.review), new)).collect();
-    let mut given_up = Vec::new();
-    for ((rubric, sample), new) in &copies {
+    let split = copies.values().map(|new| new.kept.job.as_deref().and_then(StoredSample::parse));
+    let split = Vec::from_iter(split);
+    let mut ids =
+        samples::keep(transaction, &Vec::from_iter(split.iter().flatten())).await?.into_iter();
+    for (((rubric, sample), new), split) in copies.iter().zip(&split) {
         let KeptSample { finished_at, result, job } = new.kept;
         let mut sql = Sql::new("UPDATE labelled_samples")
             .with(" SET finished_at = ", *finished_at)
             .with(", result = ", result);
         // A result without a job leaves the row with the text that it has.
-        let split = job.as_deref().and_then(StoredSample::parse);
-        if let Some(split) = &split {
-            given_up.extend(give_up_job(transaction, rubric, *sample).await?);
-            let id = samples::keep(transaction, &[split]).await?[0];
-            sql = sql.with(", job = ", &split.own_fields).with(", stored_sample = ", id);
+        if let Some(whole) = job {
+            let own_fields = split.as_ref().map_or(whole, |split| &split.own_fields);
+            let stored_sample = split.as_ref().and_then(|_| ids.next());
+            sql = sql.with(", job = ", own_fields).with(", stored_sample = ", stored_sample);
         }
         transaction.run(of_sample(sql, rubric, *sample)).await?;
     }
-    samples::release(transaction, given_up).await
+    Ok(())
 }
 
 /// Sets `random` on the labels of samples that were drawn at random, whoever labels them again. If

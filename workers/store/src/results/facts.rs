@@ -7,11 +7,15 @@ use futures_util::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
+use juror_base::model::ResultView;
 use juror_core::Lane;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    index::entry::{WITHOUT_TAGS, indexed},
+    index::{
+        entry::{WITHOUT_TAGS, indexed},
+        unindexed,
+    },
     query::IS_TRAFFIC,
     scan::{BLOCK, of_rubric, split},
 };
@@ -33,7 +37,7 @@ const HAS_TEXT: &str = " AND EXISTS (SELECT 1 FROM samples WHERE result_seq = re
 /// The facts of some results, packed as the index stores them.
 pub struct FactsPage {
     bytes: Vec<u8>,
-    /// Whether each result's tags follow its facts in `bytes`.
+    /// Whether each result's tags and other slices follow its facts in `bytes`.
     has_tags: bool,
     /// For each tag that the query asks for, the keys of its forms.
     tags: Vec<Vec<u64>>,
@@ -53,7 +57,7 @@ impl FactsPage {
     /// page has applied the other filters.
     pub fn results(&self) -> Vec<(Cursor, StoredFacts<'_>)> {
         let is_tagged = |stored: &StoredFacts<'_>| {
-            self.tags.iter().all(|forms| stored.tags().any(|[_, own]| forms.contains(&own)))
+            self.tags.iter().all(|forms| stored.slices().any(|[_, own]| forms.contains(&own)))
         };
         let mut results: Vec<_> = StoredFacts::all(&self.bytes, self.has_tags)
             .filter(is_tagged)
@@ -104,13 +108,13 @@ impl Index {
         let sql = Sql::new(
             "SELECT seq FROM result_index WHERE job_id = $1 AND rubric = $2 AND revision IS NOT NULL LIMIT 1",
         );
-        Ok(self
-            .0
-            .reader()
-            .await?
-            .row::<(i64,)>(sql.bind(indexed(job_id)).bind(rubric))
-            .await?
-            .is_some())
+        let mut session = self.0.reader().await?;
+        // This comes first, so that a backlog that ends between the two reads hides no result.
+        let unindexed = unindexed::results_of(&mut session, &[job_id], "").await?;
+        let is_one =
+            |it: &ResultView| it.rubric.name.as_deref() == Some(rubric) && it.revision().is_some();
+        let indexed = session.row::<(i64,)>(sql.bind(indexed(job_id)).bind(rubric)).await?;
+        Ok(indexed.is_some() || unindexed.iter().any(is_one))
     }
 
     /// Returns the `seq` of the first and the last result, or zeros if there are none.

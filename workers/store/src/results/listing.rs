@@ -149,9 +149,10 @@ impl Records {
         let sql = key.picked_by(Sql::new("DELETE FROM results"));
         let sql = sql.then(" AND status <> 'scored' RETURNING seq");
         if let Some((seq,)) = transaction.row::<(i64,)>(sql).await? {
-            samples::delete(&mut transaction, &[seq]).await?;
+            samples::detach(&mut transaction, &[seq]).await?;
         }
-        transaction.commit().await
+        transaction.commit().await?;
+        self.index.apply_changes().await
     }
 
     /// Reads what the judge wrote for each of a result's verdicts, where that is still kept.

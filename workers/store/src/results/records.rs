@@ -8,8 +8,11 @@ use juror_base::model::JobKeys;
 use juror_core::{Answer, Digest, Job, JobResult, Slice, Status, Usd};
 
 use super::{
-    index::entry::{self, Entry},
-    key::ResultKey,
+    index::{
+        entry::{self, Entry},
+        unindexed::DURING_A_BACKLOG,
+    },
+    key::{ResultKey, start_of},
     lookup::{self, Found, Lookup},
     loose_verdicts,
 };
@@ -126,11 +129,14 @@ impl Records {
             .then(WHOLE_JOB)
             .then(" FROM (SELECT 0 AS ordinal, result, job, stored_sample FROM labelled_samples")
             .with(" WHERE job_id = ", entry::indexed(job_id))
-            .with(
-                " UNION ALL SELECT seq, result, job, stored_sample FROM result_index JOIN results USING (seq)
-                 LEFT JOIN samples ON result_seq = seq WHERE result_index.job_id = ",
-                entry::indexed(job_id),
-            );
+            .then(" UNION ALL SELECT seq, result, job, stored_sample FROM results")
+            .then(" LEFT JOIN samples ON result_seq = seq WHERE seq IN (")
+            .with("SELECT seq FROM result_index WHERE job_id = ", entry::indexed(job_id))
+            .then(" UNION SELECT seq")
+            .then(DURING_A_BACKLOG)
+            .with(" = ", start_of(job_id))
+            .with(" AND job_id = ", job_id.as_bytes())
+            .then(")");
         let sql = sql.with(") AS earlier ORDER BY ordinal LIMIT ", MOST_EARLIER_SAMPLES);
         self.database.reader().await?.rows(sql).await
     }
@@ -306,19 +312,11 @@ async fn insert_results<'a>(
         .collect();
     entry::insert(session, &entries).await?;
 
-    // A result that replaced another gives up that one's sample. The new sample is stored before
-    // the old one is released, since they are usually the same.
-    let mut samples = Vec::new();
-    let mut replaced = Vec::new();
-    for row in results {
-        if let (Some(&(seq, is_new)), Some(sample)) = (written.get(&row.id), &row.sample) {
-            samples.push((seq, sample));
-            replaced.extend((!is_new).then_some(seq));
-        }
-    }
-    let given_up = samples::detach(session, &replaced).await?;
+    let samples: Vec<_> = results
+        .iter()
+        .filter_map(|row| Some((written.get(&row.id)?.0, row.sample.as_ref()?)))
+        .collect();
     samples::attach(session, &samples).await?;
-    samples::release(session, given_up).await?;
     Ok(results.iter().copied().filter(|row| written.contains_key(&row.id)).collect())
 }
 

@@ -4,10 +4,12 @@
 //! `labelled_samples` keeps those in its column `job`, and points to the rest in `stored_samples`.
 //! A row from an earlier release points to nothing, and has the whole job.
 //!
-//! A stored sample is deleted with the last row that points to it. So whatever deletes or changes
-//! such a row must call [`release`] in the same transaction.
+//! When a row stops pointing to a stored sample, a trigger notes that, and `released` deletes the
+//! sample if no other row points to it.
 
-use std::collections::HashMap;
+pub(crate) mod released;
+
+use std::collections::{HashMap, HashSet};
 
 use juror_core::{Hasher, Job};
 use serde_json::{Map, Value};
@@ -48,8 +50,8 @@ impl StoredSample {
         Self { key, shared_fields, own_fields }
     }
 
-    /// Splits a job that was read from the store. One that has been damaged gives `None`, and is
-    /// best left whole.
+    /// Splits a job that was read from the store. One that has been damaged gives `None`, and its
+    /// row keeps it whole.
     pub(crate) fn parse(job: &str) -> Option<Self> {
         let fields: Map<String, Value> = serde_json::from_str(job).ok()?;
         fields.contains_key("output").then(|| Self::of(&fields))
@@ -67,7 +69,7 @@ fn encode(job: &Map<String, Value>, is_wanted: impl Fn(&str) -> bool) -> String 
 /// Stores the samples that are new, and returns the id of each of `samples`. None of them can be
 /// deleted before the transaction ends, by when the caller must have pointed a row to each.
 pub(crate) async fn keep(transaction: &mut Session, samples: &[&StoredSample]) -> Result<Vec<i64>> {
-    // Processes that insert keys in one order cannot deadlock.
+    // An insert waits for another process's insert of the same key, so all go in one order.
     let mut missing = samples.to_vec();
     missing.sort_unstable_by_key(|sample| &sample.key);
     missing.dedup_by_key(|sample| &sample.key);
@@ -83,93 +85,102 @@ pub(crate) async fn keep(transaction: &mut Session, samples: &[&StoredSample]) -
         );
         ids.extend(inserting.await?);
         missing.retain(|sample| !ids.contains_key(&sample.key));
-        for some in missing.chunks(MOST_KEYS) {
-            let sql = Sql::new("SELECT key, sample_id FROM stored_samples WHERE key")
-                .among(some, |sample| &sample.key[..])
-                .then(" ORDER BY sample_id")
-                .then(transaction.locking(RowLock::AgainstDeletion));
-            ids.extend(transaction.rows::<(Vec<u8>, i64)>(sql).await?);
-        }
+        ids.extend(find_and_pin(transaction, &missing).await?);
         missing.retain(|sample| !ids.contains_key(&sample.key));
     }
     Ok(samples.iter().map(|sample| ids[&sample.key]).collect())
 }
 
-/// Deletes those of these stored samples that no row points to any more.
-pub(crate) async fn release(transaction: &mut Session, mut ids: Vec<i64>) -> Result<()> {
-    ids.sort_unstable();
-    ids.dedup();
-
-    // The locks wait for whoever is adding or deleting a row that points to one of the samples. The
-    // deletion is a statement of its own, so that it sees what they did.
-    for some in ids.chunks(MOST_KEYS) {
-        let sql = Sql::new("SELECT sample_id FROM stored_samples WHERE sample_id")
-            .among(some, |id| *id)
-            .then(" ORDER BY sample_id")
-            .then(transaction.locking(RowLock::Exclusive));
-        transaction.run(sql).await?;
-    }
-    for some in ids.chunks(MOST_KEYS) {
-        let sql = Sql::new("DELETE FROM stored_samples WHERE sample_id").among(some, |id| *id).then(
-            " AND (SELECT TRUE FROM samples WHERE stored_sample = sample_id LIMIT 1) IS NULL
-              AND (SELECT TRUE FROM labelled_samples WHERE stored_sample = sample_id LIMIT 1) IS NULL",
-        );
-        transaction.run(sql).await?;
-    }
-    Ok(())
+/// Finds those of `samples` that are stored, and keeps them from being deleted until the
+/// transaction ends. Each has a subquery, for the reason that `results::lookup::find` gives.
+async fn find_and_pin(
+    transaction: &mut Session,
+    samples: &[&StoredSample],
+) -> Result<impl Iterator<Item = (Vec<u8>, i64)> + use<>> {
+    let tail = match transaction.is_sqlite() {
+        true => {
+            ") SELECT wanted_key, (SELECT sample_id FROM stored_samples WHERE key = wanted_key) FROM wanted"
+        }
+        false => {
+            ") SELECT wanted_key,
+            (SELECT sample_id FROM stored_samples WHERE key = wanted_key FOR KEY SHARE) FROM wanted"
+        }
+    };
+    let finding = transaction.over_rows::<_, (Vec<u8>, Option<i64>), _>(
+        "WITH wanted (wanted_key) AS (",
+        samples,
+        |sample| [sample.key[..].into()],
+        tail,
+    );
+    Ok(finding.await?.into_iter().filter_map(|(key, id)| Some((key, id?))))
 }
 
-/// Gives results their samples, each with the result's `seq`. A sample that a result had before is
-/// replaced, and the caller must [`release`] it.
+/// Gives results their samples, each with the result's `seq`, in place of any that they had.
 pub(crate) async fn attach(
     transaction: &mut Session,
     samples: &[(i64, &StoredSample)],
 ) -> Result<()> {
     let ids = keep(transaction, &Vec::from_iter(samples.iter().map(|(_, it)| *it))).await?;
-    let rows = Vec::from_iter(samples.iter().zip(ids));
+    let row = |(&(seq, sample), stored_sample)| SampleRow { seq, sample, stored_sample };
+    write_rows(transaction, &Vec::from_iter(samples.iter().zip(ids).map(row))).await
+}
+
+/// A row of `samples`.
+struct SampleRow<'a> {
+    seq: i64,
+    sample: &'a StoredSample,
+    stored_sample: i64,
+}
+
+async fn write_rows(transaction: &mut Session, rows: &[SampleRow<'_>]) -> Result<()> {
     let inserting = transaction.over_rows::<_, (), _>(
         "INSERT INTO samples (result_seq, job, stored_sample)",
-        &rows,
-        |&(&(seq, sample), id)| [seq.into(), (&sample.own_fields).into(), id.into()],
+        rows,
+        |row| [row.seq.into(), (&row.sample.own_fields).into(), row.stored_sample.into()],
         " ON CONFLICT (result_seq) DO UPDATE SET job = excluded.job, stored_sample = excluded.stored_sample",
     );
     inserting.await.map(drop)
 }
 
-/// Takes their samples from the results with these `seqs`, and returns the ids to [`release`].
-pub(crate) async fn detach(transaction: &mut Session, seqs: &[i64]) -> Result<Vec<i64>> {
-    let mut ids = Vec::new();
+/// Takes their samples from the results with these `seqs`.
+pub(crate) async fn detach(transaction: &mut Session, seqs: &[i64]) -> Result<()> {
     for some in seqs.chunks(MOST_KEYS) {
         let sql = Sql::new("DELETE FROM samples WHERE result_seq").among(some, |seq| *seq);
-        let rows: Vec<(Option<i64>,)> =
-            transaction.rows(sql.then(" RETURNING stored_sample")).await?;
-        ids.extend(rows.into_iter().filter_map(|(id,)| id));
+        transaction.run(sql).await?;
     }
-    Ok(ids)
-}
-
-/// Deletes the samples of these results, except for what other results or labels still need.
-pub(crate) async fn delete(transaction: &mut Session, seqs: &[i64]) -> Result<()> {
-    let ids = detach(transaction, seqs).await?;
-    release(transaction, ids).await
+    Ok(())
 }
 
 /// Moves the whole jobs that an earlier release stored for these results to `stored_samples`. The
 /// jobs must fit in memory together.
 pub(crate) async fn share_whole_jobs(transaction: &mut Session, seqs: &[i64]) -> Result<()> {
+    const ARE_WHOLE: &str = " FROM samples WHERE stored_sample IS NULL AND result_seq";
     let mut samples = Vec::new();
     for some in seqs.chunks(MOST_KEYS) {
-        // Without the lock, this could bring back a sample that is being deleted.
-        let sql = Sql::new(
-            "SELECT result_seq, job FROM samples WHERE stored_sample IS NULL AND result_seq",
-        )
-        .among(some, |seq| *seq)
-        .then(transaction.locking(RowLock::UnlessLocked));
+        let sql = Sql::new("SELECT result_seq, job").then(ARE_WHOLE).among(some, |seq| *seq);
         let rows: Vec<(i64, String)> = transaction.rows(sql).await?;
         samples
             .extend(rows.iter().filter_map(|(seq, job)| Some((*seq, StoredSample::parse(job)?))));
     }
-    attach(transaction, &Vec::from_iter(samples.iter().map(|(seq, it)| (*seq, it)))).await
+    let ids = keep(transaction, &Vec::from_iter(samples.iter().map(|(_, it)| it))).await?;
+
+    // Another process may be deleting or replacing a row by now. That row is left to it, since
+    // waiting could deadlock, and writing could bring back a sample that was deleted.
+    let mut locked = HashSet::new();
+    for some in samples.chunks(MOST_KEYS) {
+        let sql = Sql::new("SELECT result_seq").then(ARE_WHOLE).among(some, |(seq, _)| *seq);
+        locked.extend(
+            transaction
+                .rows::<(i64,)>(sql.then(transaction.locking(RowLock::UnlessLocked)))
+                .await?,
+        );
+    }
+    let rows = samples.iter().zip(ids);
+    let rows =
+        rows.map(|((seq, sample), stored_sample)| SampleRow { seq: *seq, sample, stored_sample });
+    let (own, left): (Vec<_>, Vec<_>) = rows.partition(|row| locked.contains(&(row.seq,)));
+    write_rows(transaction, &own).await?;
+    released::note(transaction, &Vec::from_iter(left.iter().map(|row| row.stored_sample))).await
 }
 
 #[cfg(test)]

@@ -106,13 +106,16 @@ async fn a_result_that_replaces_another_gives_up_its_sample(scratch: Scratch) {
     assert_eq!(count(&store, STORED).await, 1);
 }
 
-/// Each process works for one rubric, on the same few traces as the others.
+/// Each process works for one rubric, on the same few traces as the others. It replaces each
+/// result, once with another sample and once with the same, and then deletes it.
 async fn a_sample_is_neither_lost_nor_left_while_processes_save_and_delete_it(scratch: Scratch) {
     let store = scratch.open().await;
     let process = async |rubric: &str| {
         let store = scratch.open().await;
         for trace in (0..60).map(|round| round % 2) {
             let result = failure(trace, rubric);
+            save(&store, &result, &job(1 - trace, rubric)).await;
+            save(&store, &result, &job(trace, rubric)).await;
             save(&store, &result, &job(trace, rubric)).await;
             let read = store.records.job_of((&result).into()).await.unwrap();
             assert_eq!(read, Some(job(trace, rubric)));
@@ -146,6 +149,7 @@ async fn the_samples_of_0_2_0_are_shared_and_sliced_and_read_as_before(scratch: 
     let first = store.records.job_of((&failure(0, "a")).into()).await.unwrap();
     assert_eq!((first, count(&store, STORED).await), (Some(job(0, "a")), 0));
     save(&store, &failure(0, "e"), &job(0, "e")).await;
+    assert_eq!(store.records.earlier_samples("trace-0").await.unwrap().len(), 5);
 
     let jobs_of = |is_wanted: fn(usize) -> bool| {
         let wanted = all.iter().chain(&[(0, "e")]).filter(|(trace, _)| is_wanted(*trace));

@@ -15,6 +15,7 @@ use crate::{
         session::Session,
         sql::{MOST_KEYS, Sql},
     },
+    results::index::unindexed,
 };
 
 /// Continues the counts of spans from the revisions of stored results. Call it before writing
@@ -35,10 +36,10 @@ async fn carry_sessions_on(
     changes: &BTreeMap<&str, Change<'_>>,
     now: Timestamp,
 ) -> Result<()> {
-    const UNKNOWN: &str = " AND session = job_id
-        AND NOT EXISTS (SELECT 1 FROM traces WHERE traces.session = result_index.job_id)";
     let sessions = BTreeSet::from_iter(changes.values().filter_map(|change| change.session));
-    for (session, spans) in revisions(transaction, &Vec::from_iter(sessions), UNKNOWN).await? {
+    for (session, spans) in
+        revisions(transaction, &Vec::from_iter(sessions), RuleScope::Session).await?
+    {
         let id = format!("\0earlier spans of {session}");
         let row = [
             id.as_bytes().into(),
@@ -59,13 +60,11 @@ async fn carry_traces_on(
     transaction: &mut Session,
     changes: &mut BTreeMap<&str, Change<'_>>,
 ) -> Result<()> {
-    const UNKNOWN: &str = " AND (session IS NULL OR session <> job_id)
-        AND NOT EXISTS (SELECT 1 FROM traces WHERE traces.trace_id = result_index.job_id)";
     let is_judged_whole =
         |change: &Change<'_>| change.waits.iter().any(|wait| wait.scope == RuleScope::Trace);
     let traces = changes.iter().filter(|(_, change)| is_judged_whole(change));
     let traces = Vec::from_iter(traces.map(|(id, _)| *id));
-    for (id, spans) in revisions(transaction, &traces, UNKNOWN).await? {
+    for (id, spans) in revisions(transaction, &traces, RuleScope::Trace).await? {
         if let Some(change) = changes.get_mut(id.as_str()) {
             change.spans += spans.unsigned_abs();
         }
@@ -73,20 +72,44 @@ async fn carry_traces_on(
     Ok(())
 }
 
-/// Finds the highest revision of each of these job ids, among the results that meet `condition`.
+/// Finds the highest revision of each of these sessions or traces that `traces` has no row for.
 async fn revisions(
     transaction: &mut Session,
     job_ids: &[&str],
-    condition: &'static str,
+    scope: RuleScope,
 ) -> Result<BTreeMap<String, i64>> {
-    let mut found = BTreeMap::new();
+    let is_of_sessions = scope == RuleScope::Session;
+    let (in_scope, is_unknown) = match is_of_sessions {
+        true => (
+            " AND session = job_id",
+            " AND NOT EXISTS (SELECT 1 FROM traces WHERE traces.session = job_id)",
+        ),
+        false => (
+            " AND (session IS NULL OR session <> job_id)",
+            " AND NOT EXISTS (SELECT 1 FROM traces WHERE traces.trace_id = job_id)",
+        ),
+    };
+
+    // These come first, so that a backlog that ends between the two reads hides no result.
+    let mut revisions = Vec::new();
+    for result in unindexed::results_of(transaction, job_ids, is_unknown).await? {
+        let is_of_a_session = result.session.as_ref() == Some(&result.job_id);
+        let revision = result.revision().filter(|_| is_of_a_session == is_of_sessions);
+        revisions.extend(revision.map(|revision| (result.job_id, i64::from(revision))));
+    }
     for run in job_ids.chunks(MOST_KEYS) {
         let sql = Sql::new(
             "SELECT job_id, MAX(revision) FROM result_index WHERE revision IS NOT NULL AND job_id",
         );
-        let sql = sql.among(run, |id| id.as_bytes()).then(condition).then(" GROUP BY job_id");
+        let sql = sql
+            .among(run, |id| id.as_bytes())
+            .then(in_scope)
+            .then(is_unknown)
+            .then(" GROUP BY job_id");
         let rows: Vec<(Vec<u8>, i64)> = transaction.rows(sql).await?;
-        found.extend(rows.into_iter().map(|(id, revision)| (text(id), revision)));
+        revisions.extend(rows.into_iter().map(|(id, revision)| (text(id), revision)));
     }
-    Ok(found)
+    // Of two entries for one id the map keeps the later, which is the higher.
+    revisions.sort_unstable();
+    Ok(revisions.into_iter().collect())
 }

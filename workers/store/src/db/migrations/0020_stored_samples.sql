@@ -15,6 +15,33 @@ CREATE INDEX samples_by_stored ON samples (stored_sample) WHERE stored_sample IS
 ALTER TABLE labelled_samples ADD COLUMN stored_sample BIGINT;
 CREATE INDEX labelled_samples_by_stored ON labelled_samples (stored_sample) WHERE stored_sample IS NOT NULL;
 
+-- The stored samples that a row has stopped pointing to. Each is deleted unless another row still does.
+CREATE TABLE released_samples (
+    id INTEGER PRIMARY KEY,
+    sample_id BIGINT NOT NULL
+);
+
+-- SQLite: CREATE TRIGGER samples_deleted AFTER DELETE ON samples WHEN OLD.stored_sample IS NOT NULL
+-- SQLite:     BEGIN INSERT INTO released_samples (sample_id) VALUES (OLD.stored_sample); END;
+-- SQLite: CREATE TRIGGER samples_changed AFTER UPDATE OF stored_sample ON samples
+-- SQLite:     WHEN OLD.stored_sample <> COALESCE(NEW.stored_sample, 0)
+-- SQLite:     BEGIN INSERT INTO released_samples (sample_id) VALUES (OLD.stored_sample); END;
+-- SQLite: CREATE TRIGGER labelled_samples_deleted AFTER DELETE ON labelled_samples WHEN OLD.stored_sample IS NOT NULL
+-- SQLite:     BEGIN INSERT INTO released_samples (sample_id) VALUES (OLD.stored_sample); END;
+-- SQLite: CREATE TRIGGER labelled_samples_changed AFTER UPDATE OF stored_sample ON labelled_samples
+-- SQLite:     WHEN OLD.stored_sample <> COALESCE(NEW.stored_sample, 0)
+-- SQLite:     BEGIN INSERT INTO released_samples (sample_id) VALUES (OLD.stored_sample); END;
+
+-- PostgreSQL: CREATE FUNCTION note_released_sample() RETURNS trigger
+-- PostgreSQL:     LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS
+-- PostgreSQL:     'BEGIN INSERT INTO released_samples (sample_id)
+-- PostgreSQL:         SELECT OLD.stored_sample WHERE OLD.stored_sample IS DISTINCT FROM NEW.stored_sample;
+-- PostgreSQL:     RETURN NULL; END';
+-- PostgreSQL: CREATE TRIGGER sample_released AFTER UPDATE OF stored_sample OR DELETE ON samples
+-- PostgreSQL:     FOR EACH ROW WHEN (OLD.stored_sample IS NOT NULL) EXECUTE FUNCTION note_released_sample();
+-- PostgreSQL: CREATE TRIGGER sample_released AFTER UPDATE OF stored_sample OR DELETE ON labelled_samples
+-- PostgreSQL:     FOR EACH ROW WHEN (OLD.stored_sample IS NOT NULL) EXECUTE FUNCTION note_released_sample();
+
 -- A result's id is a hash, so in an index on it each new result has a page to itself. Behind the
 -- job's id, the results of one job share a page, and so do those of jobs whose ids are in order.
 -- SQLite cannot drop a constraint, so it gets a new table.

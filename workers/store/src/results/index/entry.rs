@@ -138,7 +138,7 @@ impl<'a> StoredFacts<'a> {
 
     /// Gives the [`slice_keys`] of each of the result's tags, and of its sample's tools, failed tools
     /// and documents.
-    pub fn tags(self) -> impl Iterator<Item = [u64; 2]> + use<'a> {
+    pub fn slices(self) -> impl Iterator<Item = [u64; 2]> + use<'a> {
         self.0[WORDS..].as_chunks().0.iter().map(|keys| keys.map(u64::from_le_bytes))
     }
 
@@ -210,7 +210,7 @@ pub(super) async fn remove(session: &mut Session, seqs: &[i64]) -> Result<()> {
 fn tag_rows<'a>(encoded: impl Iterator<Item = &'a Vec<u8>>) -> Vec<[i64; 2]> {
     let all = encoded.flat_map(|bytes| StoredFacts::all(bytes, true));
     let rows_of = |facts: StoredFacts<'a>| {
-        let tags = facts.tags().filter(|[kind, _]| !KINDS_IN_SAMPLES.contains(kind));
+        let tags = facts.slices().filter(|[kind, _]| !KINDS_IN_SAMPLES.contains(kind));
         tags.map(move |[_, tag]| [tag as i64, facts.seq()])
     };
     let mut rows: Vec<_> = all.flat_map(rows_of).collect();

@@ -7,6 +7,7 @@
 pub(crate) mod entry;
 #[cfg(test)]
 mod tests;
+pub(crate) mod unindexed;
 
 use std::time::Instant;
 
@@ -44,6 +45,8 @@ struct Pending {
     backlog: Option<i64>,
     /// The id of the latest note in `index_changes`.
     last_change: Option<i64>,
+    /// The id of the latest note in `released_samples`.
+    last_release: Option<i64>,
 }
 
 /// How one transaction's work on the index ended.
@@ -79,24 +82,33 @@ impl Index {
         }
     }
 
-    /// Applies the notes of updates and deletions, and leaves the backlog alone.
+    /// Applies the notes of updates and deletions, and leaves the backlog alone. Call it after
+    /// deleting results or labels, since their samples' text goes only here.
     pub(crate) async fn apply_changes(&self) -> Result<()> {
-        self.repeat(index_changes, WhenBusy::Wait).await.map(drop)
+        self.apply_notes(&self.pending().await?, WhenBusy::Wait).await.map(drop)
     }
 
-    /// How many results the backlog has left, and the last note of a change.
+    /// Works through each kind of note that is `pending`, and returns whether all are done.
+    async fn apply_notes(&self, pending: &Pending, when_busy: WhenBusy) -> Result<bool> {
+        Ok((pending.last_change.is_none() || self.repeat(index_changes, when_busy).await?)
+            && (pending.last_release.is_none()
+                || self.repeat(samples::released::delete_unused, when_busy).await?))
+    }
+
     async fn pending(&self) -> Result<Pending> {
         let sql = Sql::new(
-            "SELECT (SELECT last - done FROM index_backlog), (SELECT MAX(id) FROM index_changes)",
+            "SELECT (SELECT last - done FROM index_backlog), (SELECT MAX(id) FROM index_changes),
+                (SELECT MAX(id) FROM released_samples)",
         );
-        let (backlog, last_change) = self.0.reader().await?.row(sql).await?.unwrap_or_default();
-        Ok(Pending { backlog, last_change })
+        let (backlog, last_change, last_release) =
+            self.0.reader().await?.row(sql).await?.unwrap_or_default();
+        Ok(Pending { backlog, last_change, last_release })
     }
 
     /// Works through the backlog, and then the changes. Returns whether both are done.
     async fn catch_up_with(&self, when_busy: WhenBusy) -> Result<bool> {
-        let Pending { backlog, last_change } = self.pending().await?;
-        if let Some(results) = backlog {
+        let mut pending = self.pending().await?;
+        if let Some(results) = pending.backlog {
             if results > 16 * STEP {
                 tracing::info!(
                     results,
@@ -108,8 +120,9 @@ impl Index {
             }
             loose_verdicts::find_all(&self.0).await?;
             self.0.writer().await?.run(Sql::new("DELETE FROM index_backlog")).await?;
+            pending = self.pending().await?;
         }
-        Ok(backlog.or(last_change).is_none() || self.repeat(index_changes, when_busy).await?)
+        self.apply_notes(&pending, when_busy).await
     }
 
     /// Runs `work` until it has no more to do, and returns false if it gave way to another process.

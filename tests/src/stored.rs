@@ -1,7 +1,8 @@
 //! A project on either store, for tests that look inside the store or change it.
 
-use juror_tests::{Database, Project, Service};
 use sqlx::{AssertSqlSafe, Connection, Row, SqliteConnection};
+
+use crate::{Database, Project, Service};
 
 /// A project on one of the two stores, with SQL for either.
 pub struct Stored {
