@@ -261,7 +261,7 @@ async fn replace(
     {
         // A repeat comes back marked as cached and free, and the stored result has its real cost.
         let stored = store.records.result(result.into()).await?;
-        publisher.result(stored.as_ref().unwrap_or(result)).await?;
+        publisher.result(stored.as_ref().unwrap_or(result), None).await?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Publishing. Nothing counts as sent until the broker confirms it.
 
-use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::VecDeque, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::bail;
 use backon::{ExponentialBuilder, Retryable};
@@ -76,11 +76,14 @@ impl Publisher {
     }
 
     /// Publishes a result, and returns once the broker has confirmed it. It is not mandatory, since
-    /// a result that reaches no queue is still in the store.
-    pub async fn result(&self, result: &JobResult) -> anyhow::Result<()> {
+    /// a result that reaches no queue is still in the store. Pass its `json` if that is at hand.
+    pub async fn result(&self, result: &JobResult, json: Option<&str>) -> anyhow::Result<()> {
         let rubric = result.rubric.name.as_deref().unwrap_or("unknown");
         let key = format!("{rubric}.{}", result.status.as_str());
-        let body = serde_json::to_vec(result)?;
+        let body = match json {
+            Some(json) => Cow::from(json.as_bytes()),
+            None => serde_json::to_vec(result)?.into(),
+        };
         let exchange = if result.lane == Lane::Shadow {
             &self.names.shadow_results
         } else {

@@ -196,13 +196,14 @@ impl Handler {
                 && state.received_at + SHADOW_PATIENCE < Timestamp::now()
         };
         match outcome {
-            Some(Outcome::Ended { result, dead, is_repeat }) => {
+            Some(Outcome::Ended { result, json, dead, is_repeat }) => {
                 self.shared.metrics.jobs.answered(
                     &result,
                     is_repeat,
                     state.submitted_at.unwrap_or(state.received_at),
                 );
-                self.answer(delivery, job.ok().as_ref(), &result, dead, publisher).await
+                publisher.result(&result, json.as_deref()).await?;
+                self.follow_up(delivery, job.ok().as_ref(), &result, dead, publisher).await
             }
             Some(Outcome::Parked) => {
                 self.shared.metrics.jobs.postponed();
@@ -256,9 +257,9 @@ impl Handler {
         Ok(redacted)
     }
 
-    /// Publishes a result, and then any shadow job and dead letter that follow from it. The log
+    /// Logs a published result, and publishes any shadow job and dead letter that follow. The log
     /// leaves out reasons and the messages of causes, which can quote the sample.
-    async fn answer(
+    async fn follow_up(
         &self,
         delivery: &mut Delivery,
         job: Option<&Job>,
@@ -266,7 +267,6 @@ impl Handler {
         dead: bool,
         publisher: &Publisher,
     ) -> anyhow::Result<()> {
-        publisher.result(result).await?;
         let JobResult { job_id, rubric, .. } = result;
         let cause = result.cause.as_ref().map(|cause| cause.kind.as_str());
         match result.status {

@@ -57,7 +57,7 @@ pub use self::{
         listing::StoredResult,
         lookup::Earlier,
         query::{Cursor, ResultQuery, Samples},
-        records::{Asker, Records},
+        records::{Asker, Records, SavedResult},
         scan::Order,
     },
     rubrics::{Rubrics, StoredVersion},

@@ -4,7 +4,7 @@ use juror_base::config::{JudgeConfig, StructuredOutput};
 use juror_core::{Usage, VerdictSchema, suite::Speaker};
 use serde_json::{Value, json};
 
-use super::Fault;
+use super::{Fault, request::Body};
 
 /// The value of the `anthropic-version` header. The current version of the API has no sampling
 /// parameters, so a config that sets any gets the older version.
@@ -15,19 +15,15 @@ pub(super) fn version(config: &JudgeConfig) -> &'static str {
 }
 
 /// The body of a request. The API takes system messages in a field of their own, not as turns.
-pub(super) fn body(
+pub(super) fn body<'a>(
     config: &JudgeConfig,
-    messages: &[(Speaker, &str)],
+    messages: &[(Speaker, &'a str)],
     verdict: Option<&VerdictSchema>,
     max_output: u32,
-) -> Value {
+) -> Body<'a> {
     let (system, turns): (Vec<_>, Vec<_>) =
         messages.iter().copied().partition(|(role, _)| *role == Speaker::System);
-    let mut body = json!({
-        "model": config.model,
-        "max_tokens": max_output,
-        "messages": Value::from_iter(turns.iter().map(|(role, text)| json!({"role": role, "content": text}))),
-    });
+    let mut body = json!({"model": config.model, "max_tokens": max_output});
     if !system.is_empty() {
         let text = system.iter().map(|(_, text)| *text).collect::<Vec<_>>().join("\n\n");
         let control = config.parameters.get("cache_control").cloned();
@@ -42,7 +38,7 @@ pub(super) fn body(
         let schema = verdict.for_provider(false);
         body["output_config"] = json!({"format": {"type": "json_schema", "schema": schema}});
     }
-    body
+    Body::new(body, &turns)
 }
 
 /// The model's text in a reply. If `must_be_finished`, a reply that was cut off or refused is a

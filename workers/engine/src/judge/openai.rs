@@ -5,20 +5,17 @@ use juror_core::{Usage, Verdict, VerdictSchema, suite::Speaker};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Fault, endpoint::Host};
+use super::{Fault, endpoint::Host, request::Body};
 
 /// The body of a chat request, with the fields that `host` needs.
-pub(super) fn body(
+pub(super) fn body<'a>(
     config: &JudgeConfig,
     host: Host,
-    messages: &[(Speaker, &str)],
+    messages: &[(Speaker, &'a str)],
     verdict: Option<&VerdictSchema>,
     max_output: u32,
-) -> Value {
-    let mut body = json!({
-        "model": config.model,
-        "messages": Value::from_iter(messages.iter().map(|(role, text)| json!({"role": role, "content": text}))),
-    });
+) -> Body<'a> {
+    let mut body = json!({"model": config.model});
     // Exactly one of the two fields is sent: OpenAI's reasoning models refuse `max_tokens`, Ollama
     // silently ignores `max_completion_tokens`, and several servers refuse both together.
     let cap_field = match (config.output_cap_field, host) {
@@ -34,10 +31,10 @@ pub(super) fn body(
             if let Some(chars) = config.max_reason_chars {
                 schema["properties"]["reason"]["maxLength"] = chars.get().into();
             }
-            body["response_format"] = json!({
-                "type": "json_schema",
-                "json_schema": {"name": "verdict", "strict": true, "schema": schema},
-            });
+            body["response_format"] =
+                json!({"type": "json_schema", "json_schema": {"name": "verdict", "strict": true}});
+            // `json!` would copy the schema.
+            body["response_format"]["json_schema"]["schema"] = schema;
         }
         (Some(_), StructuredOutput::JsonObject) => {
             body["response_format"] = json!({"type": "json_object"})
@@ -51,7 +48,7 @@ pub(super) fn body(
         Host::OpenRouter => body["provider"] = json!({"require_parameters": true}),
         Host::Azure | Host::Anthropic | Host::Other => {}
     }
-    body
+    Body::new(body, messages)
 }
 
 /// The model's text in a reply. If `must_be_finished`, a reply that was cut off or refused is a

@@ -9,6 +9,7 @@ use juror_core::{
     Ask, Usage, VerdictSchema,
     suite::{Message, Speaker},
 };
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -42,6 +43,29 @@ pub struct Request {
     /// Whether the request asks for log-probabilities: `options` wants them, and the judge was not
     /// known to refuse them.
     pub asks_for_logprobs: bool,
+}
+
+/// A request's JSON. The messages are most of it, so they are borrowed until it is written.
+#[derive(Serialize)]
+pub(super) struct Body<'a> {
+    /// An object with all the other fields.
+    #[serde(flatten)]
+    fields: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    messages: Option<Vec<Turn<'a>>>,
+}
+
+#[derive(Serialize)]
+struct Turn<'a> {
+    role: Speaker,
+    content: &'a str,
+}
+
+impl<'a> Body<'a> {
+    pub(super) fn new(fields: Value, messages: &[(Speaker, &'a str)]) -> Self {
+        let turns = messages.iter().map(|&(role, content)| Turn { role, content });
+        Self { fields, messages: Some(turns.collect()) }
+    }
 }
 
 /// The choices about a request that change no verdict, and so are no part of its cache key.
@@ -134,8 +158,9 @@ impl Judge {
     }
 
     fn embeddings(&self, texts: [&str; 2]) -> Request {
-        let body = json!({"model": self.config.model, "input": texts, "encoding_format": "float"});
-        self.finish_request(Wants::Embeddings, body, &texts, 0, 0)
+        let fields =
+            json!({"model": self.config.model, "input": texts, "encoding_format": "float"});
+        self.finish_request(Wants::Embeddings, Body { fields, messages: None }, &texts, 0, 0)
     }
 
     /// A chat request: the API's own body, with what the options and the config add to it.
@@ -148,10 +173,11 @@ impl Judge {
     ) -> Request {
         let config = &self.config;
         let schema = verdict.map(Arc::as_ref);
-        let mut body = match config.api {
+        let mut whole = match config.api {
             Api::OpenAi => openai::body(config, self.endpoint.host(), messages, schema, max_output),
             Api::Anthropic => anthropic::body(config, messages, schema, max_output),
         };
+        let body = &mut whole.fields;
         if let Some(deployment) = config.batch_model.as_deref().filter(|_| options.in_batch) {
             body["model"] = deployment.into();
         }
@@ -186,7 +212,7 @@ impl Judge {
             + messages.len().saturating_sub(2) as u64 * MESSAGE_OVERHEAD_TOKENS;
         let texts = Vec::from_iter(messages.iter().map(|(_, text)| *text));
         let wants = if verdict.is_some() { Wants::Verdict } else { Wants::AnyReply };
-        let request = self.finish_request(wants, body, &texts, extra_tokens, max_output);
+        let request = self.finish_request(wants, whole, &texts, extra_tokens, max_output);
         Request { verdict: verdict.cloned(), options, asks_for_logprobs, ..request }
     }
 
@@ -195,12 +221,12 @@ impl Judge {
     fn finish_request(
         &self,
         wants: Wants,
-        mut body: Value,
+        mut body: Body<'_>,
         texts: &[&str],
         extra_tokens: u64,
         max_output: u32,
     ) -> Request {
-        let text_bytes = texts.iter().map(|text| text.len() as u64).sum();
+        let text_bytes: u64 = texts.iter().map(|text| text.len() as u64).sum();
         let prompt_tokens = texts.iter().copied().map(tokens::most).sum::<u64>() + extra_tokens;
         let overhead = match self.config.api {
             Api::OpenAi => 1024,
@@ -213,13 +239,16 @@ impl Judge {
             ..Usage::default()
         };
         if self.endpoint.host() == Host::OpenRouter {
-            body["provider"]["max_price"] = self.max_price(most);
+            body.fields["provider"]["max_price"] = self.max_price(most);
         }
         // The bound counts a token for each byte, and real text has about three bytes to a token.
         let likely_tokens =
             u32::try_from(prompt_tokens / 3).unwrap_or(u32::MAX).saturating_add(max_output);
         // The body is kept for as long as the call waits, so it is copied to shed spare capacity.
-        let body = Bytes::copy_from_slice(body.to_string().as_bytes());
+        let mut json =
+            Vec::with_capacity((text_bytes + text_bytes / 8 + extra_tokens) as usize + 256);
+        serde_json::to_writer(&mut json, &body).expect("JSON values serialise");
+        let body = Bytes::copy_from_slice(&json);
         Request {
             wants,
             body,

@@ -93,6 +93,8 @@ pub enum Outcome {
     /// The job has its result, which is stored if the job's policy stores results.
     Ended {
         result: Box<JobResult>,
+        /// The result as JSON, if it has just been written so for the store.
+        json: Option<Arc<str>>,
         /// Whether the job also goes to the dead queue, being unreadable or out of attempts.
         dead: bool,
         /// Whether the result was in the store already, as when the broker delivers a job twice.
@@ -213,7 +215,7 @@ impl Pipeline {
         }
 
         // The first score with this result id stands, so a job that comes twice is paid for once.
-        let id = builder.id();
+        let id = builder.fix_id();
         let _lock = self.lock_result(&id, calls.first(), state).await?;
         let earlier = match calls.first() {
             Some(first) => {

@@ -32,6 +32,8 @@ pub(super) struct ResultBuilder<'a> {
     pub(super) known_as: Option<String>,
     /// A digest of all the questions that may be asked.
     question: Option<Digest>,
+    /// The result's id, once all that it rests on is known.
+    fixed_id: Option<String>,
     /// The cache keys of the verdicts that the job has got.
     pub(super) content_hashes: Vec<Digest>,
 }
@@ -73,6 +75,7 @@ impl<'a> ResultBuilder<'a> {
             is_cut: false,
             known_as: None,
             question: None,
+            fixed_id: None,
             content_hashes: Vec::new(),
         }
     }
@@ -100,9 +103,14 @@ impl<'a> ResultBuilder<'a> {
         self.judge_settings = Some(Vec::from_iter(settings).join(", ")).filter(|it| !it.is_empty());
     }
 
+    /// Returns the result's id, and keeps it for the result. Call it after [`Self::set_calls`].
+    pub(super) fn fix_id(&mut self) -> String {
+        self.fixed_id.insert(self.id()).clone()
+    }
+
     /// The result's id. The same job, version and questions always give the same id, which is how
     /// a repeated job finds its result. Stored ids rest on this hash, so its parts must not change.
-    pub(super) fn id(&self) -> String {
+    fn id(&self) -> String {
         let hasher = Hasher::new("result")
             .part(self.job_id)
             .optional(self.job.as_ref().map(|(_, sample)| sample.as_bytes()))
@@ -184,7 +192,7 @@ impl<'a> ResultBuilder<'a> {
     fn finish(&self, status: Status, state: &JobState) -> JobResult {
         let job = self.job.map(|(job, _)| job);
         JobResult {
-            id: self.id(),
+            id: self.fixed_id.clone().unwrap_or_else(|| self.id()),
             job_id: self.job_id.to_owned(),
             sample: self.known_as.clone().or(self.job.map(|(_, sample)| sample.short())),
             rubric: self.rubric.clone(),

@@ -2,6 +2,7 @@
 
 use juror_base::model::{JobKeys, JobState, Policy};
 use juror_core::{Cause, Digest, InvalidJob, Job, JobResult, Status, Usage, Usd};
+use juror_store::SavedResult;
 
 use super::{
     Outcome, Pipeline,
@@ -24,14 +25,19 @@ impl Pipeline {
         // A judge's raw reply may quote the sample, so it is kept only where samples are.
         result.raw_reply.take_if(|_| !self.keeps_samples);
         let job = job.filter(|_| self.keeps_samples);
-        let saved = match policy.stores {
-            true => self.records.save(&result, job, verdict_keys).await,
-            false => Ok(None),
-        };
         let dead = dead && policy.dead_letters;
-        match saved {
-            Ok(None) => Outcome::Ended { result: result.into(), dead, is_repeat: false },
-            Ok(Some(standing)) => repeat(standing, policy),
+        let ended = |result: JobResult, json| Outcome::Ended {
+            result: result.into(),
+            json,
+            dead,
+            is_repeat: false,
+        };
+        if !policy.stores {
+            return ended(result, None);
+        }
+        match self.records.save(&result, job, verdict_keys).await {
+            Ok(SavedResult::Written(json)) => ended(result, Some(json)),
+            Ok(SavedResult::Outranked(standing)) => repeat(*standing, policy),
             Err(error) => {
                 if policy.is_queued() {
                     self.store_health.fail(&error, &self.records, result, job, verdict_keys);
@@ -125,5 +131,5 @@ pub(super) fn repeat(mut standing: JobResult, policy: Policy) -> Outcome {
         standing.attempts = 0;
         standing.usage = Usage::default();
     }
-    Outcome::Ended { result: standing.into(), dead: false, is_repeat: true }
+    Outcome::Ended { result: standing.into(), json: None, dead: false, is_repeat: true }
 }

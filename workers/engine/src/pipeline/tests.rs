@@ -59,7 +59,9 @@ impl Rig {
 
 /// Describes an outcome as, for example, `scored after 1 repeat`, where 1 is its attempts.
 fn short(outcome: &Outcome) -> String {
-    let Outcome::Ended { result, dead, is_repeat } = outcome else { return "snooze".to_owned() };
+    let Outcome::Ended { result, dead, is_repeat, .. } = outcome else {
+        return "snooze".to_owned();
+    };
     let end = result.cause.as_ref().map_or("scored", |cause| cause.kind.as_str());
     let marks =
         [(*dead, " dead"), (*is_repeat, " repeat")].map(|(is, mark)| if is { mark } else { "" });

@@ -11,10 +11,11 @@ use tokio::{
 
 use crate::{Result, StoreError};
 
-const MOST_REQUESTS: usize = 1024;
+/// A busy worker's jobs arrive in waves, and a batch that takes a whole wave leaves none waiting.
+const MOST_REQUESTS: usize = 4096;
 /// After a batch, the next waits a millisecond for each request past the first, up to this limit.
 /// Batches therefore grow under load, and a lone request does not wait.
-const LONGEST_SPACING: Duration = Duration::from_millis(10);
+const LONGEST_SPACING: Duration = Duration::from_millis(3);
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 struct Queued<Q, A> {

@@ -1,7 +1,10 @@
 //! Writes results, with their samples and the judges' verdicts. This is on a job's path, so it
 //! goes through group commits.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use juror_base::model::JobKeys;
@@ -69,12 +72,20 @@ struct ResultRow {
     rubric: Option<String>,
     version: Option<u32>,
     status: Status,
-    result: String,
+    result: Arc<str>,
     sample: Option<StoredSample>,
     /// The content hashes of the result's verdicts, one after another.
     verdicts: Vec<u8>,
     finished_at: Timestamp,
     entry: Entry,
+}
+
+/// What came of saving a result.
+pub enum SavedResult {
+    /// The result is stored as this JSON, which a worker publishes too.
+    Written(Arc<str>),
+    /// This scored result had the id already, and stays.
+    Outranked(Box<JobResult>),
 }
 
 impl ResultRow {
@@ -141,28 +152,29 @@ impl Records {
         self.database.reader().await?.rows(sql).await
     }
 
-    /// Stores `result`, replacing any error or skip with its id. A score never changes, so if a
-    /// scored result has the id already, that result stays and is returned.
+    /// Stores `result`, replacing any error or skip with its id. A score never changes.
     pub async fn save(
         &self,
         result: &JobResult,
         job: Option<&Job>,
         verdicts: &[Digest],
-    ) -> Result<Option<JobResult>> {
+    ) -> Result<SavedResult> {
         let fields = job.map(Job::all_fields);
+        let json = Arc::<str>::from(serde_json::to_string(result)?);
         let row = ResultRow {
             id: result.id.clone(),
             asker: Asker { keys: result.into(), received_at: result.received_at },
             rubric: result.rubric.name.clone(),
             version: result.rubric.version,
             status: result.status,
-            result: serde_json::to_string(result)?,
+            result: json.clone(),
             sample: fields.map(StoredSample::of),
             verdicts: verdicts.iter().flat_map(Digest::as_bytes).copied().collect(),
             finished_at: result.finished_at,
             entry: Entry::of(result, &fields.map(Slice::in_sample).unwrap_or_default()),
         };
-        parse(self.writes.ask(Write::Result(row)).await?)
+        let standing = parse(self.writes.ask(Write::Result(row)).await?)?;
+        Ok(standing.map_or(SavedResult::Written(json), SavedResult::Outranked))
     }
 
     /// Waits for one try at all the writes that have been queued.
@@ -178,7 +190,8 @@ pub(crate) fn parse<T: serde::de::DeserializeOwned>(json: Option<String>) -> Res
     Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
 }
 
-/// Commits one batch of verdicts and results, and answers each as [`Records::save`] describes.
+/// Commits one batch of verdicts and results, and answers each with the JSON of any result that
+/// outranks it.
 async fn write(
     database: Database,
     forgettings: Forgettings,
@@ -228,7 +241,9 @@ async fn write(
     transaction.commit().await?;
 
     let answer = |write: &Write| match write {
-        Write::Result(row) => standing.get(&row.id).filter(|other| **other != row.result).cloned(),
+        Write::Result(row) => {
+            standing.get(&row.id).filter(|other| ***other != *row.result).cloned()
+        }
         Write::Verdict(_) | Write::Nothing => None,
     };
     Ok(writes.iter().map(answer).collect())
@@ -291,7 +306,7 @@ async fn insert_results<'a>(
                 row.rubric.as_deref().into(),
                 row.version.into(),
                 row.status.as_str().into(),
-                (&row.result).into(),
+                (&*row.result).into(),
                 row.verdicts[..].into(),
                 row.finished_at.into(),
                 true.into(),
@@ -341,6 +356,17 @@ mod tests {
         serde_json::from_value(result).unwrap()
     }
 
+    /// Saves a result, and returns the one that outranks it, if any.
+    async fn save(records: &Records, result: &JobResult) -> Option<JobResult> {
+        match records.save(result, None, &[]).await.unwrap() {
+            SavedResult::Written(json) => {
+                assert_eq!(serde_json::from_str::<JobResult>(&json).unwrap(), *result);
+                None
+            }
+            SavedResult::Outranked(standing) => Some(*standing),
+        }
+    }
+
     on_both_stores!(
         a_success_replaces_a_failure_and_then_stands,
         twins_in_one_batch_agree_on_the_scored_result,
@@ -351,11 +377,11 @@ mod tests {
         let store = scratch.open().await;
         let records = &store.records;
         let first = result("scored", "first \0 😀");
-        assert_eq!(records.save(&result("error", ""), None, &[]).await.unwrap(), None);
+        assert_eq!(save(records, &result("error", "")).await, None);
         assert_eq!(records.result((&first).into()).await.unwrap(), Some(result("error", "")));
-        assert_eq!(records.save(&first, None, &[]).await.unwrap(), None);
+        assert_eq!(save(records, &first).await, None);
         for later in [result("scored", "second"), result("skipped", "")] {
-            assert_eq!(records.save(&later, None, &[]).await.unwrap().as_ref(), Some(&first));
+            assert_eq!(save(records, &later).await.as_ref(), Some(&first));
         }
         assert_eq!(records.result((&first).into()).await.unwrap(), Some(first));
     }
@@ -373,7 +399,7 @@ mod tests {
                 .collect();
             fastrand::Rng::with_seed(seed).shuffle(&mut twins);
             let saves = twins.iter().map(async |twin| {
-                let standing = store.records.save(twin, None, &[]).await.unwrap();
+                let standing = save(&store.records, twin).await;
                 (twin.id.clone(), standing.unwrap_or(twin.clone()))
             });
             futures_util::future::join_all(saves).await.into_iter().collect::<HashMap<_, _>>()
@@ -391,8 +417,8 @@ mod tests {
     async fn twins_in_one_batch_agree_on_the_scored_result(scratch: Scratch) {
         let store = scratch.open().await;
         let twins = [result("error", ""), result("scored", "first"), result("scored", "second")];
-        let saves = twins.iter().map(|twin| store.records.save(twin, None, &[]));
-        let standing = futures_util::future::try_join_all(saves).await.unwrap();
+        let saves = twins.iter().map(|twin| save(&store.records, twin));
+        let standing = futures_util::future::join_all(saves).await;
         assert_eq!(standing, [Some(twins[1].clone()), None, Some(twins[1].clone())]);
     }
 }

@@ -60,8 +60,10 @@ impl StoredSample {
 
 /// Writes the fields whose names `is_wanted` accepts as a JSON object, without copying them first.
 fn encode(job: &Map<String, Value>, is_wanted: impl Fn(&str) -> bool) -> String {
-    let mut writer = serde_json::Serializer::new(Vec::new());
     let fields = job.iter().filter(|(name, _)| is_wanted(name));
+    let text_bytes: usize = fields.clone().filter_map(|(_, it)| Some(it.as_str()?.len())).sum();
+    let mut writer =
+        serde_json::Serializer::new(Vec::with_capacity(text_bytes + text_bytes / 16 + 128));
     serde::Serializer::collect_map(&mut writer, fields).expect("JSON values serialise");
     String::from_utf8(writer.into_inner()).expect("JSON is UTF-8")
 }
