@@ -44,7 +44,7 @@ pub use rubric::{
     TuningSample,
 };
 pub use scale::{Category, Scale, Score};
-pub use slice::{Slice, SliceKind};
+pub use slice::{Document, Slice, SliceKind, documents};
 pub use template::Prompt;
 pub use verdict::{Answer, INSTRUCTION, InvalidVerdict, Verdict, VerdictSchema};
 

@@ -12,6 +12,7 @@ use crate::{
 
 /// The keys under which a document that is given as an object may have its own id.
 const DOCUMENT_ID_KEYS: [&str; 3] = ["id", "document_id", "doc_id"];
+const TOOL_KINDS: [&str; 5] = ["tool", "tool_call", "tool_use", "function", "function_call"];
 const FORMS: &str = "write variant=V, tag:NAME=V, tool=NAME, tool_error=NAME or document=ID";
 
 /// The samples that have one thing in common. It is written as `KIND=VALUE`.
@@ -44,19 +45,26 @@ impl Slice {
     /// Lists the slices that a job's `steps` and `context` put it in, sorted and without repeats.
     pub fn in_sample(job: &Map<String, Value>) -> Vec<Self> {
         let steps = job.get("steps").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-        let calls = steps.iter().filter(|step| step["kind"] == "tool");
+        let calls = steps.iter().filter(|step| is_a_tool_call(step));
         let failed_calls = calls.clone().filter(|step| has_failed(step));
         let name = |step: &Value| step["name"].as_str().map(str::to_owned);
 
         let mut slices = first_distinct(SliceKind::Tool, calls.filter_map(name));
         slices.extend(first_distinct(SliceKind::ToolError, failed_calls.filter_map(name)));
-        slices.extend(first_distinct(SliceKind::Document, document_ids(job)));
+        slices.extend(first_distinct(SliceKind::Document, documents(job).map(|it| it.id)));
         slices
     }
 }
 
-/// Lists the ids of a job's documents. A `context` that is not a list is one document.
-fn document_ids(job: &Map<String, Value>) -> impl Iterator<Item = String> {
+/// One document of a job's `context`.
+pub struct Document<'a> {
+    /// The document's own id, or else a hash of its text.
+    pub id: String,
+    pub content: &'a Value,
+}
+
+/// Lists a job's documents. A `context` that is not a list is one document.
+pub fn documents(job: &Map<String, Value>) -> impl Iterator<Item = Document<'_>> {
     let all = match job.get("context") {
         Some(Value::Array(documents)) => documents.as_slice(),
         other => other.map_or(&[][..], std::slice::from_ref),
@@ -65,10 +73,9 @@ fn document_ids(job: &Map<String, Value>) -> impl Iterator<Item = String> {
         Value::String(text) => !text.trim().is_empty() && !text.starts_with(CUT_MARKER),
         other => !other.is_null(),
     };
-    all.iter().filter(is_a_document).map(document_id)
+    all.iter().filter(is_a_document).map(|content| Document { id: document_id(content), content })
 }
 
-/// Gives a document's own id, or else a hash of its text.
 fn document_id(content: &Value) -> String {
     let is_an_id = |id: &&Value| id.is_number() || id.as_str().is_some_and(|id| !id.is_empty());
     match DOCUMENT_ID_KEYS.iter().find_map(|key| content.get(key).filter(is_an_id)) {
@@ -77,11 +84,21 @@ fn document_id(content: &Value) -> String {
     }
 }
 
+/// Juror writes `"kind": "tool"`. A job that brings its own steps may spell that otherwise, or list
+/// nothing but tools and give no kind.
+fn is_a_tool_call(step: &Value) -> bool {
+    let kind = step["kind"].as_str().or(step["type"].as_str());
+    kind.is_none_or(|kind| TOOL_KINDS.iter().any(|known| kind.eq_ignore_ascii_case(known)))
+}
+
 fn has_failed(step: &Value) -> bool {
     match &step["error"] {
-        Value::Null | Value::Bool(false) => false,
+        Value::Null => false,
+        Value::Bool(has_failed) => *has_failed,
+        Value::Number(code) => code.as_f64() != Some(0.0),
         Value::String(message) => !message.is_empty(),
-        _ => true,
+        Value::Array(errors) => !errors.is_empty(),
+        Value::Object(details) => !details.is_empty(),
     }
 }
 
@@ -125,6 +142,7 @@ impl FromStr for SliceKind {
             ("tool_error", "") => Ok(Self::ToolError),
             ("document", "") => Ok(Self::Document),
             ("tag", name) if !name.is_empty() => Ok(Self::Tag(name.to_owned())),
+            ("tag", _) => Err("a slice by a tag needs the tag's name".to_owned()),
             _ => Err(format!("`{}` is no kind of slice", clip(text, 80))),
         }
     }
@@ -140,6 +158,8 @@ impl FromStr for Slice {
                 clip(text, 80)
             ));
         };
+        // A value may start with a space, unless the spaces are round the `=`.
+        let value = if kind.ends_with(' ') { value.trim_start() } else { value };
         let kind = kind.trim().parse().map_err(|why| format!("{why}; {FORMS}"))?;
         // A tag may have an empty value, and nothing else can.
         if value.is_empty() && !matches!(kind, SliceKind::Tag(_)) {
@@ -176,6 +196,20 @@ mod tests {
         assert_eq!(slices_of(job), expected);
     }
 
+    #[test]
+    fn steps_that_an_application_wrote_itself_give_slices_too() {
+        let steps = json!([
+            {"name": "a", "error": {"code": 500}},
+            {"type": "tool_call", "name": "b", "error": {}},
+            {"kind": "TOOL", "name": "c", "error": 0},
+            {"type": "retriever", "name": "d"},
+        ]);
+        assert_eq!(
+            slices_of(json!({"steps": steps})),
+            ["tool=a", "tool=b", "tool=c", "tool_error=a"]
+        );
+    }
+
     /// The index keeps hashes of these ids, so they are a stored format.
     #[test]
     fn a_document_without_an_id_is_known_by_its_text() {
@@ -195,10 +229,11 @@ mod tests {
         for text in ["variant=v2", "tag:a:b=c=d", "tag:a=", "tool_error=x", "document=7"] {
             assert_eq!(text.parse::<Slice>().unwrap().to_string(), text);
         }
+        assert_eq!("tool = track".parse::<Slice>(), "tool=track".parse());
         for (text, cause) in [
             ("tool", "has no `=`"),
             ("locale=tr", "`locale` is no kind of slice; write variant=V, tag:NAME=V"),
-            ("tag:=tr", "no kind of slice"),
+            ("tag=tr", "needs the tag's name"),
             ("document=", "has no value"),
         ] {
             assert!(text.parse::<Slice>().unwrap_err().contains(cause), "{text}");

@@ -111,6 +111,24 @@ async fn results_are_found_by_their_slices_in_the_terminal_and_over_http() {
 }
 
 #[tokio::test]
+async fn explain_names_the_slice_that_finds_a_document_with_no_id() {
+    let judge = ScriptedJudge::approving().await;
+    let project = Project::judged_by(&judge);
+    let trace =
+        |trace, document| [Span::search(trace, 2, document), Span::call(trace, 3, "Hi", "Hello")];
+    let spans =
+        [trace(1, "Returns take 14 days."), trace(2, "Other"), trace(3, "Returns take 14 days.")];
+    project.write("traces.json", export_as_json(&spans.concat()));
+    project.run("score traces.json --scope trace -r polite").await.exits(0);
+
+    let explained = project.run(&format!("explain {}", Span::trace_id(1))).await.exits(0).json();
+    let shown = &explained["results"][0]["slices"][0];
+    assert_eq!(shown["text"], "Returns take 14 days.");
+    let found = project.run(&format!("results --slice {}", shown["slice"].as_str().unwrap())).await;
+    assert_eq!(job_ids(found.exits(0).results()), json!([1, 3].map(Span::trace_id)));
+}
+
+#[tokio::test]
 async fn retry_finds_failures_by_a_slice_and_by_a_tag_that_was_redacted() {
     let judge = ScriptedJudge::start(|call| match call.is_probe() || call.job() == 99 {
         true => call.verdict(1),

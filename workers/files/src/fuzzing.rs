@@ -1,6 +1,9 @@
 //! Fuzz tests: any file gives jobs that the broker can carry, or an error that names the file.
 
-use std::{cell::RefCell, sync::Arc};
+use std::{
+    cell::RefCell,
+    sync::{Arc, LazyLock},
+};
 
 use juror_base::model::Log;
 use juror_core::{Job, RedactSettings, Redactor};
@@ -9,13 +12,17 @@ use juror_traffic::{Event, Mapping, Routing, Rule, RuleScope, Subject};
 
 use super::{Input, InputWarnings, TrafficReader};
 
+/// Compiling its patterns takes far longer than reading a file.
+static REDACTOR: LazyLock<Redactor> =
+    LazyLock::new(|| Redactor::new(&RedactSettings::default(), "").unwrap());
+
 /// Reads `bytes` as a file called `name`, and checks that each job survives encoding and decoding.
 fn check(bytes: &[u8], name: &str, scope: RuleScope) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     std::fs::write(&path, bytes).unwrap();
     let rule = Rule::for_a_file(Some("safety".to_owned()), Mapping::default(), scope, true);
-    let routing = Routing::for_a_file(rule, Redactor::new(&RedactSettings::default(), "").unwrap());
+    let routing = Routing::for_a_file(rule, REDACTOR.clone());
     let warnings = RefCell::new(InputWarnings::new(name, &Mapping::default(), Arc::new(Log)));
     let mut reader = TrafficReader::new(&routing, None).unwrap();
     let mut emit = |event: Event<'_>, _: Subject<'_>, _| {

@@ -1,6 +1,6 @@
 //! Explains what became of a job, and why.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
@@ -8,14 +8,18 @@ use juror_base::{
     config::Config,
     model::{Result, ResultView},
 };
-use juror_core::{Job, JobIds, JobResult, RubricRef};
+use juror_core::{
+    Job, JobIds, JobResult, RubricRef, Slice, SliceKind, as_text, documents, limits::clip,
+};
 use juror_engine::catalog;
 use juror_store::{ResultQuery, Store, Task, WITHOUT_SESSION, Waiting};
 use juror_traffic::{Event, NoJob, Routing, Rule, lacks_what_is_read};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{App, closing, rubric::Rendered};
+
+const DOCUMENT_START_BYTES: usize = 60;
 
 /// One result, with what the judge was asked and what it replied.
 #[derive(Serialize)]
@@ -28,9 +32,21 @@ pub struct Explained {
     /// what the judge got.
     pub prompt: Option<Rendered>,
     pub replies: Vec<String>,
+    /// The slices that the sample's tools and documents put it in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slices: Vec<ShownSlice>,
     /// Whether a later result, from more spans of the same trace or session, has replaced this one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub replaced: bool,
+}
+
+#[derive(Serialize)]
+pub struct ShownSlice {
+    /// The slice as `--slice` takes it.
+    pub slice: String,
+    /// How a document starts, since its id may be only a hash.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -130,6 +146,7 @@ async fn explain(
         (Some(name), version @ Some(_)) => store.rubrics.find(&RubricRef { name, version }).await?,
         _ => None,
     };
+    let slices = job.as_ref().and_then(Value::as_object).map(slices_of).unwrap_or_default();
     let render = || {
         let rubric = &version.as_ref()?.rubric;
         let job = Job::decode(job?.to_string().as_bytes(), &mut JobIds::default()).ok()?;
@@ -141,9 +158,20 @@ async fn explain(
         prompt: render(),
         wording: version.map(|version| version.source),
         replies,
+        slices,
         replaced,
         result,
     })
+}
+
+fn slices_of(job: &Map<String, Value>) -> Vec<ShownSlice> {
+    let contents = BTreeMap::from_iter(documents(job).map(|it| (it.id, it.content)));
+    let shown = |slice: Slice| {
+        let content = contents.get(&slice.value).filter(|_| slice.kind == SliceKind::Document);
+        let text = content.map(|content| clip(&as_text(content), DOCUMENT_START_BYTES));
+        ShownSlice { slice: slice.to_string(), text }
+    };
+    Slice::in_sample(job).into_iter().map(shown).collect()
 }
 
 /// Lists the usual reasons why the store knows nothing of a job.

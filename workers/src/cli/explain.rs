@@ -58,7 +58,8 @@ fn describe_parked(
     text
 }
 
-fn describe_result(Explained { result, wording, prompt, replies, replaced }: &Explained) -> String {
+fn describe_result(explained: &Explained) -> String {
+    let Explained { result, wording, prompt, replies, slices, replaced } = explained;
     let outcome = match (&result.cause, result.score) {
         (Some(cause), _) => format!("has no score: {}. {cause}", cause.kind.as_str()),
         (None, score) => {
@@ -110,6 +111,11 @@ fn describe_result(Explained { result, wording, prompt, replies, replaced }: &Ex
     // What was judged, and the exchange with the judge.
     text.extend(replaced.then_some("\nA later result, with more spans, has taken its place."));
     text.extend(result.tags.get(CUT_TAG).map(|cut| format!("\nIts sample is {cut}.")));
+    text.extend((!slices.is_empty()).then_some("\n--- slices"));
+    text.extend(slices.iter().map(|shown| match &shown.text {
+        Some(start) => format!("\n{}  {}", shown.slice, json!(start)),
+        None => format!("\n{}", shown.slice),
+    }));
     text.extend(wording.iter().map(|source| {
         format!(
             "\n--- wording, {}\n{}",

@@ -93,7 +93,7 @@ impl Database {
                 ('member_splits', 'SELECT INSERT UPDATE DELETE'), ('refusals', 'SELECT INSERT UPDATE'),
                 ('forgotten_salts', 'SELECT'), ('forgotten_values', 'SELECT'),
                 ('results', 'SELECT INSERT UPDATE'), ('samples', 'SELECT INSERT UPDATE'),
-                ('stored_samples', 'SELECT INSERT UPDATE DELETE'), ('labelled_samples', 'SELECT'),
+                ('stored_samples', 'SELECT INSERT UPDATE DELETE'), ('labelled_samples', 'SELECT UPDATE'),
                 ('released_samples', 'SELECT INSERT DELETE'),
                 ('verdicts', 'SELECT INSERT'), ('result_index', 'SELECT INSERT DELETE'),
                 ('result_tags', 'SELECT INSERT DELETE'), ('loose_verdicts', 'SELECT INSERT DELETE'),

@@ -193,7 +193,7 @@ async fn erase(transaction: &mut Session, rubric: &str, sample: i64) -> Result<u
 }
 
 /// Ends a statement with the `WHERE` that picks one sample of one rubric.
-fn of_sample<'a>(sql: Sql<'a>, rubric: &'a str, sample: i64) -> Sql<'a> {
+pub(crate) fn of_sample<'a>(sql: Sql<'a>, rubric: &'a str, sample: i64) -> Sql<'a> {
     sql.with(" WHERE rubric = ", rubric).with(" AND sample = ", sample)
 }
 

@@ -2,14 +2,15 @@
 //!
 //! The jobs of one sample differ only in a few small fields, such as `rubric`. A row of `samples` or
 //! `labelled_samples` keeps those in its column `job`, and points to the rest in `stored_samples`.
-//! A row from an earlier release points to nothing, and has the whole job.
+//! A row from an earlier release points to nothing and has the whole job, until `upgrade` moves that.
 //!
 //! When a row stops pointing to a stored sample, a trigger notes that, and `released` deletes the
 //! sample if no other row points to it.
 
 pub(crate) mod released;
+pub(crate) mod upgrade;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use juror_core::{Hasher, Job};
 use serde_json::{Map, Value};
@@ -17,7 +18,7 @@ use serde_json::{Map, Value};
 use crate::{
     Result,
     db::{
-        session::{RowLock, Session},
+        session::Session,
         sql::{MOST_KEYS, Sql},
     },
     results::key::start_of,
@@ -151,38 +152,6 @@ pub(crate) async fn detach(transaction: &mut Session, seqs: &[i64]) -> Result<()
         transaction.run(sql).await?;
     }
     Ok(())
-}
-
-/// Moves the whole jobs that an earlier release stored for these results to `stored_samples`. The
-/// jobs must fit in memory together.
-pub(crate) async fn share_whole_jobs(transaction: &mut Session, seqs: &[i64]) -> Result<()> {
-    const ARE_WHOLE: &str = " FROM samples WHERE stored_sample IS NULL AND result_seq";
-    let mut samples = Vec::new();
-    for some in seqs.chunks(MOST_KEYS) {
-        let sql = Sql::new("SELECT result_seq, job").then(ARE_WHOLE).among(some, |seq| *seq);
-        let rows: Vec<(i64, String)> = transaction.rows(sql).await?;
-        samples
-            .extend(rows.iter().filter_map(|(seq, job)| Some((*seq, StoredSample::parse(job)?))));
-    }
-    let ids = keep(transaction, &Vec::from_iter(samples.iter().map(|(_, it)| it))).await?;
-
-    // Another process may be deleting or replacing a row by now. That row is left to it, since
-    // waiting could deadlock, and writing could bring back a sample that was deleted.
-    let mut locked = HashSet::new();
-    for some in samples.chunks(MOST_KEYS) {
-        let sql = Sql::new("SELECT result_seq").then(ARE_WHOLE).among(some, |(seq, _)| *seq);
-        locked.extend(
-            transaction
-                .rows::<(i64,)>(sql.then(transaction.locking(RowLock::UnlessLocked)))
-                .await?,
-        );
-    }
-    let rows = samples.iter().zip(ids);
-    let rows =
-        rows.map(|((seq, sample), stored_sample)| SampleRow { seq: *seq, sample, stored_sample });
-    let (own, left): (Vec<_>, Vec<_>) = rows.partition(|row| locked.contains(&(row.seq,)));
-    write_rows(transaction, &own).await?;
-    released::note(transaction, &Vec::from_iter(left.iter().map(|row| row.stored_sample))).await
 }
 
 #[cfg(test)]

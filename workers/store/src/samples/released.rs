@@ -19,8 +19,8 @@ pub(super) async fn note(transaction: &mut Session, ids: &[i64]) -> Result<()> {
     transaction.over_rows::<_, (), _>(head, ids, |id| [(*id).into()], "").await.map(drop)
 }
 
-/// Works through the oldest notes and commits, and returns whether more may be left. Only one
-/// process may do this at a time.
+/// Works through the oldest notes and commits, and returns whether more may be left. The caller
+/// must hold the index's lock, which keeps other processes from doing the same.
 pub(crate) async fn delete_unused(mut transaction: Session) -> Result<bool> {
     let sql = Sql::new("SELECT id, sample_id FROM released_samples ORDER BY id");
     let notes: Vec<(i64, i64)> = transaction.rows(sql.with(" LIMIT ", MOST_KEYS as i64)).await?;

@@ -142,6 +142,11 @@ async fn the_samples_of_0_2_0_are_shared_and_sliced_and_read_as_before(scratch: 
         let sql = Sql::new("INSERT INTO samples (result_seq, job) VALUES ($1, $2)");
         transaction.run(sql.bind(seq).bind(job(trace, rubric).to_string())).await.unwrap();
     }
+    let sql = Sql::new(
+        "INSERT INTO labelled_samples (rubric, sample, job_id, finished_at, result, job)
+         VALUES ('a', 1, $1, 0, '{}', $2)",
+    );
+    transaction.run(sql.bind(&b"trace-1"[..]).bind(job(1, "a").to_string())).await.unwrap();
     transaction.commit().await.unwrap();
 
     // Until the backlog reaches a result, its job is whole. A new result does not wait for that.
@@ -157,6 +162,10 @@ async fn the_samples_of_0_2_0_are_shared_and_sliced_and_read_as_before(scratch: 
     };
     assert_eq!(jobs_in(&store, &["tool=track"]).await, jobs_of(|_| true));
     assert_eq!(count(&store, STORED).await, TRACES as i64);
+    let shared = "SELECT COUNT(*) FROM labelled_samples WHERE stored_sample IS NOT NULL";
+    assert_eq!(count(&store, shared).await, 1);
+    let (_, labelled) = store.records.earlier_samples("trace-1").await.unwrap().remove(0);
+    assert_eq!(labelled.unwrap().parse::<Value>().unwrap(), job(1, "a"));
     let both = jobs_in(&store, &["tool_error=track", "document=2"]).await;
     assert_eq!(both, jobs_of(|trace| trace % 6 == 5));
     assert!(jobs_in(&store, &["document=track"]).await.is_empty());

@@ -80,7 +80,8 @@ CREATE UNIQUE INDEX results_by_key ON results (substr(job_id, 1, 64), id);
 DELETE FROM index_backlog;
 INSERT INTO index_backlog
 SELECT 0, COALESCE((SELECT MAX(seq) FROM results), 0)
-WHERE EXISTS (SELECT 1 FROM results) OR EXISTS (SELECT 1 FROM verdicts);
+WHERE EXISTS (SELECT 1 FROM results) OR EXISTS (SELECT 1 FROM verdicts)
+    OR EXISTS (SELECT 1 FROM labelled_samples);
 
 -- SQLite's function, with which a query finds a slice among a result's facts.
 -- PostgreSQL: CREATE FUNCTION instr(BYTEA, BYTEA) RETURNS INTEGER LANGUAGE sql IMMUTABLE

@@ -16,7 +16,7 @@ use crate::{
 /// A result's facts are stored as this many little-endian 64-bit words, followed by two for each
 /// tag, and for each slice of its sample. `Entry::encode` gives their order.
 const WORDS: usize = 12;
-/// Selects a row's facts without its tags, which is the first `8 * WORDS` bytes.
+/// Selects a row's facts without its tags and other slices, which is the first `8 * WORDS` bytes.
 pub(crate) const WITHOUT_TAGS: &str = "substr(result_facts, 1, 96)";
 /// Longer texts are cut, since PostgreSQL cannot index them. Only the id of an invalid job can be
 /// so long.
@@ -32,7 +32,7 @@ pub(crate) struct Entry {
     job_id: Vec<u8>,
     /// The result's fields, or `None` if its JSON cannot be read.
     view: Option<Box<ResultView>>,
-    /// The keys of the slices that the sample's text puts it in.
+    /// The keys of the slices that the sample's text puts it in. Its tags are in `view`.
     slices: Vec<[u64; 2]>,
 }
 

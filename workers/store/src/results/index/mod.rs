@@ -118,6 +118,7 @@ impl Index {
             if !self.repeat(index_backlog, when_busy).await? {
                 return Ok(false);
             }
+            samples::upgrade::share_labelled_jobs(&self.0).await?;
             loose_verdicts::find_all(&self.0).await?;
             self.0.writer().await?.run(Sql::new("DELETE FROM index_backlog")).await?;
             pending = self.pending().await?;
@@ -174,7 +175,7 @@ async fn lock(transaction: &mut Session, when_busy: WhenBusy) -> Result<bool> {
 }
 
 /// Indexes the next results of the backlog, and stores each of their samples once. Returns whether
-/// more are left. A step takes one page, so that large samples cannot make it long.
+/// more are left. It takes only a few megabytes, so that large samples cannot make it long.
 async fn index_backlog(mut transaction: Session) -> Result<bool> {
     let sql = Sql::new("SELECT done, last FROM index_backlog");
     let (done, last) = transaction.row(sql).await?.unwrap_or((0_i64, 0_i64));
@@ -187,7 +188,7 @@ async fn index_backlog(mut transaction: Session) -> Result<bool> {
     let pages = sizes::pages(&mut transaction, &next, true).await?;
     let seqs = pages.first().map(sizes::Page::seqs).unwrap_or_default();
     let reached = seqs.last().copied().or(next.last().map(|cursor| cursor.0)).unwrap_or(last);
-    samples::share_whole_jobs(&mut transaction, &seqs).await?;
+    samples::upgrade::share_whole_jobs(&mut transaction, &seqs).await?;
     insert(&mut transaction, &seqs).await?;
     transaction.run(Sql::new("UPDATE index_backlog").with(" SET done = ", reached)).await?;
     transaction.commit().await.map(|()| reached < last)
