@@ -37,6 +37,12 @@ wait_until() {
   done
 }
 
+# one_at_a_time COMMAND...: waits until no other script is in this function. Tests start servers side
+# by side, and without it one would use a half-installed server or find apt-get locked.
+one_at_a_time() {
+  { ! has flock || flock 9; } && "$@" 9<&-
+} 9<"$ROOT/deploy/local/common.sh"
+
 # from_conda_forge FOLDER PACKAGE...
 from_conda_forge() {
   local tool

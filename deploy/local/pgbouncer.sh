@@ -9,7 +9,8 @@ set -euo pipefail
 . "$(dirname "$0")/common.sh"
 
 PATH=$PATH:/usr/sbin
-has pgbouncer || from_apt pgbouncer || from_brew pgbouncer ||
+install_if_missing() { has pgbouncer || from_apt pgbouncer || from_brew pgbouncer; }
+one_at_a_time install_if_missing ||
   { say "PgBouncer is not installed, and could not be." && exit 1; }
 
 [[ ${1:-} =~ ^postgres://([^:]+):([^@]+)@([^:]+):([0-9]+)/([^?]+)$ ]] ||

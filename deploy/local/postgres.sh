@@ -20,8 +20,11 @@ programs() {
   return 1
 }
 
-programs >/dev/null || from_apt postgresql || from_conda_forge "$CACHE/postgresql" postgresql ||
-  from_brew postgresql@17 || true
+install_if_missing() {
+  programs >/dev/null || from_apt postgresql || from_conda_forge "$CACHE/postgresql" postgresql ||
+    from_brew postgresql@17
+}
+one_at_a_time install_if_missing || true
 if ! bin=$(programs); then
   say "PostgreSQL is not installed, and could not be. Install postgresql or micromamba."
   exit 1

@@ -9,8 +9,12 @@ set -euo pipefail
 . "$(dirname "$0")/common.sh"
 
 PATH=$PATH:$CACHE/prometheus/bin
-has promtool || from_apt prometheus || from_conda_forge "$CACHE/prometheus" prometheus ||
-  from_brew prometheus || { say "Prometheus is not installed, and could not be." && exit 1; }
+install_if_missing() {
+  has promtool || from_apt prometheus || from_conda_forge "$CACHE/prometheus" prometheus ||
+    from_brew prometheus
+}
+one_at_a_time install_if_missing ||
+  { say "Prometheus is not installed, and could not be." && exit 1; }
 
 data=$(mktemp -d) port=$(free_port) interval=${JUROR_SCRAPE_INTERVAL:-5s}
 cat >"$data/prometheus.yml" <<YAML

@@ -28,8 +28,11 @@ if [[ -n ${JUROR_RABBITMQ_SERVER:-} && ! -x $JUROR_RABBITMQ_SERVER ]]; then
   say "JUROR_RABBITMQ_SERVER is not a program: $JUROR_RABBITMQ_SERVER"
   exit 1
 fi
-launcher >/dev/null || from_conda_forge "$CACHE/rabbitmq" rabbitmq-server ||
-  from_apt rabbitmq-server || from_brew rabbitmq || true
+install_if_missing() {
+  launcher >/dev/null || from_conda_forge "$CACHE/rabbitmq" rabbitmq-server ||
+    from_apt rabbitmq-server || from_brew rabbitmq
+}
+one_at_a_time install_if_missing || true
 if ! server=$(launcher); then
   say "RabbitMQ is not installed, and could not be. Install rabbitmq-server or micromamba."
   exit 1

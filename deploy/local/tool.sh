@@ -6,6 +6,7 @@ set -euo pipefail
 . "$(dirname "$0")/common.sh"
 
 PATH=$PATH:$CACHE/$1/bin
-has "$1" || from_conda_forge "$CACHE/$1" "$1" || from_brew "$1" ||
+install_if_missing() { has "$1" || from_conda_forge "$CACHE/$1" "$1" || from_brew "$1"; }
+one_at_a_time install_if_missing "$1" ||
   { say "$1 is not installed. Install it, or micromamba." && exit 1; }
 exec "$@"

@@ -34,9 +34,13 @@ fn body(settings: &str) -> Value {
         .unwrap()
 }
 
-/// The names of a body's fields, without the first two, which every body has.
+/// The names of a body's fields, without `model` and `messages`, which every body must have.
 fn keys(body: &Value) -> String {
-    body.as_object().unwrap().keys().skip(2).cloned().collect::<Vec<_>>().join(" ")
+    let (common, others): (Vec<_>, Vec<_>) = (body.as_object().unwrap().keys())
+        .map(String::as_str)
+        .partition(|key| ["model", "messages"].contains(key));
+    assert_eq!(common, ["model", "messages"]);
+    others.join(" ")
 }
 
 #[test]
@@ -67,8 +71,8 @@ fn each_server_gets_one_output_cap_and_no_temperature_unless_asked() {
              parameters = { seed = 1 }",
             "max_completion_tokens response_format seed temperature",
         ),
-        ("api = 'anthropic'", "messages system output_config service_tier"),
-        ("api = 'anthropic'\nstructured_output = 'none'", "messages system service_tier"),
+        ("api = 'anthropic'", "max_tokens system output_config service_tier"),
+        ("api = 'anthropic'\nstructured_output = 'none'", "max_tokens system service_tier"),
     ] {
         assert_eq!(keys(&body(settings)), expected, "{settings}");
     }
