@@ -21,7 +21,7 @@ const FIRST_SEQ: usize = 1000;
 /// What an upgrade took.
 #[derive(Debug)]
 pub struct Upgrade {
-    /// The one run of the migration that was not killed.
+    /// The longest run of the migrations, which is the one that got through the slowest of them.
     pub migration: Duration,
     /// All the runs that indexed results and shared their samples, killed or not.
     pub indexing: Duration,
@@ -48,7 +48,7 @@ impl Upgrade {
             database.remove(server).await;
         }
         Self {
-            migration: migrating[migrating.len() - 1],
+            migration: *migrating.iter().max().unwrap(),
             indexing: indexing.iter().sum(),
             kills: (migrating.len() + indexing.len() - 2) as u32,
         }

@@ -92,6 +92,12 @@ impl Assembler {
 
     /// Publishes the jobs among `events`, and counts every event in the metrics.
     async fn send(&self, events: Vec<Event<'_>>, received_at: Timestamp) -> Result<()> {
+        let candidates = Vec::from_iter(events.iter().filter_map(|event| match event {
+            Event::Job(job, _) => Some(job),
+            _ => None,
+        }));
+        let mut objections = self.rubrics.why_not_applicable(&candidates).await.into_iter();
+
         let mut tally = TrafficTally::default();
         let mut jobs = Vec::new();
         for event in events {
@@ -101,7 +107,7 @@ impl Assembler {
                 Event::Withdrawal(job, rule) if self.was_judged(&job).await? => {
                     Event::Job(job, Some(rule))
                 }
-                Event::Job(job, rule) => match self.rubrics.why_not_applicable(&job).await {
+                Event::Job(job, rule) => match objections.next().flatten() {
                     Some(why) if !self.was_judged(&job).await? => Event::PassedOver(why),
                     _ => Event::Job(job, rule),
                 },

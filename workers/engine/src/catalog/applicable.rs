@@ -25,9 +25,24 @@ impl RubricsInUse {
         Self { files, stored, known }
     }
 
-    /// Says why the job of a trace or a session cannot be scored, if every version in use reads a
-    /// field that the job lacks.
-    pub async fn why_not_applicable(&self, job: &Job) -> Option<NoJob> {
+    /// Says for each job of a trace or a session why it cannot be scored, if every version in use
+    /// reads a field that the job lacks.
+    pub async fn why_not_applicable(&self, jobs: &[&Job]) -> Vec<Option<NoJob>> {
+        let mut in_use = Vec::new();
+        for job in jobs {
+            in_use.push(self.versions_for(job).await.unwrap_or_default());
+        }
+        let why_not = |(job, versions): (&&Job, Arc<[Arc<Rubric>]>)| {
+            let lacks = versions.iter().map(|rubric| lacks_what_is_read(job, rubric));
+            lacks.collect::<Option<Vec<_>>>()?.into_iter().next()
+        };
+        // Templates can be slow, so they are rendered off the runtime's threads. One call serves
+        // all the jobs, since a quick run of calls starts many threads, and each keeps memory.
+        tokio::task::block_in_place(|| jobs.iter().zip(in_use).map(why_not).collect())
+    }
+
+    /// Returns the versions that might score `job`, if it is the job of a trace or a session.
+    async fn versions_for(&self, job: &Job) -> Option<Arc<[Arc<Rubric>]>> {
         let reference = super::reference(job).ok().filter(|_| job.tags.contains_key(SCOPE_TAG))?;
         let load = async {
             let versions = self.versions(&reference).await;
@@ -35,9 +50,7 @@ impl RubricsInUse {
                 |error: &StoreError| tracing::debug!("`{reference}` is not looked up: {error}");
             versions.inspect_err(log).unwrap_or_default().into()
         };
-        let versions = self.known.get_with_by_ref(&reference, load).await;
-        let lacks = versions.iter().map(|rubric| lacks_what_is_read(job, rubric));
-        tokio::task::block_in_place(|| lacks.collect::<Option<Vec<_>>>())?.into_iter().next()
+        Some(self.known.get_with_by_ref(&reference, load).await)
     }
 
     /// Returns the live version and any version on trial. For a rubric that is not stored yet, it
