@@ -11,7 +11,9 @@ export RUSTFLAGS="--cfg fuzzing --cfg fuzzing_libfuzzer -Cpasses=sancov-module
   -Cllvm-args=-sanitizer-coverage-level=3 -Cllvm-args=-sanitizer-coverage-inline-8bit-counters
   -Cllvm-args=-sanitizer-coverage-pc-table -Cllvm-args=-sanitizer-coverage-trace-compares"
 RUSTFLAGS=${RUSTFLAGS//$'\n'/}
+# Unless libFuzzer itself is optimised, its own bookkeeping takes nearly all of the time.
 cargo_test=(cargo test --locked --package juror-files --package juror-engine --lib
+  --config profile.dev.package.bolero-libfuzzer.opt-level=3
   --target "$(rustc --print host-tuple)")
 
 seeds=$(mktemp -d)
