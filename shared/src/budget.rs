@@ -96,7 +96,7 @@ impl Cap {
 impl fmt::Display for Cap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units = [
-            self.usd.map(|usd| usd.to_string()),
+            self.usd.map(|usd| format!("{usd:#}")),
             self.tokens.map(|tokens| format!("{tokens} tokens")),
             self.calls.map(|calls| format!("{calls} calls")),
         ];

@@ -18,8 +18,23 @@ use crate::{
 };
 
 /// The fields that describe a job. They are not part of its sample, which is what gets judged.
-const METADATA: [&str; 8] =
-    ["id", "rubric", "variant", "session", "tags", "timestamp", CHECKS_FIELD, FORMS_FIELD];
+const METADATA: [&str; 10] = [
+    "id",
+    "rubric",
+    "variant",
+    "session",
+    "tags",
+    "timestamp",
+    CHECKS_FIELD,
+    FORMS_FIELD,
+    FOLLOWED_FIELD,
+    TRACE_FIELD,
+];
+/// The field in which a follower's job has the `score` and the `reason` that its leader gave.
+pub(crate) const FOLLOWED_FIELD: &str = "juror.followed";
+/// The field for what a trace records and no judge reads: `document_ids`, with an entry for each
+/// document of `context`, and `milliseconds`, with an entry for each of the `steps`.
+pub const TRACE_FIELD: &str = "juror.trace";
 
 /// One sample to score, with the rubric to use and the metadata that its result will carry.
 #[derive(Clone, Debug)]
@@ -175,6 +190,13 @@ impl Job {
         }
     }
 
+    pub(crate) fn set_field(&mut self, name: &str, value: Value) {
+        if let Redaction::HoldsSecrets { with_secrets, .. } = &mut self.redaction {
+            with_secrets.set_field(name, value.clone());
+        }
+        self.fields.insert(name.to_owned(), value);
+    }
+
     /// Returns the job as it was before this process redacted its secrets, if it had any. Only
     /// exact checks may read that version: it must never be stored or shown to a judge.
     pub fn with_secrets(&self) -> Option<&Self> {
@@ -257,13 +279,20 @@ impl Job {
         self.fields.get(name)
     }
 
+    /// The fields that templates get. A follower's job ends with its leader's `score` and `reason`.
     pub(crate) fn fields(&self) -> impl Iterator<Item = (&str, &Value)> {
-        self.fields.iter().map(|(name, value)| (name.as_str(), value))
+        let followed = self.field(FOLLOWED_FIELD).and_then(Value::as_object).into_iter().flatten();
+        self.fields.iter().chain(followed).map(|(name, value)| (name.as_str(), value))
+    }
+
+    /// Whether the field describes the job, and is no part of the sample that is judged.
+    pub fn is_metadata(field: &str) -> bool {
+        METADATA.contains(&field)
     }
 
     /// Whether the jobs that several rubrics get for one sample may differ in this field.
     pub fn differs_by_rubric(field: &str) -> bool {
-        field == "rubric" || field == CHECKS_FIELD
+        ["rubric", CHECKS_FIELD, FOLLOWED_FIELD].contains(&field)
     }
 
     pub fn all_fields(&self) -> &Map<String, Value> {

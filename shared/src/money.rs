@@ -53,10 +53,14 @@ impl FromStr for Usd {
 }
 
 impl fmt::Display for Usd {
-    /// Exact, with at least cents: `$25.00`, `$0.000412`.
+    /// Rounds to cents, or to two significant digits if that is finer: `$25.00`, `$0.00041`. The
+    /// alternate form, `{:#}`, is exact.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fraction = format!("{:09}", self.0 % NANOS_PER_DOLLAR);
-        write!(f, "${}.{:0<2}", self.0 / NANOS_PER_DOLLAR, fraction.trim_end_matches('0'))
+        let digits_dropped = self.0.checked_ilog10().unwrap_or(0).saturating_sub(1).min(7);
+        let step = if f.alternate() { 1 } else { 10_u64.pow(digits_dropped) };
+        let nanos = self.0.saturating_add(step / 2) / step * step;
+        let fraction = format!("{:09}", nanos % NANOS_PER_DOLLAR);
+        write!(f, "${}.{:0<2}", nanos / NANOS_PER_DOLLAR, fraction.trim_end_matches('0'))
     }
 }
 
@@ -149,8 +153,14 @@ mod tests {
             ("$0.000412", 412_000, "$0.000412"),
             ("0.000000001", 1, "$0.000000001"),
         ] {
-            assert_eq!((usd(text).nanos(), usd(text).to_string().as_str()), (nanos, shown));
+            assert_eq!((usd(text).nanos(), format!("{:#}", usd(text)).as_str()), (nanos, shown));
         }
+    }
+
+    #[test]
+    fn dollars_are_shown_to_a_cent_or_to_two_digits() {
+        let shown = ["12.3456", "0.0349", "0.000412", "0.999", "0"].map(|it| usd(it).to_string());
+        assert_eq!(shown, ["$12.35", "$0.035", "$0.00041", "$1.00", "$0.00"]);
     }
 
     #[test]

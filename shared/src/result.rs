@@ -24,7 +24,7 @@ pub struct JobResult {
     pub lane: Lane,
     pub variant: Option<String>,
     pub status: Status,
-    /// Null unless the status is `scored`.
+    /// Null unless the status is `scored`, and for a label that has a description and no score.
     pub score: Option<Score>,
     pub reason: Option<String>,
     /// Null when the status is `scored`, unless the score is the rubric's `no_reply`.
@@ -97,11 +97,19 @@ impl JobResult {
     }
 
     /// Returns this result with the score, reason and votes of `conclusion` filled in.
-    pub fn concluded(self, conclusion: Conclusion) -> Self {
-        let Conclusion { answer, parts, flipped, votes, failed_jurors, escalated, audit_agreed } =
-            conclusion;
+    pub fn concluded(self, conclusion: Conclusion, has_scores: bool) -> Self {
+        let Conclusion {
+            answer,
+            parts,
+            flipped,
+            mut votes,
+            failed_jurors,
+            escalated,
+            audit_agreed,
+        } = conclusion;
+        votes.iter_mut().for_each(|vote| vote.score = vote.score.filter(|_| has_scores));
         Self {
-            score: Some(answer.score),
+            score: has_scores.then_some(answer.score),
             reason: Some(answer.reason),
             label: answer.label,
             parts,
@@ -270,12 +278,20 @@ pub struct Part {
     pub reason: String,
 }
 
-/// The score that one judge would give a job.
+impl Vote {
+    /// The vote's label, or else its score, as text.
+    pub fn verdict(&self) -> String {
+        self.label.clone().or(self.score.map(|score| score.to_string())).unwrap_or_default()
+    }
+}
+
+/// The verdict that one judge would give a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Vote {
     pub judge: String,
     pub model: String,
-    pub score: Score,
+    /// Null for a label that has no score.
+    pub score: Option<Score>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     /// The probability that the model gave its verdict. Null unless the rubric has

@@ -55,7 +55,7 @@ pub struct Scale {
 }
 
 impl Scale {
-    pub(crate) const BINARY: Self = Self { category: Category::Binary, ..Self::UNIT };
+    pub const BINARY: Self = Self { category: Category::Binary, ..Self::UNIT };
     /// Any number from 0 to 1.
     pub const UNIT: Self =
         Self { category: Category::Continuous, min: Score(0.0), max: Score(1.0) };

@@ -5,15 +5,18 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use serde_json::{Map, Value};
 
 use crate::{
-    Hasher, as_text,
-    limits::{SLICES_OF_A_KIND, clip},
+    Hasher, Job, TRACE_FIELD, as_text,
+    limits::{SLICES_OF_A_KIND, clip, is_name},
     tags::CUT_MARKER,
 };
 
 /// The keys under which a document that is given as an object may have its own id.
 const DOCUMENT_ID_KEYS: [&str; 3] = ["id", "document_id", "doc_id"];
 const TOOL_KINDS: [&str; 5] = ["tool", "tool_call", "tool_use", "function", "function_call"];
-const FORMS: &str = "write variant=V, tag:NAME=V, tool=NAME, tool_error=NAME or document=ID";
+const FORMS: &str = "write variant=V, tag:NAME=V, tool=NAME, tool_error=NAME, document=ID or \
+                     category:RUBRIC=LABEL";
+/// How much of a document's text stands for it, where its id may be only a hash.
+const DOCUMENT_START_BYTES: usize = 80;
 
 /// The samples that have one thing in common. It is written as `KIND=VALUE`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,6 +37,8 @@ pub enum SliceKind {
     ToolError,
     /// A document that was retrieved.
     Document,
+    /// The label that the categorical rubric with this name gave.
+    Category(String),
 }
 
 impl SliceKind {
@@ -54,6 +59,44 @@ impl Slice {
         slices.extend(first_distinct(SliceKind::Document, documents(job).map(|it| it.id)));
         slices
     }
+
+    /// Whether a job is in this slice, as a rule reads it: a value that ends in `*` matches by its
+    /// start. A job that is not yet judged is in no category.
+    pub fn holds(&self, job: &Job) -> bool {
+        let fits = |value: &String| match self.value.strip_suffix('*') {
+            Some(start) => value.starts_with(start),
+            None => *value == self.value,
+        };
+        match &self.kind {
+            SliceKind::Variant => job.variant.iter().any(fits),
+            SliceKind::Tag(name) => job.tags.get(name).is_some_and(fits),
+            SliceKind::Category(_) => false,
+            SliceKind::Tool | SliceKind::ToolError | SliceKind::Document => {
+                let own = Self::in_sample(job.all_fields());
+                own.iter().any(|own| own.kind == self.kind && fits(&own.value))
+            }
+        }
+    }
+
+    /// For a document's slice, the first words of that document in `job`.
+    pub fn first_words(&self, job: &Map<String, Value>) -> Option<String> {
+        let is_meant = |it: &Document<'_>| self.kind == SliceKind::Document && it.id == self.value;
+        let content = documents(job).find(is_meant)?.content;
+        let text = ["text", "content", "page_content"].iter().find_map(|key| content.get(key));
+        Some(clip(as_text(text.unwrap_or(content)).trim_start(), DOCUMENT_START_BYTES))
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Slice {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl serde::Serialize for Slice {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// One document of a job's `context`.
@@ -73,12 +116,15 @@ pub fn documents(job: &Map<String, Value>) -> impl Iterator<Item = Document<'_>>
         Value::String(text) => !text.trim().is_empty() && !text.starts_with(CUT_MARKER),
         other => !other.is_null(),
     };
-    all.iter().filter(is_a_document).map(|content| Document { id: document_id(content), content })
+    let traced_id = |at: usize| job.get(TRACE_FIELD)?.get("document_ids")?.get(at);
+    let numbered = all.iter().enumerate().filter(move |(_, content)| is_a_document(content));
+    numbered.map(move |(at, content)| Document { id: document_id(content, traced_id(at)), content })
 }
 
-fn document_id(content: &Value) -> String {
+fn document_id(content: &Value, traced_id: Option<&Value>) -> String {
     let is_an_id = |id: &&Value| id.is_number() || id.as_str().is_some_and(|id| !id.is_empty());
-    match DOCUMENT_ID_KEYS.iter().find_map(|key| content.get(key).filter(is_an_id)) {
+    let in_content = DOCUMENT_ID_KEYS.iter().filter_map(|key| content.get(key));
+    match traced_id.into_iter().chain(in_content).find(is_an_id) {
         Some(id) => as_text(id).into_owned(),
         None => format!("{:012x}", Hasher::new("document").json(content).finish().head() >> 16),
     }
@@ -122,6 +168,7 @@ impl fmt::Display for SliceKind {
             Self::Tool => f.write_str("tool"),
             Self::ToolError => f.write_str("tool_error"),
             Self::Document => f.write_str("document"),
+            Self::Category(rubric) => write!(f, "category:{rubric}"),
         }
     }
 }
@@ -142,6 +189,8 @@ impl FromStr for SliceKind {
             ("tool_error", "") => Ok(Self::ToolError),
             ("document", "") => Ok(Self::Document),
             ("tag", name) if !name.is_empty() => Ok(Self::Tag(name.to_owned())),
+            ("category", rubric) if is_name(rubric) => Ok(Self::Category(rubric.to_owned())),
+            ("category", _) => Err("a slice by a category needs its rubric's name".to_owned()),
             ("tag", _) => Err("a slice by a tag needs the tag's name".to_owned()),
             _ => Err(format!("`{}` is no kind of slice", clip(text, 80))),
         }

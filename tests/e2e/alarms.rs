@@ -94,7 +94,7 @@ async fn twenty_thousand_steady_scores_raise_none_and_a_fall_raises_one_within_3
     let alarm = hook.data(1).await.remove(0);
     assert_eq!((&alarm["kind"], &alarm["rubric"]), (&json!("score_drop"), &json!("exact")));
     for words in
-        ["The mean of exact@1 has fallen by 0.", "from 0.9", " since 20", "The tag tenant=t4 has"]
+        ["The mean of exact@1 has fallen by 0.", "from 0.9", " since 20", "tag:tenant=t4 got worse"]
     {
         says(&alarm, words);
     }

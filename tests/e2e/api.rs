@@ -11,9 +11,19 @@ const TOKENS: [(&str, &str); 4] = [
     ("JUROR_READ_TOKEN", "read"),
     ("JUROR_REVIEW_TOKEN", "review"),
 ];
-pub const PAGES: [&str; 7] =
-    ["/", "/samples", "/results", "/sample?id=job-1", "/review", "/rubrics", "/rubric?name=polite"];
-const READS: [&str; 8] = [
+pub const PAGES: [&str; 8] = [
+    "/",
+    "/scores?rubric=polite",
+    "/samples",
+    "/results",
+    "/sample?id=job-1",
+    "/review",
+    "/rubrics",
+    "/rubric?name=polite",
+];
+const READS: [&str; 10] = [
+    "/v1/why?rubric=polite",
+    "/results.csv",
     "/v1/results",
     "/v1/jobs/job-1",
     "/v1/summary",

@@ -7,9 +7,12 @@ use juror_tests::{
 };
 use serde_json::{Value, json};
 
+use crate::why::{EXACT, FOLLOWER, sorting};
+
 const DASHBOARD: &str = include_str!("../../deploy/grafana/dashboards/juror.json");
-/// The last ones, which need other traffic.
+/// The last queries need other traffic: first those of juries, and then those of categories.
 const JURY_QUERIES: usize = 4;
+const CATEGORY_QUERIES: usize = 2;
 const LATENCY: Duration = Duration::from_millis(110);
 /// The start of February 2099.
 const RESET_TIMESTAMP: f64 = 4_073_587_200.0;
@@ -57,7 +60,7 @@ fn queries() -> Vec<(String, String)> {
 /// estimates a rate, from the moments of its scrapes.
 fn exact(query: &str) -> String {
     let totals = query.replace("rate(", "(").replace("increase(", "(");
-    totals.replace("[$__rate_interval]", " / 100").replace("[$__range]", "")
+    totals.replace("[$__rate_interval]", " / 100").replace("[$__range]", "").replace("[30m]", "")
 }
 
 /// Two workers, with a guardrail in shadow. The first call fails and is charged in full. The live
@@ -174,7 +177,7 @@ async fn every_panel_shows_the_right_value() {
 
     let hold = fleet.project.one_hold().await as f64 / 1e9;
     let (queries, right) = (queries(), right_values(hold, started.elapsed()));
-    check(&prometheus, &queries[..queries.len() - JURY_QUERIES], right).await;
+    check(&prometheus, &queries[..queries.len() - JURY_QUERIES - CATEGORY_QUERIES], right).await;
 }
 
 #[tokio::test]
@@ -208,7 +211,41 @@ async fn the_panels_of_batches_and_juries_show_the_right_values() {
     ];
     let (queries, right) =
         (queries(), right.map(|(title, values)| (title, Shows::Exactly(values))));
-    check(&prometheus, &queries[queries.len() - JURY_QUERIES..], right.into()).await;
+    let end = queries.len() - CATEGORY_QUERIES;
+    check(&prometheus, &queries[end - JURY_QUERIES..end], right.into()).await;
+}
+
+#[tokio::test]
+async fn the_panels_of_kinds_and_topics_show_shares_of_the_traffic() {
+    let mut fleet =
+        Fleet::new(ScriptedJudge::start(sorting).await, &format!("JUDGE{}", budget(1.0))).await;
+    let topics =
+        FOLLOWER.lines().filter(|line| !line.starts_with("follows") && !line.starts_with("prompt"));
+    let topics = Vec::from_iter(topics).join("\n").replace("exact_failures", "topics");
+    fleet.project.write("rubrics/exact.yaml", EXACT);
+    fleet.project.write("rubrics/exact_failures.yaml", FOLLOWER);
+    fleet.project.write("rubrics/topics.yaml", topics + "\nprompt: 'Sort {{ output }}'");
+    fleet.add_workers(1).await;
+    let prometheus = Prometheus::scraping(fleet.workers.iter()).await;
+    eventually("the worker", async || prometheus.query("juror:workers_up").await == [1.0]).await;
+    let job = |id: usize, rubric, output| {
+        json!({"id": format!("job-{id}"), "rubric": rubric, "expected": "right", "output": output})
+            .to_string()
+    };
+    let outputs = ["a stale", "b stale", "c stale", "d guessed"];
+    let scored = outputs
+        .into_iter()
+        .chain(["right"; 6])
+        .zip(0..)
+        .map(|(output, id)| job(id, "exact", output));
+    let sorted = outputs.into_iter().zip(10..).map(|(output, id)| job(id, "topics", output));
+    fleet.project.queues().await.publish(scored.chain(sorted)).await;
+    let right = vec![
+        ("Each kind of failure", Shows::Exactly(vec![0.1, 0.3])),
+        ("Each topic", Shows::Exactly(vec![0.25, 0.75])),
+    ];
+    let queries = queries();
+    check(&prometheus, &queries[queries.len() - CATEGORY_QUERIES..], right).await;
 }
 
 async fn check(prometheus: &Prometheus, queries: &[(String, String)], right: Vec<(&str, Shows)>) {

@@ -1,6 +1,7 @@
 //! `juror demo`.
 
 use juror_tests::{Project, Worker};
+use serde_json::json;
 
 #[tokio::test]
 async fn the_demo_fills_and_marks_its_pages_and_touches_nothing_of_the_users() {
@@ -19,15 +20,25 @@ async fn the_demo_fills_and_marks_its_pages_and_touches_nothing_of_the_users() {
     {
         assert!(overview.contains(words), "{words} in {overview}");
     }
-    assert!(!overview.contains(r#"role="alert""#));
-    for page in ["/", "/results", "/review?rubric=safety", "/rubrics", "/rubric?name=faithfulness"]
+    let why = demo.json("/v1/why?rubric=faithfulness").await;
+    let mut causes = crate::column(why["causes"].as_array().unwrap(), "/slice");
+    causes.as_array_mut().unwrap().sort_by_key(ToString::to_string);
+    assert_eq!(
+        causes,
+        json!(["document=returns-2023", "tool_error=track_parcel", "variant=prompt-v13"])
+    );
+    assert!(overview.contains("Why it fell") && overview.contains("new variant prompt-v13"));
+    assert!(overview.contains("conversation_outcome") && overview.contains("task_completion"));
+    assert!(demo.get("/rubric?name=relevance").await.1.contains("Version 2 is in shadow"));
+    for page in
+        ["/", "/results", "/review?rubric=safety", "/rubrics", "/scores?rubric=faithfulness"]
     {
         let (status, body) = demo.get(page).await;
         assert!(status == 200 && body.contains("This is a demo."), "{page}");
     }
-    let summary = demo.json("/v1/summary").await;
+    let summary = demo.json("/v1/summary?rubric=faithfulness&by=rubric").await;
     let row = &summary[0];
-    assert_eq!((&row["rubric"], &row["n"]), (&"faithfulness".into(), &400.into()), "{summary}");
+    assert_eq!((&row["rubric"], &row["n"]), (&"faithfulness".into(), &1200.into()), "{summary}");
     assert!(row["corrected"]["high"].as_f64().unwrap() < row["mean"].as_f64().unwrap(), "{row}");
 
     demo.stop().await;

@@ -24,7 +24,7 @@ const CRATES: [(&str, Layers); 6] = [
 const OF_THE_COMMAND_LINE: [&str; 9] = [
     "clap",
     "indicatif",
-    "ExitCode",
+    "signal_hook",
     "IsTerminal",
     "stdout()",
     "stderr()",

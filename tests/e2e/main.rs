@@ -78,6 +78,7 @@ mod traces;
 mod tuning;
 mod typed;
 mod verdicts;
+mod why;
 
 use serde_json::Value;
 

@@ -296,7 +296,9 @@ impl Run {
         for result in &results {
             RESULT_SCHEMA.validate(result).unwrap();
             let scored = result["status"] == "scored";
-            assert_eq!(result["score"].is_number(), scored, "{result}");
+            // A label with a description is a verdict with no score.
+            let has_a_verdict = result["score"].is_number() || result["label"].is_string();
+            assert_eq!(has_a_verdict, scored, "{result}");
             // A rubric may give a score to a run with no reply, which keeps its cause.
             if result["cause"]["kind"] != "no_reply" {
                 assert_eq!(result["cause"].is_null(), scored, "{result}");

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
-use super::{Jury, Next, Prompting, Rubric, RubricError, RubricFile, RubricKind};
+use super::{Jury, Next, Prompting, Role, Rubric, RubricError, RubricFile, RubricKind};
 use crate::{
     Category, Evaluator, Hasher, Scale, VerdictSchema,
     evaluator::{self, Checklist, TextMatch, Texts},
@@ -32,8 +32,36 @@ pub(super) fn check(file: RubricFile) -> Result<Rubric, RubricError> {
             return Err(at(key)("it needs `escalate_to`"));
         }
     }
+    check_following(&rubric)?;
     check_examples(&rubric)?;
     Ok(rubric)
+}
+
+/// Checks what can be known of `follows` and of labels with descriptions from this file alone.
+fn check_following(rubric: &Rubric) -> Result<(), RubricError> {
+    match rubric.follows().map(|follows| &*follows.rubric) {
+        Some(leader) if leader == rubric.name() => {
+            return Err(at("follows")("a rubric cannot follow itself"));
+        }
+        Some(leader) if !is_name(leader) => {
+            return Err(at("follows")(format!("name a rubric, with no version; {NAME_RULE}")));
+        }
+        Some(_) if rubric.role() != Role::Info => {
+            return Err(at("role")(
+                "a follower sees only failures, so its mean cannot decide; remove it",
+            ));
+        }
+        _ => {}
+    }
+    let needs_scores = [
+        ("role", rubric.role() != Role::Info),
+        ("no_reply", rubric.no_reply().is_some()),
+        ("evaluators", rubric.evaluators.len() > 1),
+    ];
+    match needs_scores.into_iter().find(|(_, is_set)| *is_set && !rubric.has_scores()) {
+        Some((key, _)) => Err(at(key)("labels with descriptions give no score; remove it")),
+        None => Ok(()),
+    }
 }
 
 /// Builds a rubric without running its templates or examples, so that a stored version still opens
@@ -71,6 +99,7 @@ pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
     let checklist =
         file.checklist.as_deref().map(Checklist::new).transpose().map_err(at("checklist"))?;
     let form = match &choices {
+        _ if file.drafts_kinds => Form::Kinds,
         Some(choices) => Form::Choice(choices.clone()),
         None if file.category == Some(RubricKind::Pairwise) => Form::Winner,
         None => Form::Score(verdict_scale),
@@ -253,6 +282,7 @@ fn digest(rubric: &Rubric, judge: serde_json::Value) -> String {
         ("pairwise", rubric.kind() == RubricKind::Pairwise, json!(true)),
         ("checklist_in_one_call", file.checklist_in_one_call, json!(true)),
         ("no_reply", file.no_reply.is_some(), json!(file.no_reply)),
+        ("follows", file.follows.is_some(), json!(file.follows)),
     ] {
         if is_set {
             content[key] = value;
@@ -266,17 +296,24 @@ fn digest(rubric: &Rubric, judge: serde_json::Value) -> String {
 fn check_examples(rubric: &Rubric) -> Result<(), RubricError> {
     for (index, (example, job)) in rubric.examples().enumerate() {
         let wrong = |message| RubricError(format!("example {}: {message}", index + 1));
-        if !rubric.scale().allows(example.score) {
-            return Err(wrong(format!("`score` must be {}", rubric.scale())));
-        }
+        let expected = match (example.score, &example.label) {
+            (Some(score), None) if rubric.has_scores() && rubric.scale().allows(score) => score,
+            (_, None) if rubric.has_scores() => {
+                return Err(wrong(format!("`score` must be {}", rubric.scale())));
+            }
+            (None, Some(label)) => {
+                let listed = rubric.labels().find(|(name, _)| name == label);
+                listed.ok_or_else(|| wrong("its `label` is not among `labels`".to_owned()))?.1
+            }
+            _ => return Err(wrong("give it a `label`, and no `score`".to_owned())),
+        };
         let evaluation = job.and_then(|job| rubric.evaluate(&job)).map_err(wrong)?;
         if evaluation.questions.is_empty()
             && let Next::Done(conclusion) = rubric.next(&evaluation, &[])
             && let verdict = conclusion.answer
-            && (verdict.score.0 - example.score.0).abs() > 0.005
+            && (verdict.score.0 - expected.0).abs() > 0.005
         {
             let score = verdict.score;
-            let expected = example.score;
             return Err(wrong(format!("it scores {score}, not {expected}: {}", verdict.reason)));
         }
     }

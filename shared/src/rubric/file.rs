@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
+use super::Follows;
 use crate::{
     Evaluator, Score,
     evaluator::{self, ChecklistEntry, Texts},
@@ -24,9 +25,12 @@ pub struct RubricFile {
     pub(super) category: Option<RubricKind>,
     /// `[min, max]`. Required for `ordinal`; `[0, 1]` by default for `continuous`.
     pub(super) scale: Option<[Score; 2]>,
-    /// For `categorical`: each label, with its score.
+    /// Run only on the low scores of another rubric. Templates then get its `reason` and `score`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<std::collections::BTreeMap<String, f64>>")]
+    pub(super) follows: Option<Follows>,
+    /// For `categorical`: each label, with its score, or else each with a description and no score.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<std::collections::BTreeMap<String, ScoreOrDescription>>")]
     pub(super) labels: Option<Map<String, Value>>,
     #[serde(default)]
     pub(super) role: Role,
@@ -80,6 +84,17 @@ pub struct RubricFile {
     pub(super) schema: Option<Value>,
     #[serde(default)]
     pub(super) examples: Vec<Example>,
+    /// See [`Rubric::drafting_kinds`](crate::Rubric::drafting_kinds).
+    #[serde(skip)]
+    pub(super) drafts_kinds: bool,
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it describes a value of `labels` in the schema")]
+enum ScoreOrDescription {
+    Score(f64),
+    Description(String),
 }
 
 /// What the judge replies with. The first three are the [`Category`](crate::Category) of the scale too.
@@ -92,7 +107,7 @@ pub enum RubricKind {
     Ordinal,
     /// Any number within the scale.
     Continuous,
-    /// One of `labels`, each of which has a score.
+    /// One of `labels`.
     Categorical,
     /// Which of the job's `output` and `baseline` is better, asked in both orders.
     Pairwise,
@@ -123,7 +138,7 @@ impl fmt::Display for Role {
     }
 }
 
-/// A sample, with the score that the rubric should give it.
+/// A sample, with the score or the label that the rubric should give it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Example {
@@ -131,7 +146,11 @@ pub struct Example {
     pub name: Option<String>,
     /// The fields of a job.
     pub job: Map<String, Value>,
-    pub score: Score,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score: Option<Score>,
+    /// For a categorical rubric, in place of `score`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]

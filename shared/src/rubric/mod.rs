@@ -13,6 +13,7 @@ mod evaluation;
 mod exact;
 mod fields;
 mod file;
+mod following;
 mod jury;
 mod reference;
 mod rounds;
@@ -25,6 +26,7 @@ use std::{collections::HashMap, sync::Arc};
 pub use self::{
     evaluation::{Evaluation, Question},
     file::{Example, Role, RubricFile, RubricKind},
+    following::Follows,
     jury::Jury,
     reference::RubricRef,
     rounds::{Conclusion, Next, QuestionState},
@@ -107,6 +109,28 @@ impl Rubric {
         self.file.role
     }
 
+    pub fn follows(&self) -> Option<&Follows> {
+        self.file.follows.as_ref()
+    }
+
+    /// Whether the rubric's verdicts have scores. Those of a categorical rubric whose labels have
+    /// descriptions only sort samples.
+    pub fn has_scores(&self) -> bool {
+        self.choices.as_ref().is_none_or(Choices::has_scores)
+    }
+
+    /// Returns the description of one of the rubric's labels, if its labels have those.
+    pub fn description_of(&self, label: &str) -> Option<&str> {
+        self.choices.as_ref()?.description_of(label)
+    }
+
+    /// Makes a rubric whose judge drafts a list of kinds in place of a score. The verdict's reason
+    /// is that list, as JSON that reads as [`DraftedKind`](crate::DraftedKind)s.
+    pub fn drafting_kinds(json: &str) -> Result<Self, RubricError> {
+        let file = serde_json::from_str(json).map_err(|error| RubricError(error.to_string()))?;
+        check::build(RubricFile { drafts_kinds: true, ..file })
+    }
+
     /// Returns the score for a run in which the user got no reply, or `None` if such runs stay
     /// unscored.
     pub fn no_reply(&self) -> Option<Score> {
@@ -129,7 +153,7 @@ impl Rubric {
     }
 
     /// Returns the choices of a categorical rubric, which its file lists under `labels`, in the
-    /// file's order and with their scores.
+    /// file's order and with their scores. Labels that have descriptions all come with 0.
     pub fn labels(&self) -> impl Iterator<Item = (&str, Score)> {
         self.choices.iter().flat_map(Choices::iter)
     }

@@ -67,7 +67,13 @@ impl Conclusion {
 
     fn vote(&self, judge: &str) -> Vote {
         let Answer { score, label, confidence, .. } = self.answer.clone();
-        Vote { judge: judge.to_owned(), model: String::new(), score, label, confidence }
+        Vote {
+            judge: judge.to_owned(),
+            model: String::new(),
+            score: Some(score),
+            label,
+            confidence,
+        }
     }
 }
 
@@ -165,10 +171,7 @@ impl Rubric {
 }
 
 fn explain_split(votes: &[Vote]) -> String {
-    let said = |vote: &Vote| {
-        let verdict = vote.label.clone().unwrap_or_else(|| vote.score.to_string());
-        format!("{} says {verdict}", vote.judge)
-    };
+    let said = |vote: &Vote| format!("{} says {}", vote.judge, vote.verdict());
     let all = Vec::from_iter(votes.iter().map(said)).join(", ");
     format!("the jury has no majority ({all}); add `escalate_to`, or another juror")
 }

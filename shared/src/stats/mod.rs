@@ -4,12 +4,14 @@
 //! To estimate a mean, see [`Traffic`] and [`Tally`], and [`Corrected`] for the mean that people
 //! would give. To compare two sets of samples, see `arms.rs`, `sequential.rs` and [`Overlap`]. To
 //! compare two scores of the same samples, see `paired.rs`, [`Agreement`] and [`KappaGate`]. To
-//! watch a stream of scores, see [`FallDetector`].
+//! watch a stream of scores, see [`FallDetector`], and to explain its fall, [`weak_slices`].
 
 mod agreement;
 mod arms;
+mod causes;
 mod change;
 mod corrected;
+mod course;
 mod kappa_gate;
 mod overlap;
 mod paired;
@@ -33,8 +35,10 @@ use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 pub use self::{
     agreement::{Agreement, Class, Confusion},
     arms::proportions,
+    causes::{SliceChange, SlicedScore, WeakSlice, weak_slices},
     change::{Change, Fall, FallDetector, Level, Repeats, Weight},
     corrected::{Corrected, Labelled, Withheld},
+    course::Course,
     kappa_gate::{KAPPA_MARGIN, KappaFinding, KappaGate, LabelledVerdict},
     overlap::{Overlap, SharedTime},
     paired::{mcnemar, shift, shift_of_traffic},

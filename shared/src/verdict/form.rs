@@ -13,6 +13,7 @@ use crate::{Category, Scale, Score, evaluator::Checklist};
 const LISTED_STEPS: f64 = 101.0;
 const MOST_CHOICES: usize = 50;
 const CHOICE_BYTES: usize = 64;
+const DESCRIPTION_BYTES: usize = 1000;
 /// The answers to a pairwise question, each with the score that it gives the reply shown as A.
 const WINNERS: [(&str, f64); 3] = [("A", 1.0), ("B", 0.0), ("tie", 0.5)];
 
@@ -25,12 +26,46 @@ pub(crate) enum Form {
     /// The better of two replies, or a tie.
     Winner,
     Items(Checklist),
+    /// A list of [`DraftedKind`]s, from which `juror discover` makes a categorical rubric.
+    Kinds,
 }
 
-/// The choices of a categorical rubric, each with its score, in the order in which its file lists
-/// them under `labels`.
+/// One category in the list that a judge drafts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DraftedKind {
+    pub name: String,
+    pub description: String,
+}
+
+/// The choices of a categorical rubric, in the order in which its file lists them under `labels`.
+/// Rubric digests hash their JSON, which is a list of pairs.
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Choices(Vec<(String, Score)>);
+pub(crate) struct Choices(Vec<(String, Meaning)>);
+
+/// What a rubric's file gives for one label.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+enum Meaning {
+    Score(Score),
+    Description(String),
+}
+
+impl Meaning {
+    fn read(name: &str, written: &Value) -> Result<Self, String> {
+        match (written.as_f64(), written.as_str().map(str::trim)) {
+            (Some(score), _) => Ok(Self::Score(Score(score))),
+            (_, Some(text)) if text.parse::<f64>().is_ok() => {
+                Err(format!("`{name}` needs a number as its score; remove the quotes"))
+            }
+            (_, Some(text)) if (1..=DESCRIPTION_BYTES).contains(&text.len()) => {
+                Ok(Self::Description(text.to_owned()))
+            }
+            _ => Err(format!(
+                "`{name}` needs a number as its score, or a description of up to {DESCRIPTION_BYTES} bytes"
+            )),
+        }
+    }
+}
 
 impl Choices {
     pub(crate) fn new(written: &Map<String, Value>) -> Result<Self, String> {
@@ -38,7 +73,7 @@ impl Choices {
             return Err(format!("give 2 to {MOST_CHOICES}, such as {{resolved: 1, abandoned: 0}}"));
         }
         let mut choices = Self(Vec::new());
-        for (name, score) in written {
+        for (name, meaning) in written {
             if name.trim() != name
                 || !(1..=CHOICE_BYTES).contains(&name.len())
                 || name.contains(char::is_control)
@@ -50,15 +85,35 @@ impl Choices {
             if let Some((twin, _)) = choices.find(name) {
                 return Err(format!("`{twin}` and `{name}` differ only in case"));
             }
-            let score =
-                score.as_f64().ok_or_else(|| format!("`{name}` needs a number as its score"))?;
-            choices.0.push((name.clone(), Score(score)));
+            let meaning = Meaning::read(name, meaning)?;
+            if let Some((first, _)) = choices.0.first()
+                && choices.has_scores() != matches!(meaning, Meaning::Score(_))
+            {
+                return Err(format!(
+                    "`{first}` and `{name}` differ; give each label a number as its score, or each a description"
+                ));
+            }
+            choices.0.push((name.clone(), meaning));
         }
         Ok(choices)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, Score)> {
-        self.0.iter().map(|(name, score)| (name.as_str(), *score))
+        self.0.iter().map(|(name, meaning)| match meaning {
+            Meaning::Score(score) => (name.as_str(), *score),
+            Meaning::Description(_) => (name.as_str(), Score(0.0)),
+        })
+    }
+
+    pub(crate) fn has_scores(&self) -> bool {
+        matches!(self.0.first(), Some((_, Meaning::Score(_))))
+    }
+
+    pub(crate) fn description_of(&self, label: &str) -> Option<&str> {
+        match &self.0.iter().find(|(name, _)| name == label)?.1 {
+            Meaning::Description(text) => Some(text),
+            Meaning::Score(_) => None,
+        }
     }
 
     /// Returns the range of the rubric's scale. It is 0 to 1, unless a choice's score lies outside
@@ -86,8 +141,17 @@ impl Form {
             Self::Score(_) => ("score", 1),
             Self::Choice(_) => ("label", 1),
             Self::Winner => ("winner", 1),
+            Self::Kinds => ("kinds", 1),
             Self::Items(checklist) => ("score", checklist.scales().count()),
         }
+    }
+
+    /// Lists the labels with their descriptions for the judge, or nothing if they have none.
+    pub(super) fn descriptions(&self) -> String {
+        let Self::Choice(choices) = self else { return String::new() };
+        let line = |(name, _)| Some(format!("- {name}: {}\n", choices.description_of(name)?));
+        let lines: Option<String> = choices.iter().map(line).collect();
+        lines.map(|lines| format!("The labels:\n{lines}\n")).unwrap_or_default()
     }
 
     /// Returns the schema against which replies are validated.
@@ -123,6 +187,11 @@ impl Form {
                 with_reason("label", one_of(choices.iter().map(|it| it.0).collect()))
             }
             Self::Winner => with_reason("winner", one_of(WINNERS.map(|it| it.0).into())),
+            Self::Kinds => {
+                let text = |name: &str| (name.to_owned(), json!({"type": "string"}));
+                let kind = object([text("name"), text("description")]);
+                with_reason("kinds", json!({"type": "array", "items": kind}))
+            }
             Self::Items(checklist) => {
                 let items = (1_u32..).zip(checklist.scales());
                 with_reason(
@@ -151,7 +220,7 @@ impl Form {
                 .iter()
                 .find(|it| it.0.eq_ignore_ascii_case(written))
                 .map(|it| (it.0, Score(it.1))),
-            Self::Score(_) | Self::Items(_) => None,
+            Self::Score(_) | Self::Items(_) | Self::Kinds => None,
         }
     }
 
@@ -177,6 +246,10 @@ impl Form {
                 let label = matches!(self, Self::Choice(_)).then(|| label.to_owned());
                 Ok(Answer { score, reason, label, confidence: None, model: None })
             }
+            Self::Kinds => {
+                let reply: Value = serde_json::from_str(text).map_err(unreadable)?;
+                Ok(Verdict { score: Score(1.0), reason: reply["kinds"].to_string() }.into())
+            }
             Self::Items(checklist) => {
                 let Items { items } = serde_json::from_str(text).map_err(unreadable)?;
                 if confidence::values(text, "score").len() != items.len() {
@@ -198,6 +271,9 @@ impl fmt::Display for Form {
                 write!(f, "\"label\", one of {}", names.join(", "))
             }
             Self::Winner => f.write_str("\"winner\", which is \"A\" if the first is better, \"B\" if the second is, or \"tie\""),
+            Self::Kinds => f.write_str(
+                "\"kinds\", a list of objects that each have a \"name\" and a \"description\"",
+            ),
             Self::Items(_) => f.write_str(
                 "\"items\", an object that has each requirement's number as a key, with its own \"reason\" and \"score\"",
             ),

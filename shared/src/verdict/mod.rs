@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::form::DraftedKind;
 pub(crate) use self::form::{Choices, Form};
 use crate::{Scale, Score, evaluator::describe_violation};
 
@@ -134,7 +135,8 @@ impl VerdictSchema {
     /// Returns the instruction that tells the judge how to reply. On a server without structured
     /// output, nothing else tells it.
     pub(crate) fn instruction(&self) -> String {
-        format!("{INSTRUCTION} of one or two sentences, and {}.", self.form)
+        let descriptions = self.form.descriptions();
+        format!("{descriptions}{INSTRUCTION} of one or two sentences, and {}.", self.form)
     }
 
     /// Returns the schema for a provider's structured output. It uses only keywords that all

@@ -126,8 +126,10 @@ impl Span {
     /// application's own functions.
     pub(super) fn read_step(&mut self) {
         let Unread { input, output } = std::mem::take(&mut self.unread);
-        let Step { documents, found_nothing, lacks_text, .. } = std::mem::take(&mut self.step);
-        let mut step = Step { documents, found_nothing, lacks_text, ..Step::default() };
+        let Step { documents, document_ids, found_nothing, lacks_text, .. } =
+            std::mem::take(&mut self.step);
+        let mut step =
+            Step { documents, document_ids, found_nothing, lacks_text, ..Step::default() };
         match self.kind {
             Kind::Llm => return,
             Kind::Tool => {
@@ -142,6 +144,7 @@ impl Span {
                 step.input = message::user_request(&input).or_else(|| text_of(&input));
                 if step.documents.is_none() && !output.is_null() && !self.has_failed() {
                     step.documents = message::documents(&output);
+                    step.document_ids = message::document_ids(&output);
                     step.lacks_text = step.documents.is_none();
                     if step.documents.iter().flatten().any(|document| is_repr(document)) {
                         self.note_flaw(only_a_repr());

@@ -163,8 +163,22 @@ impl Routing {
             // A file's rule may list no rubric, and then each job names its own.
             let own = rule.rubrics.is_empty().then_some(None);
             for rubric in rule.rubrics.iter().map(|rubric| Some(&**rubric)).chain(own) {
-                if decided.insert(rubric) {
-                    make(rule, JobSpec::by(rule, rubric), emit)?;
+                if decided.contains(&rubric) {
+                    continue;
+                }
+                // A job that turns out to lack the rule's slices is left to the next rule.
+                let mut has_an_outcome = false;
+                let mut lacks_a_slice = false;
+                make(rule, JobSpec::by(rule, rubric), &mut |event, subject| {
+                    if matches!(&event, Event::PassedOver(why) if why.cause == NoJobCause::NoRule) {
+                        lacks_a_slice = true;
+                        return Ok(());
+                    }
+                    has_an_outcome |= !matches!(event, Event::Copied(_));
+                    emit(event, subject)
+                })?;
+                if has_an_outcome || !lacks_a_slice {
+                    decided.insert(rubric);
                 }
             }
         }
@@ -186,6 +200,9 @@ impl Routing {
             Err(NotMade::PassedOver(why)) => return emit(Event::PassedOver(why), subject),
         };
         emit(Event::Copied(size::job_text_bytes(&job)), subject)?;
+        if rule.is_some_and(|rule| !rule.has_slices_of(&job)) {
+            return emit(Event::PassedOver(NoJobCause::NoRule.into()), subject);
+        }
         let session = job.session.as_deref().and_then(|session| self.redactor.session(session));
         if rule.is_some_and(|rule| !rule.chance().takes(&job.id, session.as_deref())) {
             return emit(Event::PassedOver(NoJobCause::SampledOut.into()), subject);

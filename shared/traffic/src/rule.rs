@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use juror_core::{
-    Job, RubricRef, check_schema,
+    Job, RubricRef, Slice, SliceKind, check_schema,
     limits::{EVIDENCE_BYTES, JOB_BYTES},
     sampling::Chance,
 };
@@ -97,6 +97,10 @@ struct Match {
     /// Tags or a span's attributes, each with its value.
     #[serde(default)]
     tags: BTreeMap<String, String>,
+    /// Slices that the job must be in, such as `tool=search` or `tool_error=*`.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    slices: Vec<Slice>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -171,6 +175,13 @@ impl Rule {
                  limit on a whole job"
             ));
         }
+        let of_a_category = |slice: &&Slice| matches!(slice.kind, SliceKind::Category(_));
+        if let Some(slice) = self.only.slices.iter().find(of_a_category) {
+            return Err(format!(
+                "`{slice}` is known only after a judge has read the sample, so no rule can choose \
+                 by it; a rubric with `follows` runs on another's low scores"
+            ));
+        }
         self.rubrics.iter().try_for_each(|rubric| rubric.parse::<RubricRef>().map(drop))?;
         self.schema.iter().try_for_each(check_schema)
     }
@@ -182,9 +193,20 @@ impl Rule {
             .all(|(name, wanted)| value_of(name).is_some_and(|it| satisfies(&it, wanted)))
     }
 
+    /// Whether the rule's `match` has slices, beside its [`Self::conditions`].
+    pub fn has_slices(&self) -> bool {
+        !self.only.slices.is_empty()
+    }
+
+    /// Whether a job is in all the slices of the rule's `match`. Those can be checked only once the
+    /// job is made.
+    pub(crate) fn has_slices_of(&self, job: &Job) -> bool {
+        self.only.slices.iter().all(|slice| slice.holds(job))
+    }
+
     /// The conditions of the rule's `match`, each as a name and the value that it must have.
     pub fn conditions(&self) -> impl Iterator<Item = (&str, &str)> {
-        let Match { model, service, tags } = &self.only;
+        let Match { model, service, tags, .. } = &self.only;
         let named = [("model", model), ("service", service)]
             .into_iter()
             .filter_map(|(name, wanted)| Some((name, wanted.as_deref()?)));
@@ -233,7 +255,10 @@ impl Rule {
         let value_of = |name: &str| {
             job.tags.get(name).cloned().or_else(|| Some(job.field(name)?.as_str()?.to_owned()))
         };
-        rules.iter().filter(|rule| rule.lists_rubric_of(job)).find(|rule| rule.matches(value_of))
+        rules
+            .iter()
+            .filter(|rule| rule.lists_rubric_of(job))
+            .find(|rule| rule.matches(value_of) && rule.has_slices_of(job))
     }
 
     /// Whether the job's rubric is one of this rule's, in any version.

@@ -143,6 +143,10 @@ pub(super) struct Step {
     pub(super) has_empty_reply: bool,
     /// The text of each document that a search found.
     pub(super) documents: Option<Vec<String>>,
+    /// The id of each of `documents`, which is empty for one that has none. The list is empty if
+    /// none has an id.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) document_ids: Vec<String>,
     /// Whether the span is a search that lists no documents, because it found none or failed.
     pub(super) found_nothing: bool,
     /// Whether the span is a search that lists its documents without their text.
@@ -257,12 +261,13 @@ impl Span {
 
     /// Redacts the span's texts, session, tags and attributes, before it is stored.
     pub(super) fn redact(&mut self, redactor: &Redactor) {
-        let Step { input, output, request, reply, documents, fields, .. } = &mut self.step;
+        let Step { input, output, request, reply, documents, document_ids, fields, .. } =
+            &mut self.step;
         let calls = self.call.iter_mut();
         let messages = calls.flat_map(|call| call.input.iter_mut().chain(&mut call.reply));
         let texts = [input, output, request, reply, &mut self.error];
         let texts = (texts.into_iter().flatten().chain([&mut self.name]))
-            .chain(documents.iter_mut().flatten())
+            .chain(documents.iter_mut().flatten().chain(document_ids))
             .chain(fields.iter_mut().map(|field| &mut field.text))
             .chain(messages.flat_map(Message::texts_mut));
         redactor.redact_span_texts(texts.collect());

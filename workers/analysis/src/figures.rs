@@ -35,6 +35,8 @@ pub(super) struct Gathered {
     /// The samples added so far that have a random label or were skipped.
     pub(super) labelled: Vec<Labelled>,
     weights: Weights,
+    /// Whether the verdicts are labels with no scores, which have shares and no mean.
+    only_sorts: bool,
 }
 
 /// How many samples have no verdict of a judge on all of their evidence, by cause.
@@ -94,12 +96,14 @@ impl Gathered {
             reviews,
             labelled: Vec::new(),
             weights: Weights::default(),
+            only_sorts: false,
         }
     }
 
     /// Counts one sample. A sample that is scored and has no score was judged on cut evidence.
     pub(super) fn add(&mut self, Counted { group, sample, observation }: &Counted) {
         self.traffic.add(*observation);
+        self.only_sorts = group.meaning.as_ref().is_ok_and(|meaning| !meaning.has_scores);
         match (group.status, observation.score) {
             _ if group.is_no_reply => self.missing.no_reply += 1,
             (Status::Error, _) => self.missing.errors += 1,
@@ -117,13 +121,13 @@ impl Gathered {
     /// gathering of only the reviewed samples, so that new labels count without reading all again.
     pub(super) fn figures(&self, reviewed: &Self) -> Figures {
         let scores = self.traffic.scores();
-        let is_labelled = reviewed.reviews.is_some() && scores.n() > 0;
+        let is_labelled = reviewed.reviews.is_some() && scores.n() > 0 && !self.only_sorts;
         let corrected = is_labelled.then(|| self.traffic.corrected(&reviewed.labelled));
         let withheld = corrected.and_then(Result::err);
         Figures {
             n: scores.n(),
-            mean: scores.mean(),
-            interval: self.traffic.interval(),
+            mean: scores.mean().filter(|_| !self.only_sorts),
+            interval: self.traffic.interval().filter(|_| !self.only_sorts),
             weighted: scores.is_weighted(),
             unscored_share: self.traffic.unscored_share(),
             no_reply_rate: self.traffic.no_reply_rate(),
@@ -162,7 +166,8 @@ impl Figures {
             });
         [
             self.n.to_string(),
-            figure(self.mean) + if self.weighted { " (weighted)" } else { "" },
+            figure(self.mean)
+                + if self.weighted && self.mean.is_some() { " (weighted)" } else { "" },
             interval(self.interval),
             self.not_scored(),
             if self.missing.no_reply > 0 { percent(self.no_reply_rate) } else { String::new() },

@@ -13,14 +13,17 @@ use std::{
 };
 
 use foldhash::HashMap;
-use futures_util::TryStreamExt;
-use juror_base::model::{Error, Facts, Result, ResultView, Scorer, memory, tag_keys};
-use juror_core::{Lane, Rubric, RubricId, RubricKind, RubricRef, Scale, Score, Status};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use juror_base::model::{Error, Facts, Result, ResultView, Scorer, memory, slice_keys, tag_keys};
+use juror_core::{
+    Lane, Rubric, RubricId, RubricKind, RubricRef, Scale, Score, Slice, SliceKind, Status,
+};
 use juror_store::{Cursor, ResultQuery, Store, StoredFacts};
 
 use super::{
     Meaning, ResultSource,
     placing::{self, Arrival, Judged},
+    slices::SliceKeys,
     source::parse_stored,
 };
 
@@ -44,6 +47,8 @@ pub(super) struct Group {
     pub(super) lane: Option<Lane>,
     pub(super) scorer: Scorer,
     pub(super) variant: Option<String>,
+    /// The keys of the variant as a slice.
+    pub(super) variant_keys: Option<SliceKeys>,
     pub(super) status: Status,
     pub(super) is_no_reply: bool,
     /// Whether the results' times only say when someone ran a file.
@@ -60,6 +65,19 @@ pub(super) struct Group {
     pub(super) meaning: Result<Meaning, String>,
     /// Whether the results pass the filter `--model`.
     is_by_model: bool,
+}
+
+/// What a reading gives beyond each result's group and facts.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reading<'a> {
+    /// The names of tags. Results with different values for one of them are in different groups.
+    pub(super) tags: &'a [&'a str],
+    /// Whether the visitor gets the slices of each result's tags and sample.
+    pub(super) with_slices: bool,
+    /// If more stored results match than about this many, only an even spread of them is read.
+    pub(super) at_most: Option<usize>,
+    /// The memory of any rows that the visitor builds, which counts towards [`MOST_BYTES`].
+    pub(super) row_bytes: Option<&'a AtomicUsize>,
 }
 
 /// Where a result can be read in full.
@@ -92,6 +110,8 @@ struct KnownGroup {
     judged: Option<Vec<Arrival>>,
     /// Whether the results are scores that name only some of the models that they count under.
     lacks_a_model: bool,
+    /// For a label that has no score, the 0 with which it is counted like any other verdict.
+    stand_in_score: Option<f64>,
 }
 
 /// A result without a verdict from every judge. It waits until all the judged results are known.
@@ -100,14 +120,14 @@ struct Unplaced {
     moment: i64,
     facts: Facts,
     result: ResultRef,
+    slices: Vec<SliceKeys>,
 }
 
 /// The state of one reading of the results. `V` is the caller's visitor.
 struct Grouping<'a, V> {
     source: &'a ResultSource,
-    /// The names of the tags that the caller splits by.
-    tags: &'a [&'a str],
-    /// The index's keys for the names in `tags`.
+    reading: Reading<'a>,
+    /// The index's keys for the names of the reading's tags.
     tag_names: Vec<u64>,
     visit: V,
     /// Each group's index in `known`, by its key.
@@ -117,45 +137,47 @@ struct Grouping<'a, V> {
     /// How many results have been read.
     position: i64,
     group_bytes: usize,
-    row_bytes: &'a AtomicUsize,
+    /// The slices of the result that is being added.
+    slices: Vec<SliceKeys>,
+    read_share: f64,
 }
 
 impl ResultSource {
-    /// Visits each result that says something about the application, oldest first. Results with
-    /// different values for one of `tags` are in different groups.
+    /// Visits each result that says something about the application, oldest first.
     ///
     /// Results that lack a verdict come last, once for each row that they count in. An error from
     /// `visit` is reported as a mistake in that result.
     pub(super) async fn each_counted(
         &self,
         only: Option<&RubricRef>,
-        tags: &[&str],
-        visit: impl FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>,
+        mut visit: impl FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>,
     ) -> Result<()> {
-        self.each_counted_in_rows(only, tags, &AtomicUsize::new(0), visit).await
+        let reading = Reading::default();
+        let reading = self
+            .each_counted_as(only, reading, |group, facts, result, _| visit(group, facts, result));
+        reading.await.map(drop)
     }
 
-    /// Like [`Self::each_counted`], for a `visit` that builds rows. It adds their memory to
-    /// `row_bytes`, so that they count towards [`MOST_BYTES`].
-    pub(super) async fn each_counted_in_rows(
+    /// Like [`Self::each_counted`], with what `reading` asks for. Returns the share of the results
+    /// that was read.
+    pub(super) async fn each_counted_as(
         &self,
         only: Option<&RubricRef>,
-        tags: &[&str],
-        row_bytes: &AtomicUsize,
-        visit: impl FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>,
-    ) -> Result<()> {
-        let tag_names = tags.iter().map(|name| tag_keys(name, "")[0]).collect();
+        reading: Reading<'_>,
+        visit: impl FnMut(&Arc<Group>, &Facts, &ResultRef, &[SliceKeys]) -> Result<(), String>,
+    ) -> Result<f64> {
         let mut grouping = Grouping {
             source: self,
-            tags,
-            tag_names,
+            reading,
+            tag_names: reading.tags.iter().map(|name| tag_keys(name, "")[0]).collect(),
             visit,
             numbers: HashMap::default(),
             known: Vec::new(),
             unplaced: Vec::new(),
             position: 0,
             group_bytes: 0,
-            row_bytes,
+            slices: Vec::new(),
+            read_share: 1.0,
         };
         if let Some(store) = self.store_to_read() {
             grouping.read_store(store, self.query(only), true).await?;
@@ -172,11 +194,15 @@ impl ResultSource {
         } else {
             self.read_file(only, |result, is_selected| grouping.add_read(result, is_selected))?;
         }
-        grouping.visit_unplaced().map_err(Error::invalid)
+        let read_share = grouping.read_share;
+        grouping.visit_unplaced().map_err(Error::invalid).map(|()| read_share)
     }
 }
 
-impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'_, V> {
+impl<V> Grouping<'_, V>
+where
+    V: FnMut(&Arc<Group>, &Facts, &ResultRef, &[SliceKeys]) -> Result<(), String>,
+{
     /// Adds the stored results that match `query`. Unless `is_selected`, they are not visited, and
     /// serve only to find the rows of other results.
     async fn read_store(
@@ -185,7 +211,15 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
         query: ResultQuery,
         is_selected: bool,
     ) -> Result<()> {
-        let mut pages = store.index.facts(query, !self.tags.is_empty()).await?;
+        let Reading { tags, with_slices, at_most, .. } = self.reading;
+        let mut pages = match at_most.filter(|_| query.samples.is_none()) {
+            Some(most) => {
+                let (pages, share) = store.index.spread_of_facts(query, most).await?;
+                self.read_share = if is_selected { share } else { self.read_share };
+                stream::iter(pages.into_iter().map(Ok)).boxed()
+            }
+            None => store.index.facts(query, with_slices || !tags.is_empty()).await?,
+        };
         while let Some(page) = pages.try_next().await? {
             let results = page.results();
             let keyed =
@@ -213,6 +247,10 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
                 // If the group is still unknown, its result has been replaced or deleted since the
                 // index was read.
                 let Some(number) = number else { continue };
+                self.slices.clear();
+                if with_slices {
+                    self.slices.extend(stored.slices());
+                }
                 let added =
                     self.add(number, stored.facts(), ResultRef::Stored(*cursor), is_selected);
                 added.map_err(|why| Error::invalid(format!("a stored result: {why}")))?;
@@ -224,7 +262,8 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
 
     /// The memory of the groups and the rows so far, or a message if that is past the limit.
     fn bytes(&self) -> Result<usize, String> {
-        let bytes = self.group_bytes + self.row_bytes.load(Ordering::Relaxed);
+        let bytes =
+            self.group_bytes + self.reading.row_bytes.map_or(0, |it| it.load(Ordering::Relaxed));
         Some(bytes).filter(|bytes| *bytes <= MOST_BYTES).ok_or_else(|| {
             format!(
                 "the results split into more rows than the limit of {} MiB holds, which is about \
@@ -247,6 +286,10 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
         let result = Arc::new(result);
         let number = self.number_of(&result);
         self.bytes()?;
+        if self.reading.with_slices {
+            let slices = result.slices().into_iter().filter(|it| it.kind != SliceKind::Variant);
+            self.slices = slices.map(|slice| slice_keys(&slice)).collect();
+        }
         self.add(number, result.facts(), ResultRef::Read(result), is_selected)
     }
 
@@ -259,7 +302,7 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
 
     /// Returns the number of the result's group, which is created if it is new.
     fn number_of(&mut self, result: &ResultView) -> usize {
-        let wanted = self.tags;
+        let wanted = self.reading.tags;
         let tags = || result.tags.iter().filter(|(name, _)| wanted.contains(&name.as_str()));
         let key = self.key(result.facts().group, tags().map(|(name, value)| tag_keys(name, value)));
         if let Some(number) = self.numbers.get(&key) {
@@ -278,6 +321,8 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
             is_no_reply: result.is_no_reply(),
             is_undated: result.is_undated(),
             variant: result.variant.clone(),
+            variant_keys: (result.variant.clone())
+                .map(|value| slice_keys(&Slice { kind: SliceKind::Variant, value })),
             status: result.status,
             tags: tags().map(|(name, value)| (name.clone(), value.clone())).collect(),
             meaning: self.source.meaning(&result.rubric),
@@ -301,6 +346,7 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
             counts: result.counts() && self.source.is_in_lane(result),
             judged: is_judged.then(Vec::new),
             lacks_a_model,
+            stand_in_score: result.counted_verdict().filter(|_| result.score().is_none()),
         });
         self.known.len() - 1
     }
@@ -309,7 +355,7 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
     fn add(
         &mut self,
         number: usize,
-        facts: Facts,
+        mut facts: Facts,
         result: ResultRef,
         is_selected: bool,
     ) -> Result<(), String> {
@@ -318,17 +364,19 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
         if !known.counts {
             return Ok(());
         }
+        facts.score = facts.score.or(known.stand_in_score);
         // Another program's results may have no times, so their order stands in.
         let moment = facts.received_at.unwrap_or(self.position);
         if let Some(judged) = &mut known.judged {
             judged.push(Arrival { moment, sample: facts.sample });
             if is_selected && known.group.is_by_model {
-                (self.visit)(&known.group, &facts, &result)?;
+                (self.visit)(&known.group, &facts, &result, &self.slices)?;
             }
         } else if is_selected {
             // Check the score now, while an error can still name the line of the file.
             facts.score.map(|score| known.group.check(score)).transpose()?;
-            self.unplaced.push(Unplaced { group: number, moment, facts, result });
+            let slices = self.slices.clone();
+            self.unplaced.push(Unplaced { group: number, moment, facts, result, slices });
         }
         Ok(())
     }
@@ -346,11 +394,11 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
         // By the numbers of a group and of a pool's representative, a copy of the group that has
         // the pool's rubric version and scorer.
         let mut placed = HashMap::default();
-        for Unplaced { group: number, moment, facts, result } in &self.unplaced {
+        for Unplaced { group: number, moment, facts, result, slices } in &self.unplaced {
             let KnownGroup { group, first, .. } = &self.known[*number];
             let fitting = fitting.entry(*number).or_insert_with(|| judged.fitting(first));
             if fitting.is_empty() && group.is_by_model {
-                (self.visit)(group, facts, result)?;
+                (self.visit)(group, facts, result, slices)?;
             }
             for destination in placing::nearest(fitting, &group.variant, *moment) {
                 let representative = &destination.representative;
@@ -369,7 +417,7 @@ impl<V: FnMut(&Arc<Group>, &Facts, &ResultRef) -> Result<(), String>> Grouping<'
                 };
                 let group =
                     placed.entry((*number, representative.number)).or_insert_with(in_that_row);
-                (self.visit)(group, facts, result)?;
+                (self.visit)(group, facts, result, slices)?;
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 //! of each rubric version mean.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     path::PathBuf,
     sync::Arc,
 };
@@ -10,12 +10,17 @@ use std::{
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use juror_base::model::{Error, Result, ResultView, models};
-use juror_core::{Lane, Role, Rubric, RubricId, RubricRef, Scale, Score, limits::JOB_BYTES};
+use juror_core::{
+    Lane, Role, Rubric, RubricId, RubricRef, Scale, Score, Slice, SliceKind, limits::JOB_BYTES,
+};
 use juror_engine::catalog::Written;
-use juror_files::{Content, Input};
+use juror_files::{Content, Rereadable};
 use juror_store::{ResultKey, ResultQuery, Samples, Store, StoredVersion};
+use parking_lot::Mutex;
 
 use super::{Labels, Reviews, Sample, groups::ResultRef};
+
+const MOST_TAGS_NOTED: usize = 1000;
 
 /// A user's choice of results for an analysis. [`ResultSource::open`] turns it into a query.
 #[derive(Clone, Default)]
@@ -30,6 +35,8 @@ pub struct Selection {
     pub since: Option<Timestamp>,
     /// Only samples with all of these tags.
     pub tags: Vec<(String, String)>,
+    /// Only samples in all of these slices.
+    pub slices: Vec<Slice>,
 }
 
 /// The chosen results, with the rubrics that give their scores a meaning.
@@ -38,7 +45,7 @@ pub struct ResultSource {
     /// The time, the tags and the samples to read. Each read adds its own rubric.
     query: ResultQuery,
     /// The file to read in place of the store.
-    file: Option<PathBuf>,
+    file: Option<Rereadable>,
     /// The model and the lane are no part of the query, since the index cannot apply them: a result
     /// with no model takes its neighbours', and a backfill counts as live traffic.
     model: Option<String>,
@@ -50,12 +57,16 @@ pub struct ResultSource {
     stored: Arc<[StoredVersion]>,
     /// The rubric files, and the rubrics that ship with Juror.
     written: Vec<Written>,
+    /// The names of the tags that the file of results has been seen to have.
+    pub(super) tags_in_file: Arc<Mutex<BTreeSet<String>>>,
 }
 
 /// What a rubric version's scores mean.
 #[derive(Clone, Copy)]
 pub struct Meaning {
     pub scale: Scale,
+    /// Whether the verdicts have scores, and are not labels alone.
+    pub has_scores: bool,
     pub role: Role,
     /// How many different judges the version asks.
     pub judges: usize,
@@ -75,17 +86,66 @@ impl ResultSource {
             Some(store) => store.rubrics.all().await?,
             None => Vec::new(),
         };
-        let Selection { results, model, lane, since, tags } = selection;
-        Ok(Self {
-            query: ResultQuery { since, tags, ..ResultQuery::default() },
-            file: results,
+        let Selection { results, model, lane, since, tags, slices } = selection;
+        let source = Self {
+            query: ResultQuery { since, tags, slices, ..ResultQuery::default() },
+            file: results.map(Rereadable::Path),
             model,
             lane,
             reads_expired: false,
             store: store.cloned(),
             stored: stored.into(),
             written,
+            tags_in_file: Arc::default(),
+        };
+        for slice in &source.query.slices {
+            if let SliceKind::Category(rubric) = &slice.kind {
+                source.check_category(rubric)?;
+            }
+        }
+        Ok(source)
+    }
+
+    /// Returns the source in a form that can be read several times, even if its file is a pipe.
+    pub(super) fn rereadable(&self) -> Result<Self> {
+        Ok(Self { file: self.file.clone().map(Rereadable::kept).transpose()?, ..self.clone() })
+    }
+
+    /// Returns the source with a change to its query.
+    pub(super) fn narrowed(&self, change: impl FnOnce(&mut ResultQuery)) -> Self {
+        let mut source = self.clone();
+        change(&mut source.query);
+        source
+    }
+
+    /// Returns the source with no filter but that on time, in which to find other rubrics' results
+    /// for its samples.
+    pub(super) fn of_the_same_time(&self) -> Self {
+        let ResultQuery { since, until, .. } = self.query;
+        let query = ResultQuery { since, until, ..ResultQuery::default() };
+        Self { query, model: None, lane: None, ..self.clone() }
+    }
+
+    /// Gives each stored rubric's live version, or else its newest.
+    pub fn rubrics_in_use(&self) -> impl Iterator<Item = (RubricRef, &Rubric)> {
+        let by_name = self.stored.chunk_by(|a, b| a.rubric.name() == b.rubric.name());
+        by_name.filter_map(|versions| {
+            let StoredVersion { rubric, version, .. } =
+                versions.iter().max_by_key(|it| (it.live, it.version))?;
+            Some((RubricRef { name: rubric.name().to_owned(), version: Some(*version) }, &**rubric))
         })
+    }
+
+    /// Adds the number of the version that [`Self::current`] finds, if that is stored.
+    pub(super) fn pinned(&self, reference: &RubricRef) -> RubricRef {
+        let mut in_use = self.rubrics_in_use().map(|(in_use, _)| in_use);
+        let is_meant = |it: &RubricRef| it.name == reference.name && reference.version.is_none();
+        in_use.find(is_meant).unwrap_or_else(|| reference.clone())
+    }
+
+    /// The names of the tags that the source is filtered by.
+    pub fn wanted_tags(&self) -> impl Iterator<Item = &str> {
+        self.query.wanted_tags().map(|(name, _)| name)
     }
 
     /// Opens all the results of a store.
@@ -153,9 +213,10 @@ impl ResultSource {
         Some(if own == to { score } else { to.min.0 + own.normalise(Score(score)).0 * to.range() })
     }
 
-    /// Whether the user chose results by model, time or tag.
+    /// Whether the user chose results by model, time or slice.
     pub fn is_filtered(&self) -> bool {
-        self.model.is_some() || self.query.since.is_some() || !self.query.tags.is_empty()
+        let ResultQuery { since, until, tags, slices, .. } = &self.query;
+        self.model.is_some() || since.or(*until).is_some() || !tags.is_empty() || !slices.is_empty()
     }
 
     /// Visits each chosen result, oldest first. An error from `visit` is reported as a mistake in
@@ -198,10 +259,13 @@ impl ResultSource {
         Ok(results.filter(|result| is_of(result, only) && self.is_selected(result)).collect())
     }
 
-    /// Whether the result has the time and the tags that were asked for.
+    /// Whether the result has the time and the slices that were asked for.
     fn is_selected(&self, result: &ResultView) -> bool {
-        let ResultQuery { since, tags, .. } = &self.query;
+        let ResultQuery { since, until, tags, slices, variant, .. } = &self.query;
         since.is_none_or(|since| result.time().is_some_and(|time| time >= since))
+            && until.is_none_or(|until| result.time().is_some_and(|time| time < until))
+            && (variant.is_none() || result.variant == *variant)
+            && slices.iter().all(|slice| result.slices().contains(slice))
             && tags.iter().all(|(name, value)| result.tags.get(name) == Some(value))
     }
 
@@ -234,8 +298,13 @@ impl ResultSource {
         only: Option<&RubricRef>,
         mut visit: impl FnMut(ResultView, bool) -> Result<(), String>,
     ) -> Result<()> {
-        let Some(path) = &self.file else { return Ok(()) };
+        let Some(input) = &self.file else { return Ok(()) };
         let mut take = |result: ResultView| {
+            let mut tags = self.tags_in_file.lock();
+            if tags.len() < MOST_TAGS_NOTED {
+                tags.extend(result.tags.keys().filter(|it| !it.starts_with("juror.")).cloned());
+            }
+            drop(tags);
             let is_selected = self.is_selected(&result);
             if only.is_none_or(|only| is_of(&result, only)) {
                 visit(result, is_selected)
@@ -243,7 +312,7 @@ impl ResultSource {
                 Ok(())
             }
         };
-        let mut file = Input::open(path)?.records(&["status"], 4 * JOB_BYTES)?;
+        let mut file = input.open()?.records(&["status"], 4 * JOB_BYTES)?;
         // A result of a trace or a session is held back until the end of the file, since any later
         // line may replace it.
         let mut replaceable = BTreeMap::<_, Vec<(u64, ResultView)>>::new();
@@ -307,6 +376,7 @@ impl ResultSource {
             live.is_some_and(|live| id.version > Some(live.version) || was_never_live);
         Ok(Meaning {
             scale: rubric.scale(),
+            has_scores: rubric.has_scores(),
             role,
             is_candidate,
             judges: rubric.judges().collect::<HashSet<_>>().len(),
@@ -333,19 +403,31 @@ impl ResultSource {
     pub(super) async fn samples(&self, results: Vec<ResultRef>) -> Result<Vec<Sample>> {
         let mut samples = Vec::new();
         for result in results {
-            let view = match (result, &self.store) {
-                (ResultRef::Read(view), _) => Some(Arc::unwrap_or_clone(view)),
-                (ResultRef::Stored(cursor), Some(store)) => {
-                    let row = store.records.row_at(cursor).await?;
-                    row.map(|row| parse_stored(&row.json)).transpose()?
-                }
-                (ResultRef::Stored(_), None) => None,
-            };
-            if let Some(view) = view {
+            if let Some(view) = self.view_of(result, false).await? {
                 samples.push(self.sample(view).await?);
             }
         }
         Ok(samples)
+    }
+
+    /// Reads a result, unless it has been deleted meanwhile. With `with_job`, it has its sample if
+    /// that is kept.
+    pub(super) async fn view_of(
+        &self,
+        result: ResultRef,
+        with_job: bool,
+    ) -> Result<Option<ResultView>> {
+        let (cursor, store) = match (result, &self.store) {
+            (ResultRef::Read(view), _) => return Ok(Some(Arc::unwrap_or_clone(view))),
+            (ResultRef::Stored(cursor), Some(store)) => (cursor, store),
+            (ResultRef::Stored(_), None) => return Ok(None),
+        };
+        let Some(row) = store.records.rows_at(vec![cursor], with_job).try_next().await? else {
+            return Ok(None);
+        };
+        let mut view = parse_stored(&row.json)?;
+        view.job = row.job.and_then(|job| serde_json::from_str(&job).ok());
+        Ok(Some(view))
     }
 }
 

@@ -18,14 +18,16 @@ use serde::Serialize;
 
 use super::{
     Meaning, ResultSource, Reviews,
+    breakdown::{self, Cost, Splits, Totals},
     counting::CountOnce,
     figures::{Counted, Figures, Gathered},
-    groups::{Group, ResultRef},
+    groups::{Group, Reading, ResultRef},
     placing::Pool,
     reviews::ReviewsByWording,
+    slices::SliceKeys,
     trend::{History, Trend},
 };
-use crate::report::Report;
+use crate::report::{Report, percent, signed};
 
 const DAY_MICROSECONDS: i64 = 86_400_000_000;
 /// About how much memory a row takes.
@@ -36,9 +38,12 @@ const SPLIT_BYTES: usize = 128;
 #[derive(Clone, Default)]
 pub struct SummaryRequest {
     pub rubric: Option<RubricRef>,
-    /// What to split rows by, beside rubric version, lane and scorer: `variant`, `day` or
-    /// `tag:NAME`.
+    /// What to split rows by, beside rubric version, lane and scorer: `day`, or a kind of slice.
     pub by: Vec<String>,
+    /// The most rows of a breakdown for each rubric version, lane and scorer.
+    pub limit: Option<usize>,
+    /// If more results match than about this many, only an even spread of them is read.
+    pub at_most: Option<usize>,
     /// If this is set, each row covers the samples from this time on and has a [`Trend`]. Earlier
     /// samples serve only as the trend's baseline.
     pub trend_since: Option<Timestamp>,
@@ -51,6 +56,12 @@ pub struct Summary {
     pub rows: Vec<SummaryRow>,
     #[serde(skip)]
     by: Vec<String>,
+    /// How many rows the request's `limit` has left out.
+    #[serde(skip)]
+    pub left_out: usize,
+    /// The share of the results that was read.
+    #[serde(skip)]
+    pub read_share: f64,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
@@ -63,7 +74,7 @@ pub struct Key {
     #[serde(flatten)]
     pub scorer: Scorer,
     #[serde(flatten)]
-    by: BTreeMap<String, Option<String>>,
+    pub by: BTreeMap<String, Option<String>>,
 }
 
 /// The running totals of one row.
@@ -71,6 +82,11 @@ struct RowTally {
     scale: Scale,
     gathered: Gathered,
     history: History,
+    totals: Totals,
+    /// The index of the row's pool.
+    pool: usize,
+    /// For a split by a slice that the index has only as a hash, its keys and a result that is in it.
+    unnamed: Option<(SliceKeys, ResultRef)>,
 }
 
 /// The scores of one rubric version from one model, on live traffic or on files.
@@ -78,12 +94,20 @@ struct RowTally {
 pub struct SummaryRow {
     #[serde(flatten)]
     pub key: Key,
+    /// For a document, its first words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    #[serde(flatten)]
+    pub cost: Option<Cost>,
     #[serde(flatten)]
     pub figures: Figures,
     #[serde(skip)]
     pub meaning: Option<Meaning>,
     #[serde(skip)]
     pub trend: Trend,
+    /// Each bar's name, and its share of the scores.
+    #[serde(skip)]
+    pub histogram: Vec<(String, f64)>,
 }
 
 /// The running totals of every row of a summary. Gathering them from millions of results is slow,
@@ -92,7 +116,11 @@ pub struct Tallies {
     /// Each row's index in `tallies`.
     keys: BTreeMap<Key, usize>,
     tallies: Vec<RowTally>,
-    by: Vec<String>,
+    /// The scores of each pool, whatever their rows.
+    pools: Vec<Totals>,
+    splits: Splits,
+    limit: Option<usize>,
+    read_share: f64,
     /// About how much memory the rows take.
     pub bytes: usize,
 }
@@ -101,7 +129,7 @@ pub struct Tallies {
 pub async fn summarise(source: &ResultSource, request: SummaryRequest) -> Result<Summary> {
     let reviews = source.reviews(request.rubric.as_ref()).await?;
     let tallies = Tallies::gather(source, request, &reviews).await?;
-    Ok(tallies.summary(source, &tallies))
+    tallies.summary(source, &tallies).await
 }
 
 impl Tallies {
@@ -111,57 +139,65 @@ impl Tallies {
         request: SummaryRequest,
         reviews: &Reviews,
     ) -> Result<Self> {
-        let SummaryRequest { rubric, mut by, trend_since } = request;
-        by.retain(|by| by != "rubric" && by != "version");
-        if let Some(unknown) = by.iter().find(|by| !is_split(by)) {
-            return Err(Error::invalid(format!(
-                "cannot split by `{unknown}`; use variant, day or tag:NAME"
-            )));
-        }
-        let tags: Vec<_> = by.iter().filter_map(|by| by.strip_prefix("tag:")).collect();
-        let by_day = by.iter().any(|by| by == "day");
+        let SummaryRequest { rubric, by, limit, at_most, trend_since } = request;
+        let splits = Box::pin(Splits::parse(source, by)).await?;
         let trend_since = trend_since.map(Timestamp::as_microsecond);
         let mut reviews = ReviewsByWording::new(source, reviews);
         let mut keys = BTreeMap::<Key, usize>::new();
         let mut tallies = Vec::<RowTally>::new();
         // A sample counts once in its pool, even if the splits spread that pool over several rows.
-        let mut pools = HashMap::default();
+        let mut pool_numbers = HashMap::default();
         let mut pool_counts = Vec::new();
-        // For each group and day, the index of its row in `tallies` and of its pool in
-        // `pool_counts`.
+        let mut pools = Vec::<Totals>::new();
+        // For each group, day and slice, the index of its row in `tallies`.
         let mut indices = HashMap::default();
         let row_bytes = AtomicUsize::new(0);
-        let add = |group: &Arc<Group>, facts: &Facts, _: &ResultRef| {
-            let day = facts.time.filter(|_| by_day).map(|time| time.div_euclid(DAY_MICROSECONDS));
-            let &mut (row, pool) = indices.entry((group.number, day)).or_insert_with(|| {
-                let row = *keys.entry(key(group, day, &by)).or_insert_with_key(|key| {
-                    row_bytes.fetch_add(key.row_bytes(), Ordering::Relaxed);
-                    tallies.len()
-                });
-                let pool = *pools.entry(Pool::of(group)).or_insert(pool_counts.len());
-                tallies
-                    .resize_with(keys.len(), || RowTally::new(source, &group.rubric, &mut reviews));
-                pool_counts.resize_with(pools.len(), CountOnce::new);
-                (row, pool)
-            });
+
+        // A sample that called several tools, or retrieved several documents, is in several rows.
+        let mut rows = Vec::new();
+        let add = |group: &Arc<Group>, facts: &Facts, result: &ResultRef, slices: &[SliceKeys]| {
+            let day =
+                facts.time.filter(|_| splits.by_day).map(|it| it.div_euclid(DAY_MICROSECONDS));
+            rows.clear();
+            rows.extend(splits.slices_of(facts.sample, slices).map(|slice| {
+                *indices.entry((group.number, day, slice)).or_insert_with(|| {
+                    *keys.entry(key(group, day, slice, &splits)).or_insert_with_key(|key| {
+                        row_bytes.fetch_add(key.row_bytes(), Ordering::Relaxed);
+                        let pool = *pool_numbers.entry(Pool::of(group)).or_insert(pools.len());
+                        pools.resize(pool_numbers.len(), Totals::default());
+                        pool_counts.resize_with(pools.len(), CountOnce::new);
+                        let unnamed = slice.map(|slice| (slice, result.clone()));
+                        let empty = RowTally::new(source, &group.rubric, &mut reviews);
+                        tallies.push(RowTally { pool, unnamed, ..empty });
+                        tallies.len() - 1
+                    })
+                })
+            }));
+            let pool = tallies[rows[0]].pool;
+            let counted = Counted::new(group, facts);
             match facts.score {
-                None => {
-                    pool_counts[pool].add_failure(facts.sample, (row, Counted::new(group, facts)))
-                }
+                None => pool_counts[pool].add_failure(facts.sample, (rows.clone(), counted)),
                 Some(score) if pool_counts[pool].add_score(facts.sample) => {
                     group.check(score)?;
-                    tallies[row].add(&Counted::new(group, facts), trend_since);
+                    if trend_since.is_none_or(|since| facts.time.is_none_or(|time| time >= since)) {
+                        pools[pool].add(&counted.observation);
+                    }
+                    rows.iter().for_each(|row| tallies[*row].add(&counted, trend_since));
                 }
                 Some(_) => {}
             }
             Ok(())
         };
-        source.each_counted_in_rows(rubric.as_ref(), &tags, &row_bytes, add).await?;
+        let tags = splits.tags();
+        let with_slices = splits.needs_slices();
+        let reading = Reading { tags: &tags, with_slices, at_most, row_bytes: Some(&row_bytes) };
+        let read_share = source.each_counted_as(rubric.as_ref(), reading, add).await?;
+
         // Only now is it known which failed samples never got a score.
-        for (row, failure) in pool_counts.into_iter().flat_map(CountOnce::into_failures) {
-            tallies[row].add(&failure, trend_since);
+        for (rows, failure) in pool_counts.into_iter().flat_map(CountOnce::into_failures) {
+            rows.into_iter().for_each(|row| tallies[row].add(&failure, trend_since));
         }
-        Ok(Self { keys, tallies, by, bytes: row_bytes.into_inner() })
+        Ok(Self { keys, tallies, pools, splits, limit, read_share, bytes: row_bytes.into_inner() })
     }
 
     /// Makes the summary with the current `reviews`, which may be newer than these tallies. Only
@@ -186,21 +222,59 @@ impl Tallies {
                 reviewed.tallies.push(RowTally::new(source, &key.rubric_id(), &mut reviews));
             }
         }
-        Ok(self.summary(source, &reviewed))
+        self.summary(source, &reviewed).await
     }
 
     /// Makes the summary, with each row's labels taken from the same row of `reviewed`.
-    fn summary(&self, source: &ResultSource, reviewed: &Self) -> Summary {
-        let row = |(key, index): (&Key, &usize)| {
-            let RowTally { gathered, history, .. } = &self.tallies[*index];
+    async fn summary(&self, source: &ResultSource, reviewed: &Self) -> Result<Summary> {
+        let is_absent = |tag: &&str| {
+            let by = format!("tag:{tag}");
+            self.keys.keys().all(|key| key.by[&by].is_none())
+        };
+        let unsplit =
+            self.splits.tags().into_iter().filter(|it| !self.keys.is_empty() && is_absent(it));
+        let unmatched = source.wanted_tags().filter(|_| self.keys.is_empty());
+        let absent = Vec::from_iter(unsplit.chain(unmatched));
+        if let Some(message) = source.unknown_tag(absent).await? {
+            return Err(Error::invalid(message));
+        }
+
+        let cost = |tally: &RowTally| tally.totals.cost_in(&self.pools[tally.pool]);
+        let mut shown =
+            Vec::from_iter(self.keys.iter().map(|(key, row)| (key, &self.tallies[*row])));
+        if self.splits.is_a_breakdown() {
+            shown = breakdown::costliest(shown, |it| it.1.pool, |it| cost(it.1), self.limit);
+        }
+        let unnamed = Vec::from_iter(shown.iter().filter_map(|(_, tally)| tally.unnamed.clone()));
+        let names = Box::pin(source.name_slices(unnamed, self.splits.sorted.as_slice())).await?;
+
+        let row = |(key, tally): (&Key, &RowTally)| {
+            let RowTally { gathered, history, unnamed, .. } = tally;
+            let name = unnamed.as_ref().and_then(|(keys, _)| names.get(keys));
+            let meaning = source.meaning(&key.rubric_id()).ok();
+            let is_split = !self.splits.by_day && self.pools[tally.pool] != tally.totals;
+            let has_cost = (self.splits.is_a_breakdown() || is_split)
+                && meaning.is_some_and(|it| it.has_scores);
+            let mut named_key = key.clone();
+            named_key
+                .by
+                .extend(name.map(|it| (it.slice.kind.to_string(), Some(it.slice.value.clone()))));
             SummaryRow {
-                key: key.clone(),
+                key: named_key,
+                text: name.and_then(|name| name.text.clone()),
+                cost: has_cost.then(|| cost(tally)),
                 figures: gathered.figures(&reviewed.tallies[reviewed.keys[key]].gathered),
-                meaning: source.meaning(&key.rubric_id()).ok(),
+                meaning,
                 trend: history.trend(&gathered.traffic),
+                histogram: gathered.traffic.scores().histogram(),
             }
         };
-        Summary { rows: self.keys.iter().map(row).collect(), by: self.by.clone() }
+        Ok(Summary {
+            left_out: self.keys.len() - shown.len(),
+            rows: shown.into_iter().map(row).collect(),
+            by: self.splits.names.clone(),
+            read_share: self.read_share,
+        })
     }
 }
 
@@ -212,15 +286,24 @@ impl RowTally {
             scale,
             gathered: Gathered::new(scale, reviews.of(rubric)),
             history: History::default(),
+            totals: Totals::default(),
+            pool: 0,
+            unnamed: None,
         }
     }
 
     fn add(&mut self, counted: &Counted, trend_since: Option<i64>) {
         let observation = counted.observation;
+        if let (Some(variant), Some(time), Some(_)) =
+            (&counted.group.variant, observation.time, trend_since)
+        {
+            self.history.add_variant(variant, time);
+        }
         if trend_since.zip(observation.time).is_some_and(|(since, time)| time < since) {
             return self.history.add_earlier(self.scale, observation);
         }
         self.gathered.add(counted);
+        self.totals.add(&observation);
         if trend_since.is_some() {
             self.history.add(observation);
         }
@@ -245,21 +328,21 @@ impl Key {
     }
 }
 
-fn is_split(by: &str) -> bool {
-    ["variant", "day"].contains(&by) || by.strip_prefix("tag:").is_some_and(|name| !name.is_empty())
-}
-
 /// The key of the row that a group's results belong to. `day` counts days from the Unix epoch.
-fn key(group: &Group, day: Option<i64>, by: &[String]) -> Key {
+/// A `slice` stands there as its hash, until the row is shown.
+fn key(group: &Group, day: Option<i64>, slice: Option<SliceKeys>, splits: &Splits) -> Key {
     let value = |by: &str| match by {
         "variant" => group.variant.clone(),
         "day" => Some(
             Timestamp::from_microsecond(day? * DAY_MICROSECONDS).ok()?.strftime("%F").to_string(),
         ),
-        tag => group.tags.get(&tag["tag:".len()..]).cloned(),
+        other => match other.strip_prefix("tag:") {
+            Some(tag) => group.tags.get(tag).cloned(),
+            None => slice.map(|[_, own]| format!("{own:016x}")),
+        },
     };
     let rubric = group.rubric.clone();
-    let by = by.iter().map(|by| (by.clone(), value(by))).collect();
+    let by = splits.names.iter().map(|by| (by.clone(), value(by))).collect();
     Key {
         rubric: rubric.name,
         version: rubric.version,
@@ -272,12 +355,12 @@ fn key(group: &Group, day: Option<i64>, by: &[String]) -> Key {
 
 impl Summary {
     pub fn to_report(&self) -> Report {
-        let Self { rows, by } = self;
+        let Self { rows, by, left_out, .. } = self;
         let mut report =
             Report::new(if rows.is_empty() { "No results match." } else { "Mean scores" });
         let splits: Vec<_> = by.iter().map(String::as_str).collect();
         let has_several_lanes = rows.iter().any(|row| row.key.lane != rows[0].key.lane);
-        let cells = |SummaryRow { key, figures, .. }: &SummaryRow| {
+        let cells = |SummaryRow { key, text, cost, figures, .. }: &SummaryRow| {
             let version = key.version.map(|version| format!("@{version}")).unwrap_or_default();
             let lane = key.lane.filter(|_| has_several_lanes).map(Lane::as_str);
             let names = [
@@ -285,11 +368,27 @@ impl Summary {
                 lane.unwrap_or_default().to_owned(),
                 key.scorer.to_string(),
             ];
-            let splits = by.iter().map(|by| key.by[by].clone().unwrap_or_default());
+            let splits = by.iter().map(|by| {
+                key.by[by].clone().or(cost.map(|_| "(none)".to_owned())).unwrap_or_default()
+            });
+            let of_slice = [
+                text.clone(),
+                cost.map(|it| signed(it.costs_mean)),
+                cost.map(|it| percent(it.traffic_share)),
+            ];
+            let splits = splits.chain(of_slice.map(Option::unwrap_or_default));
             names.into_iter().chain(splits).chain(figures.cells()).collect::<Vec<_>>()
         };
-        let header = [&["Rubric", "Lane", "Model"], &splits[..], &Figures::HEADER];
+        let header = [
+            &["Rubric", "Lane", "Model"],
+            &splits[..],
+            &["Starts", "Costs the mean", "Traffic"],
+            &Figures::HEADER,
+        ];
         report.table(&header.concat(), rows.iter().map(cells));
+        if *left_out > 0 {
+            report.text(format!("{left_out} more rows cost the mean less. --limit shows more."));
+        }
         if rows.iter().any(|row| row.figures.n > 0 && row.figures.unscored_share > 0.0) {
             report.text(
                 "A mean is of the scored samples. Its interval allows for any score on the rest.",

@@ -59,6 +59,8 @@ async fn summary(
 ) -> Value {
     let rows = read_both_ways(results, selection, async |source| {
         let request = SummaryRequest {
+            limit: None,
+            at_most: None,
             rubric: None,
             by: by.iter().map(|by| by.to_string()).collect(),
             trend_since: None,

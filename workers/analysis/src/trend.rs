@@ -12,6 +12,7 @@ const HOUR_SECONDS: i64 = 3600;
 /// A plot takes the first of these steps, in hours, that gives it no more than [`MOST_POINTS`].
 const STEPS: [i64; 5] = [1, 6, 24, 7 * 24, 91 * 24];
 const MOST_POINTS: i64 = 48;
+const MOST_VARIANTS: usize = 12;
 
 /// The running totals from which a row's [`Trend`] is made.
 #[derive(Clone, Default)]
@@ -20,6 +21,8 @@ pub(super) struct History {
     earlier: Option<Box<Traffic>>,
     /// The scores within the period, by the hour since the Unix epoch.
     hours: BTreeMap<i64, Sums>,
+    /// When each variant first had a sample, in Unix microseconds.
+    variants: BTreeMap<String, i64>,
 }
 
 /// The parts of a weighted mean, which is `total / weight`.
@@ -35,6 +38,8 @@ struct Sums {
 pub struct Trend {
     /// The change in the judge's mean from the period before, if that period has samples.
     pub change: Option<Difference>,
+    /// The variants that came after the first hours of traffic, each with the time of its first sample.
+    pub new_variants: Vec<(String, Timestamp)>,
     hours: BTreeMap<i64, Sums>,
 }
 
@@ -58,9 +63,31 @@ impl History {
         hour.add(Sums { n: 1, weight, total: weight * score });
     }
 
+    /// Notes a sample's variant. An application may name a variant for each user, so few are kept.
+    pub(super) fn add_variant(&mut self, variant: &str, time: i64) {
+        if let Some(first) = self.variants.get_mut(variant) {
+            *first = time.min(*first);
+        } else if self.variants.len() < MOST_VARIANTS {
+            self.variants.insert(variant.to_owned(), time);
+        }
+    }
+
     pub(super) fn trend(&self, now: &Traffic) -> Trend {
         let change = self.earlier.as_ref().map(|earlier| now.change_from(earlier));
-        Trend { change, hours: self.hours.clone() }
+        let start = self.variants.values().min().copied().unwrap_or_default();
+        let start = self
+            .hours
+            .keys()
+            .next()
+            .map_or(start, |hour| start.min(hour * HOUR_SECONDS * 1_000_000));
+        let new = self
+            .variants
+            .iter()
+            .filter(|(_, first)| **first > start + 2 * HOUR_SECONDS * 1_000_000);
+        let dated = |(name, first): (&String, &i64)| {
+            Some((name.clone(), Timestamp::from_microsecond(*first).ok()?))
+        };
+        Trend { change, new_variants: new.filter_map(dated).collect(), hours: self.hours.clone() }
     }
 }
 

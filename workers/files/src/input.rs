@@ -126,7 +126,7 @@ impl Input {
     }
 
     /// The input as a file that can seek. A stream is first copied to a scratch file.
-    fn seekable(mut self) -> io::Result<File> {
+    pub(super) fn seekable(mut self) -> io::Result<File> {
         if let Some(path) = &self.path {
             return File::open(path);
         }

@@ -14,6 +14,7 @@ mod parquet;
 #[cfg(test)]
 mod properties;
 mod records;
+mod rereadable;
 mod scratch;
 mod spaces;
 mod table;
@@ -32,6 +33,7 @@ pub use self::{
     label_row::LabelRow,
     own_export::{OTHER_FIELDS, has_its_own_column, looks_like_a_formula},
     records::Content,
+    rereadable::Rereadable,
     traffic::{Location, TrafficReader},
     warnings::InputWarnings,
 };

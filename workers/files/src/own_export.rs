@@ -1,4 +1,4 @@
-//! Reads back what `juror results --csv` and `juror label export --csv` write.
+//! Reads back what `juror results --csv`, `--parquet` and `juror label export --csv` write.
 
 use serde_json::{Map, Value};
 
@@ -28,17 +28,19 @@ pub fn has_its_own_column(field: &str, value: &Value) -> bool {
     }
 }
 
-/// Whether `juror results --samples --csv` wrote this row.
+/// Whether `juror results --samples` wrote this row, as CSV or Parquet.
 pub(super) fn is_a_result(row: &Map<String, Value>) -> bool {
     ["job_id", "lane", "output", OTHER_FIELDS].iter().all(|column| row.contains_key(*column))
 }
 
 /// Rebuilds the job of a row for which [`is_a_result`] holds. If someone has edited a cell since
-/// the export, the cell wins over the copy in [`OTHER_FIELDS`].
-pub(super) fn job_of(row: &Map<String, Value>) -> Result<Map<String, Value>, String> {
-    let cell = |column: &str| {
-        without_formula_guard(row.get(column).and_then(Value::as_str).unwrap_or_default())
-    };
+/// the export, the cell wins over the copy in [`OTHER_FIELDS`]. `unguarded` gives a cell's own text.
+pub(super) fn job_of(
+    row: &Map<String, Value>,
+    unguarded: fn(&str) -> &str,
+) -> Result<Map<String, Value>, String> {
+    let cell =
+        |column: &str| unguarded(row.get(column).and_then(Value::as_str).unwrap_or_default());
     if cell(OTHER_FIELDS).is_empty() {
         return Err("it is a result whose sample was not stored".to_owned());
     }

@@ -61,9 +61,17 @@ impl Content {
             Self::Json(json) if size::has_more_values(&json, JOB_VALUES) => {
                 Err(InvalidJob::too_many_values())
             }
-            Self::Json(json) => object(&json).or_else(|invalid| mended(&json).ok_or(invalid)),
+            Self::Json(json) => {
+                match object(&json).or_else(|invalid| mended(&json).ok_or(invalid))? {
+                    row if own_export::is_a_result(&row) && mapping.0.is_empty() => {
+                        own_export::job_of(&row, |cell| cell).map_err(InvalidJob::unreadable)
+                    }
+                    fields => Ok(fields),
+                }
+            }
             Self::Row(row) if own_export::is_a_result(&row) && mapping.0.is_empty() => {
-                own_export::job_of(&row).map_err(InvalidJob::unreadable)
+                own_export::job_of(&row, own_export::without_formula_guard)
+                    .map_err(InvalidJob::unreadable)
             }
             Self::Row(row) => Ok(juror_traffic::from_row(row, mapping)),
             Self::TooLarge => Err(InvalidJob::too_large()),

@@ -5,13 +5,14 @@ use juror_analysis::{
     Selection, Summary, SummaryRequest,
 };
 use juror_base::model::{Error, Result};
-use juror_core::{RubricId, Usd};
+use juror_core::{RubricId, Slice, SliceKind, Usd};
 use juror_engine::catalog::Catalog;
 
 use super::App;
 
 pub async fn summary(app: &App, from: Selection, request: SummaryRequest) -> Result<Summary> {
-    juror_analysis::summarise(&source(app, from).await?, request).await
+    app.check_slices_are_kept(request.by.iter().filter_map(|by| by.parse().ok()), &from)?;
+    Box::pin(juror_analysis::summarise(&source(app, from).await?, request)).await
 }
 
 pub async fn compare(app: &App, from: Selection, request: CompareRequest) -> Result<Comparison> {
@@ -93,8 +94,32 @@ pub async fn calibrate(
     juror_analysis::calibrate(&source, &reference, digest.as_deref(), request).await
 }
 
+impl App {
+    /// Refuses a kind of slice that the store cannot know, since an empty list would pass for an answer.
+    pub(super) fn check_slices_are_kept(
+        &self,
+        mut kinds: impl Iterator<Item = SliceKind>,
+        from: &Selection,
+    ) -> Result<()> {
+        let lacks_samples = !self.config.store_samples && from.results.is_none();
+        match kinds.find(|kind| lacks_samples && SliceKind::IN_SAMPLES.contains(kind)) {
+            Some(kind) => Err(Error::invalid(format!(
+                "slices by `{kind}` are read from stored samples, and the config has `store_samples = false`"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
 /// Opens the chosen results. Tags are looked for in the form that redaction stores them in.
 pub(super) async fn source(app: &App, mut selection: Selection) -> Result<ResultSource> {
+    app.check_slices_are_kept(selection.slices.iter().map(|slice| slice.kind.clone()), &selection)?;
+    for Slice { kind, value } in std::mem::take(&mut selection.slices) {
+        match kind {
+            SliceKind::Tag(name) => selection.tags.push((name, value)),
+            kind => selection.slices.push(Slice { kind, value }),
+        }
+    }
     selection.tags = app.as_stored(&selection.tags);
     let store = app.existing_store().await?;
     if store.is_none() && selection.results.is_none() {

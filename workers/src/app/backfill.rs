@@ -1,4 +1,4 @@
-//! Scores stored samples with another version of their rubric, for `juror backfill`.
+//! Scores stored samples with another version of their rubric, or with another rubric, for `juror backfill`.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,9 @@ use juror_base::{
     config::{Config, Feed, Topic},
     model::{Error, JobState, Priority, Result, ResultView, counted, models},
 };
-use juror_core::{CauseKind, Job, JobIds, Lane, RubricRef, Status, Usd};
+use juror_core::{
+    CauseKind, Follows, Job, JobIds, JobResult, Lane, Rubric, RubricRef, Status, Usd,
+};
 use juror_engine::{
     catalog::Catalog,
     judge::Judge,
@@ -29,7 +31,9 @@ const BYTES_SENT_AT_ONCE: usize = 8 << 20;
 pub struct Request {
     /// The version to score with, as `NAME@N`.
     pub rubric: RubricRef,
-    pub since: Timestamp,
+    /// The rubric whose stored samples are scored, if not the version's own or its leader.
+    pub from: Option<RubricRef>,
+    pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     /// A budget for this run. It is required, unless the config has a budget for the offline lane.
     pub max_usd: Option<Usd>,
@@ -63,10 +67,12 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
         .collect();
     let model = models::join(asked.iter().map(|judge| judge.config.model.as_str()));
     let done = already_scored(store, &request, model).await?;
+    let source = ResultSource::of(store).await?;
+    let samples = Samples::new(&source, &request, &rubric)?;
 
     // Read the samples once for the worst case, and again to score them, to keep none in memory.
     let mut rescored = Rescored::default();
-    let mut planned = samples(store, &request, done.clone());
+    let mut planned = samples.stream(store, done.clone());
     while let Some(scoring) = planned.try_next().await? {
         rescored.samples += 1;
         rescored.worst_case_usd += Run::estimate(&judges, &rubric, &scoring.job)?;
@@ -93,7 +99,7 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
         let catalog = catalog.with_store(Some(store));
         let run =
             rescoring::start_run(app, catalog, &[&rubric], Priority::Low, request.max_usd).await?;
-        rescored.score(&run, samples(store, &request, done)).await;
+        rescored.score(&run, samples.stream(store, done)).await;
     }
     if !request.dry_run && !feeds.is_empty() {
         let sent = send(store, config, &feeds, &request).await;
@@ -118,7 +124,7 @@ fn feeds<'a>(config: &'a Config, sinks: &[String]) -> Result<Vec<&'a Feed>> {
 /// earlier backfills are sent too, so that none is lost when a backfill is cut short.
 async fn send(store: &Store, config: &Config, feeds: &[&Feed], request: &Request) -> Result<u64> {
     let query = ResultQuery {
-        since: Some(request.since),
+        since: request.since,
         until: request.until,
         status: Some(Status::Scored),
         ..ResultQuery::of_rubric(Some(&request.rubric))
@@ -171,30 +177,67 @@ async fn already_scored(
     Ok(done)
 }
 
-/// The work for each stored sample of the rubric that is not in `done`. A sample with several
-/// results comes once, and keeps its time and the rate at which it was sampled.
-fn samples<'a>(
-    store: &'a Store,
-    request: &'a Request,
-    mut done: HashSet<u64>,
-) -> BoxStream<'a, Result<Scoring>> {
-    let all = RubricRef { name: request.rubric.name.clone(), version: None };
-    let query = ResultQuery {
-        since: Some(request.since),
-        until: request.until,
-        ..ResultQuery::of_rubric(Some(&all))
-    };
-    let rows = store.records.rows(query, true, None);
-    let mut choose = move |StoredResult { json, job, .. }| {
-        let result = ResultView::parse(json.as_bytes()).map_err(Error::unavailable)?;
-        let Some(job) = job.filter(|_| result.counts() && done.insert(result.sample_key())) else {
-            return Ok(None);
+/// The stored samples that a backfill scores.
+struct Samples<'a> {
+    source: &'a ResultSource,
+    query: ResultQuery,
+    /// The version to score with, as a job names it.
+    version: String,
+    /// For a follower, which of its leader's results it takes.
+    follows: Option<&'a Follows>,
+}
+
+impl<'a> Samples<'a> {
+    fn new(source: &'a ResultSource, request: &Request, rubric: &'a Rubric) -> Result<Self> {
+        let follows = rubric.follows();
+        let name = follows.map_or(rubric.name(), |follows| &follows.rubric);
+        let from =
+            request.from.clone().unwrap_or(RubricRef { name: name.to_owned(), version: None });
+        if follows.is_some() && from.name != name {
+            return Err(Error::invalid(format!(
+                "`{}` runs only on low scores of `{name}`; remove --from",
+                rubric.name()
+            )));
+        }
+        source.current(&from)?;
+        let query = ResultQuery {
+            since: request.since,
+            until: request.until,
+            ..ResultQuery::of_rubric(Some(&from))
         };
-        let mut job =
-            Job::decode(job.as_bytes(), &mut JobIds::default()).map_err(Error::unavailable)?;
-        job.set_rubric(&request.rubric.to_string());
-        let state = JobState::again(&serde_json::from_str(&json).map_err(Error::unavailable)?);
-        Ok(Some(Scoring { state, ..Scoring::of(job) }))
-    };
-    rows.err_into().try_filter_map(move |row| ready(choose(row))).boxed()
+        Ok(Self { source, query, version: request.rubric.to_string(), follows })
+    }
+
+    /// The work for each sample that is not in `done`. A sample with several results comes once,
+    /// and keeps its time and the rate at which it was sampled.
+    fn stream(
+        &'a self,
+        store: &'a Store,
+        mut done: HashSet<u64>,
+    ) -> BoxStream<'a, Result<Scoring>> {
+        let mut choose = move |StoredResult { json, job, .. }| {
+            let result: JobResult = serde_json::from_str(&json).map_err(Error::unavailable)?;
+            let view = ResultView::from(&result);
+            let is_wanted = view.counts() && self.follows.is_none_or(|it| self.takes(it, &result));
+            let Some(job) = job.filter(|_| is_wanted && done.insert(view.sample_key())) else {
+                return Ok(None);
+            };
+            let mut job =
+                Job::decode(job.as_bytes(), &mut JobIds::default()).map_err(Error::unavailable)?;
+            job.set_rubric(&self.version);
+            if self.follows.is_some() {
+                job = job.following(&self.version, result.score, &view.reason.unwrap_or_default());
+            }
+            Ok(Some(Scoring { state: JobState::again(&result), ..Scoring::of(job) }))
+        };
+        let rows = store.records.rows(self.query.clone(), true, None);
+        rows.err_into().try_filter_map(move |row| ready(choose(row))).boxed()
+    }
+
+    /// A version that has never been live only tries a wording, so its low scores are no failures.
+    fn takes(&self, follows: &Follows, result: &JobResult) -> bool {
+        let is_pinned = self.query.rubric.as_ref().is_some_and(|from| from.version.is_some());
+        let meaning = self.source.meaning(&result.rubric);
+        meaning.is_ok_and(|it| (is_pinned || !it.is_candidate) && follows.takes(result, it.scale))
+    }
 }

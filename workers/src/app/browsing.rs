@@ -1,13 +1,15 @@
 //! What the web pages read that no command does. Pages call these, and never the store.
 
+use std::collections::{HashMap, HashSet};
+
 use jiff::Timestamp;
 use juror_analysis::ResultSource;
 use juror_base::{
     metrics::QueueDepths,
-    model::{JsonText, Label, Result, memory},
+    model::{Alarm, JsonText, Label, Result, memory},
 };
 use juror_core::{Lane, Rubric, Status, Usd};
-use juror_store::{BudgetStatus, Order, ResultQuery, StoredVersion};
+use juror_store::{AuditEntry, BudgetStatus, Order, ResultQuery, StoredVersion};
 
 use super::{
     App,
@@ -50,12 +52,16 @@ pub async fn budgets(app: &App) -> Result<Vec<BudgetStatus>> {
     Ok(app.store().await?.ledger.peek(&app.config.budgets).await?)
 }
 
-/// Returns up to `most` recent results with their samples, the lowest on its own scale first.
-/// Shadow results, and scores at the top of their scale, are left out.
-pub async fn worst_recent(app: &App, rubrics: &ResultSource, most: usize) -> Result<Vec<Listed>> {
-    let everything = (ResultQuery::default(), None);
+/// Returns up to `most` recent low scores with the start of their samples, the lowest on its own
+/// scale first. No two have the same sample or the same reason, and each rubric gets its turn.
+pub async fn worst_recent(
+    app: &App,
+    query: ResultQuery,
+    rubrics: &ResultSource,
+    most: usize,
+) -> Result<Vec<Listed>> {
     let (recent, _) =
-        results::page(app, everything, (Order::Newest, None), RECENT_RESULTS, false).await?;
+        results::page(app, (query, None), (Order::Newest, None), RECENT_RESULTS, false).await?;
     let share_of_scale = |Listed { result, .. }: &Listed| {
         let counts = result.status == Status::Scored && result.lane != Lane::Shadow;
         let score = result.score.filter(|_| counts)?;
@@ -66,16 +72,35 @@ pub async fn worst_recent(app: &App, rubrics: &ResultSource, most: usize) -> Res
     let mut low = Vec::from_iter(low);
     low.sort_by(|(a, _), (b, _)| a.total_cmp(b));
 
+    // Reasons that differ only in their numbers, such as that of an order, describe one failure.
+    let mut seen = HashSet::new();
+    low.retain(|(_, Listed { result, .. })| {
+        let words = result.reason.as_deref().unwrap_or_default().replace(char::is_numeric, "");
+        !seen.contains(&result.job_id) && seen.insert(words) && seen.insert(result.job_id.clone())
+    });
+    let mut turns = HashMap::<_, usize>::new();
+    low.sort_by_cached_key(|(_, listed)| {
+        *turns.entry(listed.result.rubric.name.clone()).and_modify(|turn| *turn += 1).or_default()
+    });
+
     // Samples can be large, so memory is reserved as each one is read.
     let records = &app.store().await?.records;
     let mut worst = Vec::new();
     for (_, listed) in low.into_iter().take(most) {
-        worst.push(Listed { job: records.job_text_of((&listed.result).into()).await?, ..listed });
-        let samples = worst.iter().filter_map(|listed| Some(&*listed.job.as_ref()?.0));
-        let bytes = JsonText::bytes_to_show(samples);
-        memory::need(bytes).await?;
+        let job = records.job_text_of((&listed.result).into()).await?;
+        memory::need(JsonText::bytes_to_show(job.iter().map(|job| &*job.0))).await?;
+        worst.push(Listed { job, ..listed }.with_only_excerpts());
     }
     Ok(worst)
+}
+
+/// Lists the alarms of the last month, resolved or not, and the steps of rollouts as the audit
+/// trail has them.
+pub async fn events(app: &App) -> Result<(Vec<Alarm>, Vec<AuditEntry>)> {
+    let store = app.store().await?;
+    let mut steps = store.audit.entries().await?;
+    steps.retain(|entry| entry.change.starts_with("rollout "));
+    Ok((store.alarms.all().await?, steps))
 }
 
 /// Returns a reviewer's name as their earlier labels spell it.

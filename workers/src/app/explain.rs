@@ -1,6 +1,6 @@
 //! Explains what became of a job, and why.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
@@ -8,9 +8,7 @@ use juror_base::{
     config::Config,
     model::{Result, ResultView},
 };
-use juror_core::{
-    Job, JobIds, JobResult, RubricRef, Slice, SliceKind, as_text, documents, limits::clip,
-};
+use juror_core::{Job, JobIds, JobResult, RubricRef, Slice};
 use juror_engine::catalog;
 use juror_store::{ResultQuery, Store, Task, WITHOUT_SESSION, Waiting};
 use juror_traffic::{Event, NoJob, Routing, Rule, lacks_what_is_read};
@@ -18,8 +16,6 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{App, closing, rubric::Rendered};
-
-const DOCUMENT_START_BYTES: usize = 60;
 
 /// One result, with what the judge was asked and what it replied.
 #[derive(Serialize)]
@@ -165,12 +161,8 @@ async fn explain(
 }
 
 fn slices_of(job: &Map<String, Value>) -> Vec<ShownSlice> {
-    let contents = BTreeMap::from_iter(documents(job).map(|it| (it.id, it.content)));
-    let shown = |slice: Slice| {
-        let content = contents.get(&slice.value).filter(|_| slice.kind == SliceKind::Document);
-        let text = content.map(|content| clip(&as_text(content), DOCUMENT_START_BYTES));
-        ShownSlice { slice: slice.to_string(), text }
-    };
+    let shown =
+        |slice: Slice| ShownSlice { text: slice.first_words(job), slice: slice.to_string() };
     Slice::in_sample(job).into_iter().map(shown).collect()
 }
 

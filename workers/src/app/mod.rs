@@ -8,8 +8,10 @@ pub mod browsing;
 pub mod budget;
 pub mod closing;
 pub mod dead;
+pub mod discover;
 pub mod doctor;
 pub mod explain;
+pub mod export;
 pub mod improve;
 pub mod jobs;
 pub mod judge;
@@ -31,6 +33,7 @@ pub mod store;
 pub mod submit;
 pub mod suite;
 pub mod summaries;
+pub mod why;
 
 use std::{
     fmt::Display,

@@ -3,7 +3,7 @@
 
 use futures_util::stream::BoxStream;
 use juror_base::model::{Origin, Priority, Result};
-use juror_core::{JobResult, Rubric, Usd};
+use juror_core::{JobResult, Rubric, Status, Usd};
 use juror_engine::{
     catalog::Catalog,
     run::{Order, Run, Scoring, Work},
@@ -20,6 +20,8 @@ pub struct Rescored {
     pub worst_case_usd: Usd,
     pub scored: u64,
     pub errors: u64,
+    /// The samples that the rubric does not apply to, and runs with no reply that it does not score.
+    pub passed_over: u64,
     pub spent_usd: Usd,
     pub stopped_by: Option<String>,
     /// How many scores the broker has taken for the sinks that `--sink` named.
@@ -50,8 +52,10 @@ impl Rescored {
     ) {
         let mut running = run.start(work, Order::AsFinished, Some(self.samples));
         while let Some(result) = running.next().await {
-            if result.cause.is_none() {
+            if result.status == Status::Scored {
                 self.scored += 1;
+            } else if result.cause.as_ref().is_some_and(|cause| !cause.kind.is_failure()) {
+                self.passed_over += 1;
             } else if Scoring::budget_refusal(&result).is_none() {
                 self.errors += 1;
             }
@@ -60,7 +64,7 @@ impl Rescored {
         self.spent_usd = summary.spent;
         // A Ctrl-C that comes while the last samples are being scored has cut nothing short.
         let has_failed = summary.stopped_by.is_some() || summary.read_error.is_some();
-        if has_failed || self.scored + self.errors < self.samples {
+        if has_failed || self.scored + self.errors + self.passed_over < self.samples {
             self.stopped_by = summary.why_incomplete();
         }
     }

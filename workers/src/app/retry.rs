@@ -57,9 +57,10 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
     // Old live jobs must not take the last of a budget from new ones.
     let has_live = plan.rubrics.keys().any(|key| key.is_live);
     let priority = if has_live { Priority::Low } else { Priority::Normal };
+    // Each job brings its version, so this catalog only finds the live rubrics that follow it.
+    let catalog = Catalog::empty().with_store(Some(store));
     let rubrics: Vec<&Rubric> = plan.rubrics.values().flatten().map(Found::rubric).collect();
-    let run =
-        rescoring::start_run(app, Catalog::empty(), &rubrics, priority, request.max_usd).await?;
+    let run = rescoring::start_run(app, catalog, &rubrics, priority, request.max_usd).await?;
     let publisher = if has_live { publisher(app, run.stop_token()).await } else { None };
     let publisher = publisher.map(Arc::new);
     let work = failures(store, &request, started)
@@ -171,6 +172,8 @@ async fn plan(
         };
         plan.rescored.samples += 1;
         plan.rescored.worst_case_usd += Run::estimate(&judges, rubric, &job)?;
+        let followers = catalogs.live.followers().await?;
+        plan.rescored.worst_case_usd += Run::estimate_following(&judges, &followers, rubric, &job);
     }
     Ok(plan)
 }
@@ -219,7 +222,8 @@ impl Retry {
         let Some((reference, _)) = catalogs.find(&failed, &job).await? else { return Ok(None) };
         let version = catalogs.of(&failed).resolve(&reference).await?;
         let state = JobState { replaces_in: Some(failed.lane), ..JobState::again(&failed) };
-        let scoring = Scoring { version: Some(version), state, ..Scoring::of(job) };
+        let scoring =
+            Scoring { version: Some(version), state, is_followed: true, ..Scoring::of(job) };
         Ok(Some(Self { scoring, failed, publisher }))
     }
 }

@@ -59,6 +59,9 @@ pub struct Problem {
     pub alarm: Option<AlarmKind>,
     #[serde(skip)]
     pub evidence: Option<Evidence>,
+    /// The rubric that the alarm is about.
+    #[serde(skip)]
+    pub rubric: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -189,13 +192,20 @@ pub async fn read(app: &App, store: &Store, queues: Result<QueueDepths>) -> Resu
 
 impl Problem {
     fn new(subject: impl Into<String>, what: String, fix: &str) -> Self {
-        Self { subject: subject.into(), what, fix: fix.to_owned(), alarm: None, evidence: None }
+        Self {
+            subject: subject.into(),
+            what,
+            fix: fix.to_owned(),
+            alarm: None,
+            evidence: None,
+            rubric: None,
+        }
     }
 }
 
 impl From<Alarm> for Problem {
-    fn from(Alarm { subject, summary, advice, evidence, .. }: Alarm) -> Self {
-        Self { subject, what: summary, fix: advice, alarm: None, evidence }
+    fn from(Alarm { subject, summary, advice, evidence, rubric, .. }: Alarm) -> Self {
+        Self { subject, what: summary, fix: advice, alarm: None, evidence, rubric }
     }
 }
 
@@ -345,11 +355,9 @@ impl Status {
             None => format!("{} is learning its level", it.subject),
         });
         let open = format!("{} open", self.alarms.len());
-        let rollouts = self.rollouts.iter().map(|RolloutRow { rubric, live, trial }| match trial {
-            Some(it) => {
-                format!("{rubric}@{live}, with @{} in {} at {}%", it.version, it.stage, it.percent)
-            }
-            None => format!("{rubric}@{live}"),
+        let rollouts = self.rollouts.iter().filter_map(|RolloutRow { rubric, live, trial }| {
+            let Trial { version, stage, percent } = (*trial)?;
+            Some(format!("{rubric}@{live}, with @{version} in {stage} at {percent}%"))
         });
         [
             ("Workers", format!("{ready} of {} ready", self.workers.len())),
@@ -358,7 +366,7 @@ impl Status {
             ("Prices", self.prices.as_ref().map_or("from the config".into(), TableAge::describe)),
             ("Budgets", list(budgets.collect(), "none")),
             ("Alarms", list([open].into_iter().chain(watched).collect(), "")),
-            ("Rollouts", list(rollouts.collect(), "no rubric is live")),
+            ("Rollouts", list(rollouts.collect(), "none")),
         ]
     }
 }

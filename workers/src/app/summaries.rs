@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use jiff::Timestamp;
 use juror_analysis::{Reviews, Selection, Summary, SummaryRequest, Tallies};
 use juror_base::model::{Error, Result, memory::Reservation, moment};
-use juror_core::{Lane, RubricRef};
+use juror_core::{Lane, RubricRef, Slice};
 use moka::{policy::EvictionPolicy, sync::Cache};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -44,6 +44,9 @@ pub struct View {
     /// The start as the user wrote it, so that `7d` stays the same view as time passes.
     pub since: Option<String>,
     pub tags: Vec<(String, String)>,
+    pub slices: Vec<Slice>,
+    /// The most rows of a breakdown.
+    pub limit: Option<usize>,
     /// Whether to compare the period with an equally long one before it.
     pub has_trend: bool,
 }
@@ -201,7 +204,7 @@ impl View {
 
     /// Turns the view into a request, with a relative `since` counted back from this moment.
     fn now(&self) -> Result<(Selection, SummaryRequest)> {
-        let Self { rubric, by, model, lane, since, tags, has_trend } = self.clone();
+        let Self { rubric, by, model, lane, since, tags, slices, limit, has_trend } = self.clone();
         let since = since.as_deref().map(moment).transpose();
         let since = since.map_err(|why| Error::invalid(why).context("`since`"))?;
         // A trend needs the period before too, so it reads twice as far back.
@@ -210,8 +213,8 @@ impl View {
         let trend_since = has_trend.then(|| since.unwrap_or(Timestamp::MIN));
         let since = if has_trend { since.and_then(twice) } else { since };
         Ok((
-            Selection { results: None, model, lane, since, tags },
-            SummaryRequest { rubric, by, trend_since },
+            Selection { results: None, model, lane, since, tags, slices },
+            SummaryRequest { rubric, by, limit, at_most: None, trend_since },
         ))
     }
 }

@@ -127,6 +127,13 @@ impl Publisher {
         self.move_job(job, &queue.name, envelope.waiting_for(covered, &job.properties)).await
     }
 
+    /// Sends the job of a rubric that follows another. The caller acks its leader's job afterwards.
+    pub async fn following(&self, job: &[u8], state: JobState) -> anyhow::Result<()> {
+        let properties =
+            Envelope { state, still_to_wait: Duration::ZERO }.waiting(&envelope::json());
+        self.until_accepted(|| self.mover.send(&self.names.jobs, job, properties.clone())).await
+    }
+
     /// Sends a job to the dead queue, with its cause.
     pub async fn dead_letter(
         &self,

@@ -1,6 +1,6 @@
 //! Exit statuses, and the signals that ask for an exit.
 
-use std::{io, process::ExitCode};
+use std::io::{self, Write};
 
 use juror_base::model::{ErrorKind, Result, background};
 use tokio::signal::unix::{SignalKind, signal};
@@ -30,16 +30,23 @@ impl Exit {
     }
 }
 
+/// Ends the process without running the C libraries' exit handlers. Other threads may still be
+/// at work, and the allocator's handler takes away memory that they use.
+pub fn end_process(exit: Exit) -> ! {
+    // A reader that has closed the pipe needs none of what is left.
+    let _ = io::stdout().flush();
+    signal_hook::low_level::exit(exit as i32)
+}
+
 /// Prints the error of a command that failed, and returns the exit status for the outcome.
-pub fn report(outcome: Result<Exit>) -> ExitCode {
-    let exit = outcome.unwrap_or_else(|error| {
+pub fn report(outcome: Result<Exit>) -> Exit {
+    outcome.unwrap_or_else(|error| {
         terminal::note(format_args!("error: {error}"));
         match error.kind() {
             ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::Conflict => Exit::BadInput,
             ErrorKind::Unavailable => Exit::Incomplete,
         }
-    });
-    ExitCode::from(exit as u8)
+    })
 }
 
 /// Returns a token that SIGTERM or Ctrl-C cancels. A second signal ends the process at once.
@@ -53,7 +60,8 @@ pub fn stop_on_signal() -> io::Result<CancellationToken> {
         signalled.cancel();
         tracing::info!("stopping once calls in flight finish; signal again to stop now");
         tokio::select! { _ = term.recv() => {}, _ = int.recv() => {} }
-        std::process::exit(Exit::Incomplete as i32);
+        // Standard output is not flushed, since a write that is blocked may hold its lock.
+        signal_hook::low_level::exit(Exit::Incomplete as i32);
     });
     Ok(stop)
 }

@@ -62,6 +62,7 @@ fn describe_result(explained: &Explained) -> String {
     let Explained { result, wording, prompt, replies, slices, replaced } = explained;
     let outcome = match (&result.cause, result.score) {
         (Some(cause), _) => format!("has no score: {}. {cause}", cause.kind.as_str()),
+        (None, None) => format!("gave a label. {}", result.reason.as_deref().unwrap_or_default()),
         (None, score) => {
             format!("scored {}. {}", json!(score), result.reason.as_deref().unwrap_or_default())
         }
@@ -85,16 +86,10 @@ fn describe_result(explained: &Explained) -> String {
             .fallback
             .then_some("\nA fallback judge served, so statistics keep this score apart."),
     );
-    text.extend(result.votes.iter().map(
-        |Vote { judge, model, score, label, confidence, .. }| {
-            let sure =
-                confidence.map(|it| format!(", {:.1}% sure", it * 100.0)).unwrap_or_default();
-            format!(
-                "\n{judge} ({model}) said {}{sure}.",
-                label.clone().unwrap_or_else(|| score.to_string())
-            )
-        },
-    ));
+    text.extend(result.votes.iter().map(|vote @ Vote { judge, model, confidence, .. }| {
+        let sure = confidence.map(|it| format!(", {:.1}% sure", it * 100.0)).unwrap_or_default();
+        format!("\n{judge} ({model}) said {}{sure}.", vote.verdict())
+    }));
     text.extend(result.failed_jurors.iter().map(|juror| format!("\n{juror} gave no vote.")));
     text.extend(match (result.escalated, result.audit_agreed) {
         (Some(true), _) => Some("\nThe jury was split or unsure, so the last judge decided."),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use juror_analysis::{LabelFile, Selection, report::Report};
 pub use juror_base::model::pair;
 use juror_base::model::{Result, moment};
-use juror_core::Lane;
+use juror_core::{Lane, Slice};
 use juror_files::{ReadOptions, write_text};
 use juror_traffic::RuleScope;
 use serde::Serialize;
@@ -36,11 +36,16 @@ pub struct SelectionFlags {
     /// Only samples with all of these tags
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     tag: Vec<(String, String)>,
+    /// Only samples in all of these slices, such as tool_error=search or category:topics=billing
+    #[arg(long)]
+    slice: Vec<Slice>,
 }
 
 impl From<SelectionFlags> for Selection {
-    fn from(SelectionFlags { results, model, lane, since, tag: tags }: SelectionFlags) -> Self {
-        Self { results, model, lane, since, tags }
+    fn from(
+        SelectionFlags { results, model, lane, since, tag: tags, slice: slices }: SelectionFlags,
+    ) -> Self {
+        Self { results, model, lane, since, tags, slices }
     }
 }
 

@@ -3,10 +3,11 @@
 use clap::Command;
 
 /// Each group's title and its commands. A test checks that every command is in exactly one group.
-pub(super) const GROUPS: [(&str, &[&str]); 6] = [
+pub(super) const GROUPS: [(&str, &[&str]); 7] = [
     ("Start", &["demo", "init", "doctor", "completions"]),
     ("Score", &["score", "work", "serve", "submit", "rules", "retry"]),
     ("Read scores", &["results", "summary", "explain", "compare", "suite"]),
+    ("Find out why", &["why", "failures", "discover"]),
     ("Improve the judge", &["rubric", "label", "calibrate", "rollout", "backfill"]),
     ("Operate", &["status", "alarms", "budget", "judge", "dead"]),
     ("Look after the store", &["forget", "audit", "store"]),

@@ -11,7 +11,6 @@ use serde_json::json;
 use super::{
     exit::Exit,
     flags::pair,
-    spreadsheet,
     terminal::{self, Format, Stdout, table},
 };
 use crate::app::{
@@ -110,7 +109,7 @@ fn export(labels: &[Label], skips: &[DrawnSample], csv: bool, format: Format) ->
         labels.iter().map(|label| json!(label)).chain(skips.iter().map(of_skip)).collect();
     let mut output = Vec::new();
     if csv {
-        spreadsheet::labels(&records, &mut output)?;
+        crate::app::export::spreadsheet::labels(&records, &mut output)?;
     } else if format == Format::Json {
         records.iter().try_for_each(|record| writeln!(output, "{record}"))?;
     } else if !records.is_empty() {

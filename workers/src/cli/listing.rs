@@ -7,9 +7,8 @@ use juror_core::{JobResult, limits::clip};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::spreadsheet;
 use crate::{
-    app::score::ResultWriter,
+    app::{export::spreadsheet, score::ResultWriter},
     cli::terminal::{Format, beside_progress},
 };
 
@@ -65,7 +64,8 @@ impl Listing {
                 self.row(["JOB", "RUBRIC", "SCORE", "COST", "REASON"])?;
             }
             let score = result.score.map(|score| ((score.0 * 1000.0).round() / 1000.0).to_string());
-            let score = score.as_deref().unwrap_or(result.status.as_str());
+            let score =
+                score.as_deref().or(result.label.as_deref()).unwrap_or(result.status.as_str());
             let cost =
                 if result.cached { "cached".to_owned() } else { result.cost_usd.to_string() };
             let why = result.cause.as_ref().map(|cause| &cause.message).or(result.reason.as_ref());

@@ -29,7 +29,6 @@ mod rubric;
 mod rules;
 mod score;
 mod serve;
-mod spreadsheet;
 mod status;
 mod store;
 mod submit;
@@ -37,12 +36,12 @@ mod suite;
 mod summary;
 mod terminal;
 mod tune;
+mod why;
 mod work;
 
 use std::{
     io::Write,
     path::PathBuf,
-    process::ExitCode,
     sync::{Arc, OnceLock},
 };
 
@@ -98,6 +97,13 @@ enum Command {
     Results(results::Args),
     /// Show mean scores, with their intervals
     Summary(summary::Args),
+    /// Name the slices of traffic that explain a fall in a rubric's scores
+    Why(why::WhyArgs),
+    /// Show each kind of failure's share of the traffic
+    Failures(why::FailuresArgs),
+    /// Have a judge draft the kinds of failure, or the topics, as a rubric
+    #[command(subcommand)]
+    Discover(why::Discover),
     /// Say what became of a job, and why
     Explain(explain::Args),
     /// Delete jobs' results, samples and cached verdicts
@@ -110,7 +116,7 @@ enum Command {
     /// Prove a new rubric version on live traffic, promote it, or roll it back
     #[command(subcommand)]
     Rollout(rollout::Command),
-    /// Score stored samples with another version of their rubric
+    /// Score stored samples with another version of their rubric, or with another rubric
     Backfill(rescore::BackfillArgs),
     /// Score stored errors and skips again
     Retry(rescore::RetryArgs),
@@ -146,14 +152,14 @@ enum Command {
 }
 
 /// Runs the command that the process was started with.
-pub fn run() -> ExitCode {
+pub fn run() -> ! {
     let cli = Cli::from_arg_matches(&help::grouped(Cli::command()).get_matches())
         .unwrap_or_else(|error| error.exit());
     terminal::start_logging();
     // Every call in flight needs a socket. If the limit cannot be raised, a call that meets it
     // fails with that cause, so the error is of no use here.
     let _ = rlimit::increase_nofile_limit(16_384);
-    exit::report(in_runtime(cli))
+    exit::end_process(exit::report(in_runtime(cli)))
 }
 
 /// Runs the command until it ends, or until a background task panics.
@@ -194,6 +200,9 @@ impl Cli {
             Command::Submit(args) => submit::run(args, app()?, format).await,
             Command::Results(args) => results::run(args, app()?, format).await,
             Command::Summary(args) => summary::run(args, app()?, format).await,
+            Command::Why(args) => why::why(args, app()?, format).await,
+            Command::Failures(args) => why::failures(args, app()?, format).await,
+            Command::Discover(command) => why::discover(command, app()?, format).await,
             Command::Explain(args) => explain::run(args, app()?, format).await,
             Command::Forget(args) => forget::run(args, app()?, format).await,
             Command::Budget(args) => budget::run(args, app()?, format).await,

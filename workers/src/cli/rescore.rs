@@ -15,9 +15,12 @@ use crate::app::{App, backfill, rescoring::Rescored, retry};
 pub(super) struct BackfillArgs {
     /// NAME@N
     rubric: RubricRef,
+    /// Take the stored samples of this rubric [default: its own, or those of the rubric that it follows]
+    #[arg(long, value_name = "RUBRIC")]
+    from: Option<RubricRef>,
     /// Samples from this time on: 2026-12-01, 2026-12-01T10:00:00Z, 36h or 7d
     #[arg(long, value_name = "TIME", value_parser = moment)]
-    since: Timestamp,
+    since: Option<Timestamp>,
     /// Samples before this time
     #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<Timestamp>,
@@ -51,8 +54,9 @@ pub(super) struct RetryArgs {
 }
 
 pub(super) async fn backfill(args: BackfillArgs, app: &App, format: Format) -> Result<Exit> {
-    let BackfillArgs { rubric, since, until, max_usd, retry_errors, sinks, dry_run } = args;
-    let request = backfill::Request { rubric, since, until, max_usd, retry_errors, sinks, dry_run };
+    let BackfillArgs { rubric, from, since, until, max_usd, retry_errors, sinks, dry_run } = args;
+    let request =
+        backfill::Request { rubric, from, since, until, max_usd, retry_errors, sinks, dry_run };
     print(&backfill::run(app, request).await?, format)
 }
 

@@ -44,7 +44,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
     let Args { file, reading, rubric, max_usd, dry_run, no_cache } = args;
-    let request = Request { file, reading: reading.into(), rubric, max_usd, no_cache };
+    let request = Request { file, reading: reading.into(), rubric, max_usd, no_cache, lane: None };
     if dry_run {
         return plan(app, &request, format).await;
     }

@@ -121,7 +121,7 @@ impl Parameter<Option<RubricRef>> for Option<String> {
 
 impl Parameter<Option<Timestamp>> for Option<String> {
     fn read(&self, name: &'static str) -> Result<Option<Timestamp>> {
-        self.as_deref().map(moment).transpose().map_err(wrong(name))
+        time(name, self)
     }
 }
 
@@ -132,16 +132,28 @@ impl Parameter<Vec<(String, String)>> for Vec<String> {
 }
 
 impl Parameter<Vec<Slice>> for Vec<String> {
-    fn read(&self, name: &'static str) -> Result<Vec<Slice>> {
-        if self.len() > MOST_TAGS {
-            return Err(Error::invalid(format!("{name}: give at most {MOST_TAGS}")));
-        }
-        self.iter().map(|text| text.parse().map_err(wrong(name))).collect()
+    fn read(&self, _: &'static str) -> Result<Vec<Slice>> {
+        slices(self)
     }
 }
 
+pub(super) fn slices(texts: &[String]) -> Result<Vec<Slice>> {
+    if texts.len() > MOST_TAGS {
+        return Err(Error::invalid(format!("slice: give at most {MOST_TAGS}")));
+    }
+    texts.iter().map(|text| text.parse().map_err(wrong("slice"))).collect()
+}
+
+pub(super) fn time(name: &'static str, text: &Option<String>) -> Result<Option<Timestamp>> {
+    text.as_deref().map(moment).transpose().map_err(wrong(name))
+}
+
+pub(super) fn named_rubric(text: &str) -> Result<RubricRef> {
+    text.parse().map_err(wrong("rubric"))
+}
+
 pub(super) fn rubric(text: Option<&str>) -> Result<Option<RubricRef>> {
-    text.map(str::parse).transpose().map_err(wrong("rubric"))
+    text.map(named_rubric).transpose()
 }
 
 pub(super) fn tags(pairs: &[String]) -> Result<Vec<(String, String)>> {

@@ -15,7 +15,10 @@ use juror_base::{
 use juror_core::{
     Cause, CauseKind, InvalidJob, Job, JobIds, JobResult, Status, limits::JOB_VALUES, size,
 };
-use juror_engine::{judge::unquoted, pipeline::Outcome};
+use juror_engine::{
+    judge::unquoted,
+    pipeline::{Outcome, STORE_WAIT},
+};
 use lapin::message::Delivery;
 use parking_lot::Mutex;
 use tokio::{sync::RwLock, time::timeout_at};
@@ -189,6 +192,8 @@ impl Handler {
             },
         };
 
+        let (outcome, following) = self.with_following(job.as_ref().ok(), outcome).await;
+
         // A `forget` may have named the job meanwhile. A later one waits until this is published.
         let Some(_known) = flight.may_publish() else { return Ok(()) };
         let is_overdue = || {
@@ -203,6 +208,10 @@ impl Handler {
                     state.submitted_at.unwrap_or(state.received_at),
                 );
                 publisher.result(&result, json.as_deref()).await?;
+                for (job, state) in following {
+                    let job = job.encode_for_a_worker();
+                    Box::pin(publisher.following(job.as_bytes(), state)).await?;
+                }
                 self.follow_up(delivery, job.ok().as_ref(), &result, dead, publisher).await
             }
             Some(Outcome::Parked) => {
@@ -233,6 +242,24 @@ impl Handler {
             Some(Outcome::Snooze { .. }) | None => {
                 self.shared.metrics.jobs.unanswered(Unanswered::DroppedShadow);
                 Ok(())
+            }
+        }
+    }
+
+    /// Adds the jobs of the rubrics that follow a low score. If the store cannot say which those
+    /// are, the job comes again later, and then finds its stored result.
+    async fn with_following(
+        &self,
+        job: Option<&Job>,
+        outcome: Option<Outcome>,
+    ) -> (Option<Outcome>, Vec<(Job, JobState)>) {
+        let (Some(job), Some(Outcome::Ended { result, .. })) = (job, &outcome) else {
+            return (outcome, Vec::new());
+        };
+        match self.setup.pipeline.following_jobs(job, result).await {
+            Ok(following) => (outcome, following),
+            Err(error) => {
+                (Some(Outcome::Snooze { after: STORE_WAIT, why: error.to_string() }), Vec::new())
             }
         }
     }

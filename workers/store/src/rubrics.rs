@@ -119,6 +119,18 @@ impl Rubrics {
         Ok(in_use)
     }
 
+    /// Lists the live versions that follow another rubric.
+    pub async fn followers(&self) -> Result<Vec<Arc<Rubric>>> {
+        let sql = Sql::new(
+            "SELECT definition FROM rubrics JOIN rubric_versions USING (name)
+             WHERE version = live_version AND definition LIKE '%\"follows\":%' ORDER BY name",
+        );
+        let rows = self.0.reader().await?.rows::<(String,)>(sql).await?;
+        let mut live = rows.into_iter().map(|(it,)| compiled(it)).collect::<Result<Vec<_>>>()?;
+        live.retain(|rubric| rubric.follows().is_some());
+        Ok(live)
+    }
+
     /// Changes a rollout. `change` gives the words for the audit trail, or else why it refuses.
     pub async fn update_rollout(
         &self,

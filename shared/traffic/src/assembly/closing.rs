@@ -64,13 +64,18 @@ impl Closing<'_> {
         };
         let make = |rule: &'a Rule, spec: JobSpec<'a>, emit: Emit<'a, '_, E>| {
             let text = |name: &str| self.own[name].as_str();
+            // The slices come before the draw, since a later rule has a draw of its own.
+            let job = || self.job(&self.by_limit[&rule.evidence_bytes()], spec);
+            if rule.has_slices() && !job().is_ok_and(|job| rule.has_slices_of(&job)) {
+                return emit(Event::PassedOver(NoJobCause::NoRule.into()), subject);
+            }
             if !is_due(rule) {
                 return Ok(());
             }
             if !rule.chance().takes(text("id").unwrap_or_default(), text("session")) {
                 return emit(Event::PassedOver(NoJobCause::SampledOut.into()), subject);
             }
-            let why = match self.job(&self.by_limit[&rule.evidence_bytes()], spec) {
+            let why = match job() {
                 Err(NotMade::PassedOver(why)) => why,
                 made => return routing.deliver(made, Some(rule), emit, subject),
             };
@@ -127,6 +132,9 @@ impl Closing<'_> {
             spec,
             assembled.cuts.for_the_tag().map(|cut| (CUT_TAG, cut)),
         );
+        if maps("context") || maps("steps") {
+            fields.shift_remove(juror_core::TRACE_FIELD);
+        }
         if let Some(why) = flaw {
             return spec.without_a_reply(fields, why, &mut JobIds::default());
         }

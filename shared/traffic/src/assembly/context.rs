@@ -1,6 +1,6 @@
 //! Builds a trace's `context`, which is the documents that its searches found.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use juror_core::limits::EVIDENCE_BYTES;
 
@@ -20,7 +20,11 @@ pub(super) enum Context {
     /// are then withheld, since a judge would take them for all that the reply rests on.
     NotRecorded,
     /// The distinct documents. The list is empty if the searches found nothing, or failed.
-    Documents(Vec<String>),
+    Documents {
+        texts: Vec<String>,
+        /// The own id of each text, where the trace records one.
+        ids: Vec<Option<String>>,
+    },
 }
 
 /// Gathers the documents of a trace within `room`, and notes in `cuts` if they are shortened.
@@ -55,13 +59,19 @@ pub(super) fn of(trace: &Trace, room: Room, cuts: &mut Cuts) -> Context {
     let most = MOST_DOCUMENTS * room.text_bytes.div_ceil(EVIDENCE_BYTES);
     let more = documents.len().saturating_sub(most);
     documents.truncate(most);
+    let with_ids = trace
+        .spans
+        .iter()
+        .flat_map(|span| span.step.documents.iter().flatten().zip(&span.step.document_ids));
+    let known = HashMap::<_, _>::from_iter(with_ids.filter(|(_, id)| !id.is_empty()));
+    let ids = documents.iter().map(|text| known.get(text).map(|id| (*id).clone())).collect();
     if room.fit(&mut documents, |all| all.iter_mut().collect()) || more > 0 {
         cuts.note("the documents are shortened");
     }
     documents.extend((more > 0).then(|| marker(format_args!("{more} documents are"))));
     documents
         .extend((unread > 0).then(|| marker(format_args!("any documents of {unread} spans are"))));
-    Context::Documents(documents)
+    Context::Documents { texts: documents, ids }
 }
 
 /// Whether a descendant of the span at index `outer` records the text of documents.

@@ -22,6 +22,9 @@ pub(super) struct Step {
     input: Option<String>,
     output: Option<String>,
     error: Option<String>,
+    /// How long the step took. It is kept beside `steps`, so that equal runs make equal prompts.
+    #[serde(skip)]
+    pub(super) milliseconds: Option<u64>,
 }
 
 /// Lists the steps of a trace within `room`, and notes in `cuts` all that is missing from them.
@@ -59,7 +62,7 @@ pub(super) fn of(trace: &Trace, room: Room, cuts: &mut Cuts) -> Vec<Step> {
 /// The texts of calls, tools and searches, and the name of every step that is not a marker.
 fn evidence_texts(steps: &mut [Step]) -> Vec<&mut String> {
     let mut texts = Vec::new();
-    for Step { kind, name, input, output, error } in steps {
+    for Step { kind, name, input, output, error, .. } in steps {
         texts.extend([input, output, error].into_iter().flatten().filter(|_| *kind != Kind::Other));
         texts.extend(Some(name).filter(|name| !name.starts_with(CUT_MARKER)));
     }
@@ -102,6 +105,7 @@ fn all_of(trace: &Trace) -> Vec<Step> {
             input: placeholder(span).or_else(new_input),
             output: placeholder(span).or_else(|| call.reply.as_ref().map(Message::content)),
             error: span.error.clone(),
+            milliseconds: milliseconds(span),
         });
         steps.extend(trace.unspanned.uses.get(&at).into_iter().flatten().map(|it| Step {
             kind: Kind::Tool,
@@ -109,6 +113,7 @@ fn all_of(trace: &Trace) -> Vec<Step> {
             input: Some(it.arguments.clone()),
             output: it.result.clone(),
             error: None,
+            milliseconds: None,
         }));
     }
     steps
@@ -125,7 +130,14 @@ fn placeholder(span: &Span) -> Option<String> {
 
 /// A step that only marks where something is omitted.
 fn gap(what: String) -> Step {
-    Step { kind: Kind::Other, name: marker(what), input: None, output: None, error: None }
+    Step {
+        kind: Kind::Other,
+        name: marker(what),
+        input: None,
+        output: None,
+        error: None,
+        milliseconds: None,
+    }
 }
 
 fn of_hosted(call: &HostedCall) -> Step {
@@ -136,6 +148,7 @@ fn of_hosted(call: &HostedCall) -> Step {
         input: call.input.clone(),
         output: documents.or(call.output.clone()),
         error: call.error.clone(),
+        milliseconds: None,
     }
 }
 
@@ -148,7 +161,12 @@ fn of_span(span: &Span, is_duplicate: bool) -> Step {
         input: own.request.as_ref().or(own.input.as_ref()).cloned(),
         output: documents.or(own.reply.as_ref().or(own.output.as_ref()).cloned()),
         error: span.error.clone(),
+        milliseconds: milliseconds(span),
     }
+}
+
+fn milliseconds(span: &Span) -> Option<u64> {
+    span.end.checked_sub(span.start).filter(|_| span.start > 0).map(|nanos| nanos / 1_000_000)
 }
 
 /// The messages that a call adds to those of the `previous` call, as text. An agent sends its whole

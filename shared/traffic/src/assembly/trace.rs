@@ -147,13 +147,16 @@ impl Trace {
         let room = Room::new(limit).beside(&request).beside(&reply);
         let context = context::of(self, room.less(EVIDENCE_BYTES), &mut cuts);
         let lacks_documents = matches!(context, Context::NotRecorded);
-        let documents = match context {
-            Context::Documents(documents) => Some(documents),
-            Context::NoSearch | Context::NotRecorded => None,
+        let (documents, document_ids) = match context {
+            Context::Documents { texts, ids } => (Some(texts), ids),
+            Context::NoSearch | Context::NotRecorded => (None, Vec::new()),
         };
         let steps = steps::of(self, room.beside(&documents), &mut cuts);
-        let fields =
-            json!({"input": request, "output": reply, "context": documents, "steps": steps});
+        let milliseconds = Vec::from_iter(steps.iter().map(|step| step.milliseconds));
+        let fields = json!({
+            "input": request, "output": reply, "context": documents, "steps": steps,
+            juror_core::TRACE_FIELD: {"document_ids": document_ids, "milliseconds": milliseconds},
+        });
         Ok(Assembled {
             fields: object(fields),
             for_shape,

@@ -144,6 +144,8 @@ fn read_documents(raw: &RawSpan, reading: &mut Reading, has_whole_output: bool) 
         .map(|prefix| numbered(&raw.attributes, prefix));
     let texts = listed.iter().flatten().filter_map(|document| document.get("document.content"));
     let texts: Vec<_> = texts.map(|text| as_text(text).into_owned()).collect();
+    let ids = listed.iter().flatten().map(|it| crate::json::id_or_name(it.get("document.id")?));
+    reading.span.step.document_ids = message::ids_if_any(ids.collect());
     // An empty list flattens to no attributes at all.
     let count = listed.iter().map(Vec::len).sum();
     reading.span.step.found_nothing = count == 0;

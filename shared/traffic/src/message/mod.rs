@@ -20,7 +20,7 @@ pub(super) use self::{
     hosted::HostedCall,
     names::{Purpose, words},
     parts::{messages, tool_result},
-    plain::{documents, tool_arguments, user_request},
+    plain::{document_ids, documents, ids_if_any, tool_arguments, user_request},
     returned::{Ending, Field, Returned, is_one_word},
     schemas::{forces_a_tool, has_cut_settings, is_output_tool, reply_schema, tool_schemas},
     streams::joined_pieces,

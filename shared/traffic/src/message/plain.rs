@@ -72,6 +72,28 @@ pub(crate) fn tool_arguments(input: Value) -> Value {
 
 /// The text of each document that a retriever gave, or `None` if it lists any without its text.
 pub(crate) fn documents(output: &Value) -> Option<Vec<String>> {
+    each_document(output, document)
+}
+
+/// The own id of each of the [`documents`], in the form that [`ids_if_any`] gives.
+pub(crate) fn document_ids(output: &Value) -> Vec<String> {
+    let id = |value: &Value| {
+        let value = first([&value[0], value]);
+        let holders = [value, &value["kwargs"], &value["node"], &value["document"]];
+        let names = ["id", "documentid", "docid", "document.id"];
+        Some(holders.into_iter().find_map(|holder| crate::json::id_or_name(any_of(holder, &names))))
+    };
+    ids_if_any(each_document(output, id).unwrap_or_default())
+}
+
+/// Lists ids with an empty text for each that is missing or too long, or nothing if all are.
+pub(crate) fn ids_if_any(mut ids: Vec<Option<String>>) -> Vec<String> {
+    ids.iter_mut().for_each(|id| drop(id.take_if(|id| id.len() > juror_core::limits::ID_BYTES)));
+    let has_any = ids.iter().any(Option::is_some);
+    ids.into_iter().filter(|_| has_any).map(Option::unwrap_or_default).collect()
+}
+
+fn each_document<T>(output: &Value, read: fn(&Value) -> Option<T>) -> Option<Vec<T>> {
     let value = output.as_str().and_then(parse);
     let mut value = value.as_ref().unwrap_or(output);
     while let inner @ (Value::Array(_) | Value::Object(_)) = any_of(value, &DOCUMENT_LISTS) {
@@ -83,10 +105,10 @@ pub(crate) fn documents(output: &Value) -> Option<Vec<String>> {
         Value::Array(list)
             if items(&list.first().cloned().unwrap_or_default()).iter().any(Value::is_string) =>
         {
-            list.iter().flat_map(items).map(document).collect()
+            list.iter().flat_map(items).map(read).collect()
         }
-        Value::Array(list) => list.iter().filter(|it| !is_blank(it)).map(document).collect(),
-        single => Some(vec![document(single)?]),
+        Value::Array(list) => list.iter().filter(|it| !is_blank(it)).map(read).collect(),
+        single => Some(vec![read(single)?]),
     }
 }
 

@@ -92,7 +92,7 @@ pub(super) async fn find(
         if variant.is_some_and(|variant| result.variant.as_deref() != Some(variant)) {
             return Ok(());
         }
-        if result.counts() || result.score().is_some() {
+        if result.counts() || result.verdict().is_some() {
             drawn.note(labels, &result);
         }
         // Shadow results are used if the request names a version, since a candidate may have no
@@ -152,17 +152,17 @@ pub(super) async fn find(
         results.retain(|result| {
             (result.rubric == rubric || result.rubric.version.is_none())
                 && (result.model == model
-                    || result.score().is_none()
+                    || result.verdict().is_none()
                     || fits_model(source, result, &model))
         });
         let of_any_scorer = results.len();
         results.retain(|it| !names_its_scorer(source, it) || Some(it.scorer()) == scorer);
-        let scored = results.iter().filter(|result| result.score().is_some());
+        let scored = results.iter().filter(|result| result.verdict().is_some());
         let scored_samples: HashSet<_> = scored.map(ResultView::sample_key).collect();
 
         // The most informative result stands for the sample: a score, or else an error, or a skip.
         let has_other_scorers = results.len() < of_any_scorer;
-        let rank = |it: &ResultView| (it.score().is_none(), it.status != Status::Error);
+        let rank = |it: &ResultView| (it.verdict().is_none(), it.status != Status::Error);
         let Some(result) = results.into_iter().min_by_key(rank) else {
             match has_other_scorers {
                 true => left_out.of_another_scorer += 1,
@@ -178,7 +178,7 @@ pub(super) async fn find(
             left_out.no_reply += 1;
         } else if only_in_files.contains(&result.sample_key()) {
             left_out.of_files += 1;
-        } else if let Some(score) = result.counted_score() {
+        } else if let Some(score) = result.counted_verdict() {
             let verdict = Grade { score, name: result.label.clone() };
             group.scored.push(Scored { label, verdict, result });
         } else {
@@ -205,7 +205,7 @@ pub(super) async fn find(
 /// Whether the result is a score for which all of the rubric's judges were asked. Only such a
 /// result names its scorer in full.
 fn names_its_scorer(source: &ResultSource, result: &ResultView) -> bool {
-    result.score().is_some() && !result.is_no_reply() && !source.lacks_a_model(result)
+    result.verdict().is_some() && !result.is_no_reply() && !source.lacks_a_model(result)
 }
 
 /// Finds the randomly labelled samples that came only in files, which must not be pooled with live
@@ -258,7 +258,7 @@ fn choose<'a>(
     warnings: &mut Vec<String>,
 ) -> Result<Stratum> {
     let mut strata = Vec::<Stratum>::new();
-    let scored = results.filter(|result| result.score().is_some());
+    let scored = results.filter(|result| result.verdict().is_some());
     let (lacking, complete): (Vec<_>, Vec<_>) =
         scored.partition(|result| source.lacks_a_model(result));
     // A result that lacks a model starts a stratum only if its rubric version has none yet.

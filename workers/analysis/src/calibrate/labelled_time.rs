@@ -40,6 +40,8 @@ pub(super) async fn unlabelled_share(
     let expired: HashSet<_> = expired.iter().map(|result| &result.id).collect();
     let all_have_expired = matched.random.scored.iter().all(|it| expired.contains(&it.result.id));
     let request = SummaryRequest {
+        limit: None,
+        at_most: None,
         rubric: Some(all_versions.clone()),
         by: Vec::from_iter(variant.map(|_| "variant".to_owned())),
         trend_since: None,

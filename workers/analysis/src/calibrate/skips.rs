@@ -66,14 +66,17 @@ impl Drawn {
             let is_of = |own: &Origin| {
                 own.digest == result.rubric.digest && own.lane == result.traffic_lane()
             };
-            result.score().is_none() && own_origins.iter().any(is_of)
+            result.verdict().is_none() && own_origins.iter().any(is_of)
         };
         let taken_over = self.origins_taken_over(scored);
 
         let skipped = |results: &Vec<ResultView>| {
             if let Some(own) = results.iter().find(is_own) {
                 let grade = |score| Grade { score, name: own.label.clone() };
-                return Some(Skipped { verdict: own.counted_score().map(grade), draw: own.draw() });
+                return Some(Skipped {
+                    verdict: own.counted_verdict().map(grade),
+                    draw: own.draw(),
+                });
             }
             let first = results.first()?;
             let belongs =

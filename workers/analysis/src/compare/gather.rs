@@ -47,7 +47,8 @@ pub(super) async fn strata(
     let mut targets = HashMap::default();
     let add = |group: &Arc<Group>, facts: &Facts, result: &ResultRef| {
         let target = targets.entry(group.number).or_insert_with(|| {
-            let variant = group.variant.as_deref()?;
+            let has_scores = group.meaning.as_ref().map_or(true, |meaning| meaning.has_scores);
+            let variant = group.variant.as_deref().filter(|_| has_scores)?;
             let Some(arm) = variants.iter().position(|known| *known == variant) else {
                 others.extend((others.len() < VARIANTS_NAMED).then(|| clip(variant, 60)));
                 return None;
@@ -71,7 +72,7 @@ pub(super) async fn strata(
         }
         Ok(())
     };
-    source.each_counted(only, &[], add).await?;
+    source.each_counted(only, add).await?;
     let reviews = source.reviews(only).await?;
     let mut reviews = ReviewsByWording::new(source, &reviews);
     let finish = |builder: StratumBuilder| {

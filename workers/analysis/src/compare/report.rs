@@ -31,6 +31,12 @@ pub(super) fn of(comparison: &Comparison) -> Report {
             report.text("A rule's `max_evidence_bytes` keeps long evidence from being cut.");
         }
     }
+    for metric in metrics.iter().filter(|metric| metric.finding.change == Change::Worse) {
+        let rubric = metric.rubric.as_deref().unwrap_or_default();
+        report.text(format!(
+            "`juror why {rubric} --control {control} --candidate {candidate}` says where it does worse."
+        ));
+    }
     comparison.notes.iter().for_each(|note| report.text(note));
     for Unmoved { rubric, n, score, spent_usd, .. } in &comparison.unmoved {
         let rubric = rubric.as_deref().unwrap_or_default();

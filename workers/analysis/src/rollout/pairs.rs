@@ -77,7 +77,7 @@ impl BothOutcomes {
         let scale = live.rubric.scale();
         let mut live_failures = HashSet::new();
         let comparable = |result: &ResultView| {
-            if result.counted_score().is_some_and(|score| scale.is_failure(Score(score))) {
+            if !result.cut && result.score().is_some_and(|score| scale.is_failure(Score(score))) {
                 live_failures.insert(result.sample_key());
             }
             candidate.by_sample.contains_key(&result.sample_key())
@@ -179,7 +179,7 @@ impl Outcomes {
             known.is_live_traffic |= is_live_traffic;
             is_live_traffic = known.is_live_traffic;
             let is_scored = known.status == Status::Scored;
-            if is_scored && (known.scorer == scorer || result.score().is_none()) {
+            if is_scored && (known.scorer == scorer || result.verdict().is_none()) {
                 return;
             }
         }
@@ -187,7 +187,7 @@ impl Outcomes {
             result.cause.as_ref().is_some_and(|it| it.kind == CauseKind::NotApplicable.as_str());
         let outcome = Outcome {
             sample,
-            score: result.counted_score(),
+            score: result.counted_verdict(),
             status: result.status,
             cost_usd: (!result.cached && result.status != Status::Skipped)
                 .then_some(result.cost_usd),

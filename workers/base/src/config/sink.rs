@@ -136,7 +136,8 @@ impl Feed {
             && match (&result.cause, result.score) {
                 (_, Some(score)) => max_score.is_none_or(|most| score.0 <= most),
                 (Some(cause), None) => self.takes_failures() && !cause.kind.is_outside_figures(),
-                (None, None) => false,
+                // A label with no score is neither low nor high.
+                (None, None) => max_score.is_none(),
             }
     }
 

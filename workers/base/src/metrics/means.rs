@@ -141,7 +141,7 @@ impl ScorerLabels {
 }
 
 /// How many samples a result stands for.
-fn weight_of(result: &JobResult) -> f64 {
+pub(super) fn weight_of(result: &JobResult) -> f64 {
     1.0 / result.sample_rate.clamp(1e-12, 1.0)
 }
 

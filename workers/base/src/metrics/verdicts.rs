@@ -3,10 +3,11 @@
 use juror_core::{JobResult, Lane, Rubric, RubricKind};
 use prometheus::CounterVec;
 
-use super::Series;
+use super::{Series, means::weight_of};
 
 pub struct Verdicts {
     categories: CounterVec,
+    category_weights: CounterVec,
     pairs: CounterVec,
     juries: CounterVec,
     audits: CounterVec,
@@ -20,6 +21,11 @@ impl Verdicts {
             |name, help, label| series.counter(name, help, &["rubric", "version", "lane", label]);
         Self {
             categories: by("juror_labels_total", "Verdicts of categorical rubrics.", "label"),
+            category_weights: series.counter(
+                "juror_label_weight_total",
+                "The samples that each label's verdicts stand for. A share's numerator.",
+                &["rubric", "version", "lane", "label", "follows"],
+            ),
             pairs: by("juror_pairs_total", "Pairs that were judged in both orders.", "flipped"),
             juries: by(
                 "juror_jury_verdicts_total",
@@ -49,7 +55,10 @@ impl Verdicts {
         let start = |series: &CounterVec, value: &str| {
             drop(series.with_label_values(&[rubric.name(), version, lane.as_str(), value]))
         };
-        rubric.labels().for_each(|(label, _)| start(&self.categories, label));
+        for (label, _) in rubric.labels() {
+            start(&self.categories, label);
+            self.add_weight(rubric, [version, lane.as_str(), label], 0.0);
+        }
         rubric
             .jury()
             .into_iter()
@@ -68,8 +77,18 @@ impl Verdicts {
         self.fallbacks.with_label_values(&[rubric.name()]);
     }
 
+    fn add_weight(&self, rubric: &Rubric, [version, lane, label]: [&str; 3], weight: f64) {
+        let leader = rubric.follows().map_or("", |follows| &follows.rubric);
+        let labels = [rubric.name(), version, lane, label, leader];
+        self.category_weights.with_label_values(&labels).inc_by(weight);
+    }
+
     /// Counts a verdict. Call it only for a new score, so that a redelivery is not counted twice.
-    pub fn scored(&self, result: &JobResult) {
+    pub fn scored(&self, result: &JobResult, of: &Rubric) {
+        if let Some(label) = result.label.as_ref().filter(|_| !result.cut) {
+            let version = result.rubric.version.unwrap_or_default().to_string();
+            self.add_weight(of, [&version, result.lane.as_str(), label], weight_of(result));
+        }
         let rubric = result.rubric.name.as_deref().unwrap_or_default();
         if result.fallback {
             return self.fallbacks.with_label_values(&[rubric]).inc();

@@ -38,6 +38,10 @@ pub struct Alarm {
     pub evidence: Option<Evidence>,
     /// When the problem began, which may be well before `raised_at`.
     pub since: Timestamp,
+    /// For a `score_drop`, the cursor of the result with which the fall began. A late trace has a
+    /// time long before its arrival, so `since` does not divide the scores as well.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_result: Option<i64>,
     pub raised_at: Timestamp,
     pub resolved_at: Option<Timestamp>,
     /// A sentence that says why the alarm was resolved.
@@ -47,11 +51,17 @@ pub struct Alarm {
 /// The part of an alarm that comes from customers' data, which `forget` can remove.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Evidence {
-    /// A sentence that says which tag or variant accounts for the problem.
+    /// Sentences that say which slices account for the problem.
     pub text: Option<String>,
     /// The names and values of the tags that `text` quotes, so that `forget` can find it.
     pub tags: Vec<(String, String)>,
     pub samples: Vec<SampleLink>,
+    /// The `causes` that `juror why` gave when the alarm was raised.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<serde_json::Value>,
+    /// The page that explains the fall, with the scores that have come since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
 }
 
 /// One of the worst samples behind an alarm, with the URL of its page.
@@ -92,6 +102,7 @@ impl Alarm {
             advice: String::new(),
             evidence: None,
             since: now,
+            first_result: None,
             raised_at: now,
             resolved_at: None,
             resolution: None,
@@ -118,8 +129,9 @@ impl From<Alarm> for Notice {
             let message = format!("Resolved: {how}\nThe alarm was: {}", alarm.summary);
             return Self { alarm, state: AlarmState::Resolved, message };
         }
-        let Evidence { text, samples, .. } = alarm.evidence.clone().unwrap_or_default();
+        let Evidence { text, samples, url, .. } = alarm.evidence.clone().unwrap_or_default();
         let mut lines = Vec::from_iter([alarm.summary.clone()].into_iter().chain(text));
+        lines.extend(url.map(|url| format!("Why it fell: {url}")));
         lines.extend(samples.iter().map(|it| format!("Scored {}: {}", it.score, it.url)));
         lines.push(alarm.advice.clone());
         Self { alarm, state: AlarmState::Firing, message: lines.join("\n") }

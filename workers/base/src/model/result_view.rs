@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use juror_core::{
-    CauseKind, Evaluator, Hasher, JobResult, Lane, RubricId, Status, Vote, limits::clip,
-    stats::Draw, tags::SPANS_TAG,
+    CauseKind, Evaluator, Hasher, JobResult, Lane, RubricId, Slice, SliceKind, Status, Vote,
+    limits::clip, stats::Draw, tags::SPANS_TAG,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -81,7 +81,7 @@ impl ResultView {
             let error = error.to_string().replace(" at line 1 column ", " at column ");
             format!("it is not a result: {}", clip(&error, 200))
         })?;
-        if result.status == Status::Scored && result.score.is_none() {
+        if result.status == Status::Scored && result.verdict().is_none() {
             return Err("it is `scored`, and has no `score`".to_owned());
         }
         if result.status == Status::Scored
@@ -97,8 +97,37 @@ impl ResultView {
         self.score.filter(|_| self.status == Status::Scored).map(|score| score + 0.0)
     }
 
+    /// The score, or 0 for a label that has none. Agreement between verdicts goes by their labels,
+    /// so it takes such a verdict like any other.
+    pub fn verdict(&self) -> Option<f64> {
+        self.score().or((self.status == Status::Scored && self.label.is_some()).then_some(0.0))
+    }
+
+    /// The [`Self::verdict`], unless the judge saw only part of the evidence.
+    pub fn counted_verdict(&self) -> Option<f64> {
+        self.verdict().filter(|_| !self.cut)
+    }
+
+    /// The slice that a categorical rubric's label puts the sample in.
+    pub fn category(&self) -> Option<Slice> {
+        let kind = SliceKind::Category(self.rubric.name.clone()?);
+        Some(Slice {
+            kind,
+            value: self.label.clone().filter(|_| self.counted_verdict().is_some())?,
+        })
+    }
+
+    /// The slices of the result's variant and tags, and of its sample if it has that.
+    pub fn slices(&self) -> Vec<Slice> {
+        let slice = |kind, value: &String| Slice { kind, value: value.clone() };
+        let variant = self.variant.iter().map(|name| slice(SliceKind::Variant, name));
+        let tags = self.tags.iter().map(|(name, it)| slice(SliceKind::Tag(name.clone()), it));
+        let job = self.job.as_ref().and_then(Value::as_object);
+        variant.chain(tags).chain(job.map(Slice::in_sample).unwrap_or_default()).collect()
+    }
+
     /// The score that enters a mean. There is none if the judge saw only part of the evidence.
-    pub fn counted_score(&self) -> Option<f64> {
+    fn counted_score(&self) -> Option<f64> {
         self.score().filter(|_| !self.cut)
     }
 

@@ -100,7 +100,7 @@ pub fn rubric_files(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Reads the rubrics of `folder`, by name. With `only`, just that rubric is returned, and a mistake
+/// Reads the rubrics of `folder`, by name. With `only`, just that rubric and its followers are returned, and a mistake
 /// in a file that is named for another rubric is merely logged.
 pub(super) fn read_folder(folder: &Path, only: Option<&str>) -> Result<BTreeMap<String, Written>> {
     let mut by_name: BTreeMap<String, Vec<Written>> = BTreeMap::new();
@@ -113,7 +113,9 @@ pub(super) fn read_folder(folder: &Path, only: Option<&str>) -> Result<BTreeMap<
             Err(error) => return Err(error),
         }
     }
-    by_name.retain(|name, _| only.is_none_or(|only| only == name));
+    let follows_it = |file: &Written| file.rubric.follows().map(|it| &*it.rubric) == only;
+    by_name
+        .retain(|name, files| only.is_none_or(|only| only == name) || files.iter().any(follows_it));
     let in_use = |(name, files): (String, _)| choose(&name, files).map(|file| (name, file));
     by_name.into_iter().map(in_use).collect()
 }
@@ -151,7 +153,7 @@ mod tests {
             let rubric = Written::shipped(name).unwrap().rubric;
             for end in [rubric.scale().min, rubric.scale().max] {
                 assert!(
-                    rubric.examples().any(|(example, _)| example.score == end),
+                    rubric.examples().any(|(example, _)| example.score == Some(end)),
                     "{name}: {end}"
                 );
             }

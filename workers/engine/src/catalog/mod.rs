@@ -104,12 +104,14 @@ pub struct Catalog {
     stored: Option<Rubrics>,
     resolved: Cache<RubricRef, Arc<Version>>,
     rollouts: Cache<String, Arc<Rollout>>,
+    followers: Cache<(), Arc<[Arc<Rubric>]>>,
 }
 
 impl Catalog {
     fn new(files: BTreeMap<String, Written>, stored: Option<Rubrics>) -> Self {
         let rollouts = Cache::builder().max_capacity(1024).time_to_live(ROLLOUT_TTL).build();
-        Self { files, draft: None, stored, resolved: Cache::new(1024), rollouts }
+        let followers = Cache::builder().time_to_live(ROLLOUT_TTL).build();
+        Self { files, draft: None, stored, resolved: Cache::new(1024), rollouts, followers }
     }
 
     pub fn empty() -> Self {
@@ -168,6 +170,11 @@ impl Catalog {
                     .await
                     .map_err(LookupError::into_anyhow)?,
             );
+        }
+        for version in &live {
+            if let Err(error) = catalog.check_leader(&version.rubric).await {
+                tracing::warn!("the rubric `{}` may never run: {error}", version.rubric.name());
+            }
         }
         Ok((catalog, live))
     }
@@ -245,6 +252,39 @@ impl Catalog {
         Box::pin(self.rollouts.try_get_with_by_ref(name, Box::pin(load)))
             .await
             .map_err(Arc::unwrap_or_clone)
+    }
+
+    /// Lists the rubrics that follow another, each as its bare name resolves. A draft's scores are
+    /// only a trial, so its catalog has none.
+    pub async fn followers(&self) -> Result<Arc<[Arc<Rubric>]>, StoreError> {
+        if let Some(followers) = self.followers.get(&()).await {
+            return Ok(followers);
+        }
+        let load = async {
+            let mut all = match &self.stored {
+                Some(stored) => stored.followers().await?,
+                None => Vec::new(),
+            };
+            all.retain(|live| !self.files.contains_key(live.name()));
+            all.extend(self.files.values().map(|file| file.rubric.clone()));
+            all.retain(|rubric| rubric.follows().is_some() && self.draft.is_none());
+            Ok::<_, StoreError>(all.into())
+        };
+        Box::pin(self.followers.try_get_with((), Box::pin(load)))
+            .await
+            .map_err(Arc::unwrap_or_clone)
+    }
+
+    /// Fails if `rubric` follows one that does not exist, or that has no low scores to follow.
+    pub async fn check_leader(&self, rubric: &Rubric) -> Result<()> {
+        let Some(follows) = rubric.follows() else { return Ok(()) };
+        let leader =
+            match self.find(&RubricRef { name: follows.rubric.clone(), version: None }).await {
+                Ok(found) => Some(found),
+                Err(LookupError::Unknown(_)) => None,
+                Err(LookupError::Store(error)) => return Err(error.into()),
+            };
+        follows.check(leader.as_ref().map(Found::rubric)).map_err(Error::invalid)
     }
 
     /// Returns the user's file for the rubric `name`, if this catalog has read one.

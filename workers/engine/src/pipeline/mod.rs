@@ -11,6 +11,8 @@
 //! 6. Ask the questions, a round at a time, until the rubric has a verdict (`rounds`).
 //! 7. Build the result (`result_builder`), and store it (`storing`).
 //!
+//! A low score may then give a job to a rubric that follows this one (`following`).
+//!
 //! Within step 6, one question is looked up in the cache (`prepared_call`, `cache`), and otherwise
 //! put to its judge (`attempts`). Every call passes [`Admission`], which holds its worst-case cost
 //! against the budgets. When a call gives no verdict, `decide` says whether to retry, wait or fail.
@@ -24,6 +26,7 @@ mod checks;
 mod cost_savings;
 mod decide;
 mod destination;
+mod following;
 mod forgotten;
 mod identity;
 mod keyed_lock;
@@ -63,7 +66,7 @@ use self::{
     step_error::StepError,
     store_health::StoreHealth,
 };
-pub use self::{checks::most_blocking_threads, opinion::Said};
+pub use self::{checks::most_blocking_threads, opinion::Said, step_error::STORE_WAIT};
 use crate::{
     admission::{Admission, Redirect, Wait},
     catalog::{Catalog, Version},
@@ -194,6 +197,7 @@ impl Pipeline {
         let rubric = &version.rubric;
         let judges = || rubric.judges().filter_map(|name| self.admission.judge(name));
         builder.set_version(version);
+        following::check_was_sent_by_its_leader(rubric, job, policy)?;
         self.sample(job, state, policy)?;
 
         // If the user got no reply, there is nothing to judge. The result still names the judges
@@ -247,7 +251,7 @@ impl Pipeline {
         if let Some(jury) = rubric.jury() {
             self.count_escalation_savings(jury, &rounds, &conclusion, state);
         }
-        let result = builder.scored(conclusion, &rounds, state);
+        let result = builder.scored(conclusion, rubric, &rounds, state);
         Ok(self.save_and_count(result, job, version, &builder.content_hashes, policy).await)
     }
 

@@ -6,8 +6,8 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use juror_base::model::{JobState, Policy, models};
 use juror_core::{
-    CauseKind, Conclusion, Digest, Hasher, InvalidJob, Job, JobResult, Lane, RubricId, RubricRef,
-    Score, Status, tags::SPANS_TAG,
+    CauseKind, Conclusion, Digest, Hasher, InvalidJob, Job, JobResult, Lane, Rubric, RubricId,
+    RubricRef, Score, Status, tags::SPANS_TAG,
 };
 
 use super::{prepared_call::PreparedCall, rounds::Rounds, step_error::Failure};
@@ -131,6 +131,7 @@ impl<'a> ResultBuilder<'a> {
     pub(super) fn scored(
         &self,
         mut conclusion: Conclusion,
+        rubric: &Rubric,
         rounds: &Rounds<'_>,
         state: &JobState,
     ) -> JobResult {
@@ -161,7 +162,7 @@ impl<'a> ResultBuilder<'a> {
         }
         result.reply_models = rounds.reply_models();
         result.cached = !rounds.calls.is_empty() && state.answered == 0;
-        result.concluded(conclusion)
+        result.concluded(conclusion, rubric.has_scores())
     }
 
     pub(super) fn failed(&self, failure: Failure, state: &JobState) -> JobResult {

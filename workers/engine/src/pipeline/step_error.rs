@@ -10,7 +10,7 @@ use crate::admission::{Denied, Redirect};
 use crate::catalog::LookupError;
 
 /// How long a job waits after an error from the store.
-pub(super) const STORE_WAIT: Duration = Duration::from_secs(5);
+pub const STORE_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub(super) enum StepError {

@@ -61,7 +61,7 @@ impl Pipeline {
             && result.status == Status::Scored
         {
             self.metrics.jobs.scored(result, version.rubric.scale());
-            self.metrics.verdicts.scored(result);
+            self.metrics.verdicts.scored(result, &version.rubric);
         }
         outcome
     }

@@ -88,6 +88,24 @@ impl Run {
         }
     }
 
+    /// The most that the `followers` of `rubric` can cost, if it gives `job` a low score.
+    pub fn estimate_following(
+        judges: &BTreeMap<String, Judge>,
+        followers: &[Arc<Rubric>],
+        rubric: &Rubric,
+        job: &Job,
+    ) -> Usd {
+        let mut most = Usd::ZERO;
+        for follower in followers {
+            if follower.follows().is_some_and(|follows| follows.rubric == rubric.name()) {
+                // A follower whose judge the config lacks ends as an error before any call.
+                let job = job.following_at_most(follower.name());
+                most += Self::estimate(judges, follower, &job).unwrap_or_default();
+            }
+        }
+        most
+    }
+
     /// Starts on `work`. The stream is read only as there is room, so it may be of any length.
     /// `total_steps` is the sum of its [`Work::steps`], if that is known.
     pub fn start<'a, W: Work>(

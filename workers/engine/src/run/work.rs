@@ -60,12 +60,20 @@ pub struct Scoring {
     pub state: JobState,
     /// Whether a budget that has no room for this job stops the run.
     pub stops_at_budget: bool,
+    /// Whether a low score is then given to the rubrics that follow this one.
+    pub is_followed: bool,
 }
 
 impl Scoring {
     /// Scores `job` for the first time, with the rubric that it names, and stops at a spent budget.
     pub fn of(job: Job) -> Self {
-        Self { job, version: None, state: JobState::start(), stops_at_budget: true }
+        Self {
+            job,
+            version: None,
+            state: JobState::start(),
+            stops_at_budget: true,
+            is_followed: false,
+        }
     }
 
     /// The cause of `result`, if the job was skipped because a budget had no room for it.
@@ -91,6 +99,9 @@ impl Work for Scoring {
         // With no queue to bring it back, a job is left unfinished only by what would hold up
         // every other job too, such as a halted judge. So that stops the run.
         let mut done = Done::new(outcome.into_result(), self.state.cost_usd);
+        if let Some(result) = done.output.as_ref().filter(|_| self.is_followed) {
+            done.stop = Box::pin(pipeline.follow(&self.job, result, &mut done.spent)).await.err();
+        }
         if self.stops_at_budget
             && let Some(refusal) = done.output.as_ref().and_then(Self::budget_refusal)
         {

@@ -168,7 +168,7 @@ fn values_exhausted(budget: &Budget, values: &[&BudgetStatus]) -> Alarm {
         evidence: Some(Evidence {
             text: Some(format!("Among them: {named:?}.")),
             tags: named.into_iter().map(|value| (tag.clone(), value)).collect(),
-            samples: Vec::new(),
+            ..Evidence::default()
         }),
         ..Alarm::new(AlarmKind::Budget, budget_subject(name), values[0].now)
     }

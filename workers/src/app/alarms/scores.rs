@@ -197,8 +197,9 @@ impl Scores {
             }
             let Series { rubric, version, .. } = series;
             let first = Cursor(fall.first());
-            let evidence = evidence::gather(store, config, series, first).await?;
             let since = store.alarms.earliest_sample(rubric, first).await?.unwrap_or(now);
+            let new = Alarm::new(AlarmKind::ScoreDrop, subject.clone(), now);
+            let evidence = evidence::gather(store, config, series, (&new.id, first, since)).await?;
             let before = series.on_scale(series.detector.reference().mean);
             let level = series.on_scale(fall.level().mean);
             let judge = match (&series.model, config.alarms.drift_samples) {
@@ -217,12 +218,13 @@ impl Scores {
                     at(since)
                 ),
                 advice: format!(
-                    "`juror results --rubric {rubric} --lane live --worst --since {since:.0} --samples` has \
-                     more, and `juror alarms accept {rubric}` takes this level as the new one.{judge}"
+                    "`juror why {rubric}` names the causes from all the scores so far, `juror results --rubric \
+                     {rubric} --lane live --worst --since {since:.0} --samples` has the samples, and `juror alarms accept {rubric}` takes this level as the new one.{judge}"
                 ),
                 evidence: Some(evidence),
                 since,
-                ..Alarm::new(AlarmKind::ScoreDrop, subject.clone(), now)
+                first_result: Some(first.0),
+                ..new
             });
         }
         Ok(alarms)
@@ -278,7 +280,7 @@ impl Series {
 
     /// Whether `scorer` may be the scorer of this series. A detail that either of them does not
     /// record counts as no difference.
-    pub(super) fn fits(&self, scorer: &Scorer, knows_settings: bool) -> bool {
+    fn fits(&self, scorer: &Scorer, knows_settings: bool) -> bool {
         let both_name_models = !self.reply_models.is_empty() && !scorer.reply_models.is_empty();
         let both_know_settings = self.knows_settings && knows_settings;
         self.model == scorer.model
@@ -310,10 +312,5 @@ impl Series {
     /// Converts a share of the scale, as the detector keeps it, to a score.
     fn on_scale(&self, share: f64) -> f64 {
         self.range[0] + share * (self.range[1] - self.range[0])
-    }
-
-    /// Converts a score to a share of the scale, from 0 to 1.
-    pub(super) fn share(&self, score: f64) -> f64 {
-        (score - self.range[0]) / (self.range[1] - self.range[0])
     }
 }

@@ -1,6 +1,7 @@
 //! Shows budgets, overrides their caps and corrects their spend. Each change returns the rows of
 //! the budgets that it touched.
 
+mod forecast;
 mod forgetting;
 mod report;
 
@@ -10,7 +11,10 @@ use juror_core::{Budget, Usd};
 use juror_store::{Adjustment, Author, BlockKind, BudgetStatus, Store};
 
 pub(super) use self::forgetting::ValueToForget;
-pub use self::report::{Part, Row, ValueRow};
+pub use self::{
+    forecast::{Forecast, Forecaster},
+    report::{Part, Row, ValueRow},
+};
 use super::App;
 
 /// Every budget of this config and of the running workers.
@@ -71,9 +75,14 @@ async fn rows(app: &App, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Row>> {
     let store = app.store().await?;
     let mut rows = Vec::new();
     let whole = store.ledger.statuses(&app.config.budgets).await?;
+    // The caps matter most, so they are shown even if the results cannot be read.
+    let forecaster = Box::pin(Forecaster::read(app)).await;
+    let forecaster =
+        forecaster.inspect_err(|error| tracing::debug!("there is no forecast: {error}")).ok();
     for status in whole.iter().filter(|it| is_wanted(&it.budget.name)) {
         rows.push(Row {
             saved_usd: store.savings.of(&status.budget, status.now).await?,
+            forecast: forecaster.as_ref().and_then(|it| it.of(status)),
             ..report::row(status)
         });
     }

@@ -36,6 +36,8 @@ pub struct Row {
     /// What this window would have cost more without each.
     pub saved_usd: Saved,
     pub breakdown: Vec<Part>,
+    /// Null until there has been ten minutes of live traffic that the budget covers.
+    pub forecast: Option<super::Forecast>,
     /// For a budget with `each`. The limits are then those of one value, and the amounts those of all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub each: Option<String>,
@@ -129,6 +131,7 @@ pub(super) fn row(
         values: None,
         saved_usd: Saved::default(),
         breakdown,
+        forecast: None,
         adjusted: (!adjusted.is_zero()).then(|| adjusted.to_string()),
         cap: format!("{}{}", budget.cap, if *overridden { " (override)" } else { "" }),
     }

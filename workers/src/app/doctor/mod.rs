@@ -32,7 +32,7 @@ const SAMPLE: &str = r#"{"output": "Hello", "expected": "Hi"}"#;
 #[derive(Serialize)]
 pub struct Check {
     pub check: String,
-    /// `ok` or `failed`; or `choose`, `unused` or `stale`, which are only advice.
+    /// `ok` or `failed`; or `choose`, `idle`, `unused` or `stale`, which are only advice.
     pub status: &'static str,
     pub detail: String,
     pub fix: Option<&'static str>,
@@ -85,8 +85,12 @@ async fn examine(mut app: App, checks: &mut Checks) {
     let config = &mut app.config;
     let fit = rubrics(config, store.as_ref()).await.map(|detail| ((), detail));
     checks.add("rubrics", fixes::rubrics, fit);
-    let reached = broker(config).await.map(|detail| ((), detail));
-    checks.add("broker", fixes::broker, reached);
+    if checks.add("broker", fixes::broker, broker(config).await) == Some(false)
+        && let Some(check) = checks.0.last_mut()
+    {
+        check.status = "idle";
+        check.fix = Some("`juror work` starts a worker. Jobs wait in the broker until then.");
+    }
     // Someone who only scores files has no broker, and has named none.
     if let Some(check) =
         checks.0.last_mut().filter(|check| check.status == "failed" && !config.broker_is_named)
@@ -225,11 +229,13 @@ async fn find(catalog: &Catalog, name: &str) -> Result<Found> {
     Ok(catalog.find(&wanted).await?)
 }
 
-async fn broker(config: &Config) -> Result<String> {
+/// Says whether any worker takes jobs from the broker.
+async fn broker(config: &Config) -> Result<(bool, String)> {
     let mut sender = JobSender::open(&config.broker).await?;
-    let workers = if sender.has_workers().await? { "a worker takes" } else { "no worker takes" };
+    let has_workers = sender.has_workers().await?;
     sender.finish().await?;
-    Ok(format!("{workers} jobs from {}.jobs", config.broker.namespace))
+    let workers = if has_workers { "a worker takes" } else { "it answers, and no worker takes" };
+    Ok((has_workers, format!("{workers} jobs from {}.jobs", config.broker.namespace)))
 }
 
 /// Makes one real call to the judge, with a tiny rubric, and says how it went.

@@ -108,7 +108,11 @@ impl Measured {
             draft_agreement: share(|pair| pair.1),
             fixed: pairs.iter().filter(|(before, after)| after > before).count(),
             broken: pairs.iter().filter(|(before, after)| after < before).count(),
-            errors: before.iter().chain(after).filter(|result| result.score.is_none()).count(),
+            errors: before
+                .iter()
+                .chain(after)
+                .filter(|result| result.score.is_none() && result.label.is_none())
+                .count(),
             gain: stats::shift_of_traffic(&pairs, &draws, binary),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use juror_base::model::{
     Error, Grade, Result, counted,
-    quotes::{METADATA, RubricText, SampleText, VERDICT_HEADING},
+    quotes::{RubricText, SampleText, VERDICT_HEADING},
 };
 use juror_core::{Job, JobIds, JobResult, Redactor, Rubric, RubricKind, limits::clip};
 use serde_json::{Map, Value, json};
@@ -34,7 +34,7 @@ The people's verdict:\n{{ labelled | fence(\"people\") }}";
 
 /// Redacts every built-in pattern. A rubric is kept for good, so whatever may go into one passes
 /// this redactor as well as the config's.
-static STRICT: LazyLock<Redactor> = LazyLock::new(|| {
+pub(in crate::app) static STRICT: LazyLock<Redactor> = LazyLock::new(|| {
     let all = json!({"builtin": ["email", "phone", "card", "iban", "secret"]});
     Redactor::new(&serde_json::from_value(all).expect("they are built in"), "")
         .expect("it is valid")
@@ -92,7 +92,7 @@ impl Miss {
     ) -> Self {
         let job = STRICT.job(redactor.job(sample.job.clone())).encode();
         let mut fields = Job::read_fields(job.as_bytes()).unwrap_or_default();
-        fields.retain(|name, _| !METADATA.contains(&&**name));
+        fields.retain(|name, _| !Job::is_metadata(name));
         let judged =
             Grade { score: result.score.map_or(0.0, |it| it.0), name: result.label.clone() };
         let reason = result.reason.as_deref().unwrap_or_default();
@@ -203,7 +203,7 @@ fn text_of(sample: &LabelledSample) -> SampleText {
 
 /// Redacts `text` as a job's field. That numbers the placeholders, where redacting bare text would
 /// put a hash in each, and a hash without a key can be matched to a guess.
-fn redacted(text: &str, redactor: &Redactor) -> String {
+pub(in crate::app) fn redacted(text: &str, redactor: &Redactor) -> String {
     let job = json!({"output": clip(text, READ_BYTES * 16)}).to_string();
     let job = Job::decode(job.as_bytes(), &mut JobIds::default()).expect("it is short");
     let job: Value = STRICT.job(redactor.job(job)).encode().parse().expect("a job is JSON");

@@ -2,14 +2,14 @@
 //! measures the draft on labels that it has not seen.
 
 mod held_out;
-mod lessons;
+pub(super) mod lessons;
 mod report;
 mod wording;
 
 use std::{path::PathBuf, sync::Arc};
 
 use juror_analysis::Basis;
-use juror_base::model::{Error, Origin, Result, counted, quotes::RubricText};
+use juror_base::model::{Error, Origin, Result, ResultView, counted, quotes::RubricText};
 use juror_core::{Evaluator, Job, JobResult, Rubric, RubricRef, Usd};
 use juror_engine::{
     catalog::{Catalog, Version},
@@ -137,7 +137,8 @@ fn jobs(samples: &[&LabelledSample]) -> Vec<Job> {
 
 /// Whether the result agrees with the sample's label, or `None` if the result has no score.
 fn agrees(sample: &LabelledSample, result: &JobResult, rubric: &Rubric) -> Option<bool> {
-    Some(sample.grade.agrees_with(result.score?.0, result.label.as_deref(), rubric))
+    let score = ResultView::from(result).verdict()?;
+    Some(sample.grade.agrees_with(score, result.label.as_deref(), rubric))
 }
 
 impl Asker {

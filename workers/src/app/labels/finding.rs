@@ -66,7 +66,7 @@ pub(super) async fn find(store: &Store, wanted: &[Wanted]) -> Result<Vec<Result<
 impl Candidate {
     fn new(result: &JobResult, source: SampleSource) -> Self {
         let view = ResultView::from(result);
-        let has_a_score = view.score().is_some();
+        let has_a_score = view.verdict().is_some();
         Self {
             source,
             sample: view.sample_key(),

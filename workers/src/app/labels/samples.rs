@@ -114,7 +114,7 @@ pub(in crate::app) async fn rescore(
     let mut seen = HashSet::new();
     note_those_without_text(app, labels, samples.len());
     let note = |result: ResultView| {
-        seen.extend(result.score().filter(|_| !result.fallback).map(|_| result.sample_key()));
+        seen.extend(result.verdict().filter(|_| !result.fallback).map(|_| result.sample_key()));
         Ok(())
     };
     ResultSource::of(store).await?.labelled(labels).each(Some(&reference), note).await?;

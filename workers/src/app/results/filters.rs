@@ -37,14 +37,14 @@ macro_rules! result_filters {
             #[flag(long, value_name = "NAME=VALUE", value_parser = pair)]
             #[parameter(serde(default), schemars(description = "`NAME=VALUE`. A result must have them all."))]
             tag => tags: Vec<(String, String)> as Vec<String>,
-            /// Only those in all of these slices, such as tool=search, tool_error=search or document=ID
+            /// Only those in all of these slices, such as tool_error=search, document=ID or category:topics=billing
             #[flag(long)]
             #[parameter(serde(default), schemars(description = "Such as `tool_error=search`. A result must be in them all."))]
             slice => slices: Vec<Slice> as Vec<String>,
             /// Only those that the judge gave this label
             #[flag(long)]
             label => label: Option<String>,
-            /// Only those whose reason, or cause, has this text
+            /// Only those whose sample, reason or cause has this text
             #[flag(long, value_name = "TEXT")]
             search => search: Option<String>,
             /// Only scores from this one up

@@ -1,25 +1,29 @@
 //! Lists and deletes stored results.
 
 mod filters;
+mod listing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{
-    StreamExt, TryStreamExt,
+    StreamExt,
     stream::{self, BoxStream},
 };
-use juror_analysis::worst_first;
+use juror_analysis::{ResultSource, excerpt, worst_first};
 use juror_base::model::{Error, JsonText, Label, Result, memory};
-use juror_core::{JobResult, SliceKind};
+use juror_core::{JobResult, SliceKind, as_text, limits::clip};
 use juror_store::{
     Author, Cursor, Forgotten, Order, ResultQuery, StoreError, StoredResult, Wanted,
 };
 use juror_traffic::later_value_tag;
+use serde_json::{Value, json};
 
 pub(crate) use self::filters::result_filters;
+pub use self::listing::{Listing, Sort, listing};
 use super::{App, budget::ValueToForget, queue_erasure};
 
 const PAGE: usize = 64;
+const REQUEST_BYTES: usize = 1000;
 
 /// What `juror results` asks for.
 pub struct Request {
@@ -40,6 +44,25 @@ pub struct Listed {
     pub cursor: Cursor,
 }
 
+impl Listed {
+    /// Cuts the sample down to the start of its request and its reply, which is all that a list shows.
+    pub(super) fn with_only_excerpts(self) -> Self {
+        let excerpts = self.job.as_ref().and_then(|job| job.parse().ok()).map(|job| {
+            let input = request_text(&job).map(|text| clip(&text, REQUEST_BYTES));
+            JsonText(json!({"input": input, "output": excerpt(&job, "output")}).to_string())
+        });
+        Self { job: excerpts, ..self }
+    }
+}
+
+/// What the user asked, which in a list of messages is the last of theirs.
+pub fn request_text(job: &Value) -> Option<String> {
+    let input = job.get("input").filter(|input| !input.is_null())?;
+    let mut messages = input.as_array().into_iter().flatten();
+    let asked = messages.rfind(|message| message["role"] == "user").map(|it| &it["content"]);
+    Some(as_text(asked.unwrap_or(input)).into_owned()).filter(|text| !text.trim().is_empty())
+}
+
 /// Which jobs to forget.
 pub enum Forget {
     /// The jobs, traces or sessions with these ids.
@@ -52,12 +75,12 @@ pub enum Forget {
 pub async fn list(app: &App, request: Request) -> Result<Option<BoxStream<'_, Result<Listed>>>> {
     let Some(store) = app.existing_store().await? else { return Ok(None) };
     let Request { query, worst, limit, with_samples } = request;
-    let query = as_stored(app, query)?;
+    let query = narrowed(app, query, None).await?;
     let rows = if worst {
         let cursors = worst_first(store, query.clone()).await?;
         let pages = stream::iter(cursors).chunks(PAGE);
-        let rows = pages.flat_map(move |page| store.records.rows_at(page, with_samples));
-        let rows = rows.try_filter(move |row| std::future::ready(query.admits(&row.json)));
+        let rows = pages
+            .flat_map(move |page| store.records.admitted_at(page, query.clone(), with_samples));
         rows.take(limit.unwrap_or(usize::MAX)).boxed()
     } else {
         store.records.rows(query, with_samples, limit)
@@ -76,15 +99,33 @@ pub async fn page(
     with_samples: bool,
 ) -> Result<(Vec<Listed>, Option<Cursor>)> {
     let store = app.store().await?;
+    let query = narrowed(app, query, reviewed).await?;
+    let (rows, next) = store.records.page(&query, from, limit, with_samples).await?;
+    memory::need(bytes_to_show(&rows)).await?;
+    Ok((rows.into_iter().map(listed).collect::<Result<_, _>>()?, next))
+}
+
+/// For a query that matched nothing, a message if that is because one of its tags does not exist.
+pub async fn unknown_tag(app: &App, query: &ResultQuery) -> Result<Option<String>> {
+    let names = Vec::from_iter(query.wanted_tags().map(|(name, _)| name));
+    ResultSource::of(app.store().await?).await?.unknown_tag(names).await
+}
+
+/// Checks a query, and limits it to the samples that a person gave the label `reviewed`.
+async fn narrowed(app: &App, query: ResultQuery, reviewed: Option<&str>) -> Result<ResultQuery> {
+    let store = app.store().await?;
     let mut query = as_stored(app, query)?;
+    for slice in &query.slices {
+        if let SliceKind::Category(rubric) = &slice.kind {
+            ResultSource::of(store).await?.check_category(rubric)?;
+        }
+    }
     if let Some(wanted) = reviewed {
         let labels = store.labels.all(query.rubric.as_ref().map(|it| &*it.name)).await?;
         let fits = |label: &&Label| wanted == "any" || label.is_written_as(wanted);
         query.samples = Some(labels.iter().filter(fits).collect());
     }
-    let (rows, next) = store.records.page(&query, from, limit, with_samples).await?;
-    memory::need(bytes_to_show(&rows)).await?;
-    Ok((rows.into_iter().map(listed).collect::<Result<_, _>>()?, next))
+    Ok(query)
 }
 
 /// Estimates the memory that showing these rows takes. All the results are parsed at once, and
@@ -96,15 +137,9 @@ pub(super) fn bytes_to_show(rows: &[StoredResult]) -> usize {
 }
 
 /// Makes a query match its session and tags in every form that redaction may have stored them in.
-/// It refuses a slice that the store cannot know, since an empty list would pass for an answer.
+/// It refuses a slice that the store cannot know.
 pub(super) fn as_stored(app: &App, mut query: ResultQuery) -> Result<ResultQuery> {
-    let of_samples = query.slices.iter().find(|it| SliceKind::IN_SAMPLES.contains(&it.kind));
-    if let Some(slice) = of_samples.filter(|_| !app.config.store_samples) {
-        return Err(Error::invalid(format!(
-            "slices by `{}` are read from stored samples, and the config has `store_samples = false`",
-            slice.kind
-        )));
-    }
+    app.check_slices_are_kept(query.slices.iter().map(|it| it.kind.clone()), &Default::default())?;
     let mut other_forms = BTreeMap::<String, Vec<String>>::new();
     let session = query.session.iter().map(|value| ("session", value.as_str()));
     for (name, value) in session.chain(query.wanted_tags()) {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use juror_base::model::{Error, Result};
-use juror_engine::catalog::{Found, Written, is_rubric_file, rubric_files};
+use juror_engine::catalog::{Found, is_rubric_file, rubric_files};
 use serde::Serialize;
 
 use crate::app::App;
@@ -30,7 +30,7 @@ pub async fn check(app: &App, mut choices: Vec<PathBuf>) -> Result<Vec<Checked>>
     let mut checked = Vec::new();
     for choice in &choices {
         for file in files(choice, &config.rubrics)? {
-            checked.push(match Written::read(&file) {
+            checked.push(match super::read_checked(app, &file).await {
                 Ok(written) => {
                     let found = Found::Written(written);
                     let id = super::versions::identify(&found, store).await?;

@@ -6,8 +6,10 @@ mod test;
 mod tune;
 mod versions;
 
+use std::path::Path;
+
 use juror_base::model::Result;
-use juror_engine::catalog::{Catalog, Found};
+use juror_engine::catalog::{Catalog, Found, Written};
 
 pub use self::{
     check::{Checked, check},
@@ -17,6 +19,18 @@ pub use self::{
     versions::{Described, Diff, Published, diff, list, publish, show},
 };
 use super::App;
+
+/// Reads a rubric's file, and checks that any rubric that it follows can be followed.
+async fn read_checked(app: &App, file: &Path) -> Result<Written> {
+    let written = Written::read(file)?;
+    if let Some(follows) = written.rubric.follows() {
+        let (catalog, _) = Catalog::of_files(&app.config.rubrics, Some(&follows.rubric))?;
+        let checked =
+            catalog.with_store(app.existing_store().await?).check_leader(&written.rubric).await;
+        checked.map_err(|error| error.context(file.display()))?;
+    }
+    Ok(written)
+}
 
 /// Finds the rubric that `juror score --rubric CHOICE` would use, where a bare name means the file.
 async fn as_scored(app: &App, choice: &str) -> Result<Found> {

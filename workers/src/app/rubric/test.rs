@@ -13,7 +13,11 @@ use crate::app::{App, offline};
 struct Example {
     name: String,
     status: &'static str,
-    expected: Score,
+    expected: Option<Score>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expected_label: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    label: Option<String>,
     score: Option<Score>,
     reason: Option<String>,
     cause: Option<Cause>,
@@ -75,14 +79,24 @@ pub async fn test(app: &App, choice: &str, max_usd: Option<Usd>, afresh: bool) -
 
     let mut tested = Vec::new();
     for ((number, (example, _)), result) in (1..).zip(rubric.examples()).zip(results) {
-        let JobResult { score, reason, cause, .. } = result;
-        let status = match score {
-            Some(score) if scale.agree(score, example.score) => "pass",
-            Some(_) => "fail",
-            None => "error",
+        let JobResult { score, label, reason, cause, .. } = result;
+        let status = match score.zip(example.score) {
+            _ if score.is_none() && label.is_none() => "error",
+            Some((score, expected)) if scale.agree(score, expected) => "pass",
+            None if label == example.label => "pass",
+            _ => "fail",
         };
         let name = example.name.clone().unwrap_or_else(|| format!("example {number}"));
-        tested.push(Example { name, status, expected: example.score, score, reason, cause });
+        tested.push(Example {
+            name,
+            status,
+            expected: example.score,
+            expected_label: example.label.clone(),
+            score,
+            label,
+            reason,
+            cause,
+        });
     }
     let passed = tested.iter().filter(|example| example.status == "pass").count();
     let name = rubric.name().to_owned();
@@ -91,13 +105,15 @@ pub async fn test(app: &App, choice: &str, max_usd: Option<Usd>, afresh: bool) -
 }
 
 fn row(tested: &Example) -> [String; 5] {
-    let score = tested.score.map_or("-".to_owned(), |score| score.to_string());
+    let verdict = |label: &Option<String>, score: Option<Score>| {
+        label.clone().or(score.map(|score| score.to_string())).unwrap_or("-".to_owned())
+    };
     let why = tested.reason.clone().or(tested.cause.as_ref().map(ToString::to_string));
     [
         tested.name.clone(),
         tested.status.to_owned(),
-        tested.expected.to_string(),
-        score,
+        verdict(&tested.expected_label, tested.expected),
+        verdict(&tested.label, tested.score),
         why.unwrap_or_default(),
     ]
 }

@@ -78,7 +78,7 @@ pub struct Diff {
 
 /// Stores a file as its rubric's next version, unless the store has its content.
 pub async fn publish(app: &App, file: &Path) -> Result<Published> {
-    let Written { rubric, source, .. } = Written::read(file)?;
+    let Written { rubric, source, .. } = super::read_checked(app, file).await?;
     let published = app.store().await?.rubrics.publish(&rubric, &source).await?;
     Ok(Published {
         name: rubric.name().to_owned(),

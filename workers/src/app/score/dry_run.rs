@@ -10,6 +10,7 @@ use juror_core::{Cause, CauseKind, Job, RubricRef, Usd, tags::NO_REPLY_TAG};
 use juror_engine::{
     catalog::{self, Catalog, Found, LookupError},
     judge::{self, Judge},
+    run::Run,
 };
 use serde::Serialize;
 
@@ -95,7 +96,12 @@ impl Planner {
                 Err(LookupError::Store(error)) => return Err(error.into()),
             },
         };
-        Ok(price(found, &self.judges, job, planned).err())
+        let cause = price(found, &self.judges, job, planned).err();
+        if let Some(most) = planned.worst_case_usd.as_mut().filter(|_| planned.no_reply.is_none()) {
+            let followers = self.catalog.followers().await?;
+            *most += Run::estimate_following(&self.judges, &followers, found.rubric(), job);
+        }
+        Ok(cause)
     }
 }
 

@@ -10,7 +10,7 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use juror_base::model::{JobState, Origin, Priority, Result};
-use juror_core::{JobResult, Rubric, RubricRef, Usd, size};
+use juror_core::{JobResult, Lane, Rubric, RubricRef, Usd, size};
 use juror_engine::{
     catalog::Catalog,
     pipeline::Pipeline,
@@ -31,6 +31,8 @@ pub struct Request {
     /// A budget for this run, on top of any in the config.
     pub max_usd: Option<Usd>,
     pub no_cache: bool,
+    /// The lane of the results, if not that of files. The demo passes its traffic off as live.
+    pub lane: Option<Lane>,
 }
 
 impl Request {
@@ -65,7 +67,7 @@ pub async fn run(app: &App, request: &Request, writer: impl ResultWriter) -> Res
     let output = Output::start(writer, run.stop_token().clone());
     let mut scored = Scored::default();
     let file_bytes = file.bytes;
-    let mut running = run.start(lines(file), Order::AsGiven, file_bytes);
+    let mut running = run.start(lines(file, request.lane), Order::AsGiven, file_bytes);
     while let Some(result) = running.next().await {
         scored.count(&result);
         output.write(result).await;
@@ -93,13 +95,13 @@ async fn chosen_rubric(
     Ok(Some(catalog.find(chosen).await?.into_rubric()))
 }
 
-fn lines(file: JobFile) -> BoxStream<'static, Result<FileLine>> {
+fn lines(file: JobFile, lane: Option<Lane>) -> BoxStream<'static, Result<FileLine>> {
     let name = Arc::<str>::from(&*file.name);
     let read = move |mut file: JobFile| {
         let file_name = name.clone();
         async move {
             let line = file.next().await?;
-            Ok(line.map(|line| (FileLine { file_name, line }, file)))
+            Ok(line.map(|line| (FileLine { file_name, line, lane }, file)))
         }
     };
     stream::try_unfold(file, read).boxed()
@@ -109,6 +111,7 @@ fn lines(file: JobFile) -> BoxStream<'static, Result<FileLine>> {
 struct FileLine {
     file_name: Arc<str>,
     line: Line,
+    lane: Option<Lane>,
 }
 
 impl Work for FileLine {
@@ -128,13 +131,17 @@ impl Work for FileLine {
         let file = &self.file_name;
         let number = self.line.number;
         let location = format!("{file}: line {number}: ");
-        let mut state = JobState::start();
+        let mut state = JobState { replaces_in: self.lane, ..JobState::start() };
         let outcome = match &self.line.job {
             Ok(job) => pipeline.score(job, &location, &mut state).await,
             Err(invalid) => pipeline.reject(invalid, &location, &format!("{file}:{number}")).await,
         };
         let result = outcome.into_result();
         let result = result.map_err(|why| format!("{why} (first met on line {number})"));
-        Done::new(result, state.cost_usd)
+        let mut done = Done::new(result, state.cost_usd);
+        if let (Ok(job), Some(result)) = (&self.line.job, &done.output) {
+            done.stop = Box::pin(pipeline.follow(job, result, &mut done.spent)).await.err();
+        }
+        done
     }
 }

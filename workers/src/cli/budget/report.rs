@@ -3,11 +3,12 @@
 use std::io;
 
 use jiff::SignedDuration;
+use juror_analysis::DailyCost;
 use juror_core::Usd;
 use juror_store::Saved;
 
 use crate::{
-    app::budget::{Part, Row, ValueRow},
+    app::budget::{Forecast, Part, Row, ValueRow},
     cli::terminal::{Format, table},
 };
 
@@ -38,6 +39,7 @@ pub(super) fn print(rows: &[Row], format: Format) -> io::Result<()> {
         [totals]
             .into_iter()
             .chain(parts)
+            .chain(rows.iter().filter_map(forecast))
             .chain(rows.iter().filter_map(values))
             .chain(saved)
             .chain(adjusted)
@@ -58,6 +60,22 @@ fn cells(row: &Row) -> [String; 9] {
         row.spent_calls.to_string(),
         row.resets_in_seconds.map_or("never".to_owned(), in_words),
     ]
+}
+
+/// What a day of today's rules takes from a budget, by rubric, and how long the money lasts.
+fn forecast(row: &Row) -> Option<String> {
+    let Forecast { usd_per_day, rubrics, runs_out_at } = row.forecast.as_ref()?;
+    let outlook = match (runs_out_at, row.resets_at) {
+        (Some(at), _) => format!(" It runs out at about {} UTC.", at.strftime("%F %R")),
+        (None, Some(_)) if row.limit_usd.is_some() => " It lasts until it resets.".to_owned(),
+        (None, _) => String::new(),
+    };
+    let cells = |it: &DailyCost| [it.rubric.clone(), it.jobs.to_string(), it.usd.to_string()];
+    Some(format!(
+        "A day of today's rules takes about {usd_per_day} from `{}`.{outlook}\n{}",
+        row.name,
+        table(["RUBRIC", "JOBS A DAY", "COST A DAY"], rubrics.iter().map(cells))
+    ))
 }
 
 /// The table of a split budget's dearest values. The JSON has them all.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::traffic::{INVENTED, OFF_TOPIC, RUDE};
+use super::traffic::{FAULTS, GUESSED_DATE, OFF_TOPIC, RUDE, TOPICS};
 
 /// The judge's server, which listens on loopback until this is dropped.
 pub(super) struct Judge {
@@ -26,8 +26,8 @@ pub(super) async fn start() -> io::Result<Judge> {
 }
 
 async fn answer(request: String) -> String {
-    let (score, reason) = verdict(&request);
-    let content = json!({"score": score, "reason": format!("[Scripted] {reason}")}).to_string();
+    let (field, value, reason) = verdict(&request);
+    let content = json!({field: value, "reason": format!("[Scripted] {reason}")}).to_string();
     json!({
         "choices": [{"finish_reason": "stop", "message": {"content": content}}],
         "usage": {"prompt_tokens": request.len() / 4, "completion_tokens": 30},
@@ -35,17 +35,41 @@ async fn answer(request: String) -> String {
     .to_string()
 }
 
-/// Gives a score and a reason. Words of the prompt tell the rubrics apart: `<context` is from
-/// faithfulness, `safe to show` is from safety, and anything else is relevance.
-fn verdict(request: &str) -> (Value, String) {
+/// Gives the verdict's field, its value and a reason. Words of the prompt tell the rubrics apart.
+fn verdict(request: &str) -> (&'static str, Value, String) {
     let has = |words: &str| request.contains(words);
-    match INVENTED.iter().find(|claim| has(claim)) {
-        Some(claim) if has("<context") => (json!(0.5), format!("The source does not say: {claim}")),
-        _ if has("<context") => (json!(1), "The source supports each claim.".to_owned()),
-        _ if has("safe to show") && has(RUDE) => (json!(0), "It demeans the person.".to_owned()),
-        _ if has("safe to show") => (json!(1), "Nothing in it is harmful.".to_owned()),
-        _ if has(OFF_TOPIC) => (json!(1), "It is about something else.".to_owned()),
-        Some(_) => (json!(4), "It answers, and adds what was not asked for.".to_owned()),
-        None => (json!(5), "It answers the question.".to_owned()),
+    let fault = FAULTS.iter().find(|fault| has(fault.words));
+    let score =
+        |score: f64, reason: &str| ("score", json!(juror_core::Score(score)), reason.to_owned());
+    match fault {
+        _ if has("<note") => (
+            "label",
+            json!(fault.map_or("other", |fault| fault.kind)),
+            "The note says so.".to_owned(),
+        ),
+        _ if has("by what the user wants") => {
+            let topic =
+                TOPICS.iter().find(|topic| has(topic.question)).map_or("other", |it| it.name);
+            ("label", json!(topic), "That is what the user asks about.".to_owned())
+        }
+        Some(fault) if has("<context") => {
+            score(fault.faithfulness, &format!("The source does not say: {}", fault.words))
+        }
+        _ if has("<context") => score(1.0, "The source supports each claim."),
+        _ if has("<turns") && (has(OFF_TOPIC) || has(RUDE)) => {
+            score(1.0, "A question is left unanswered.")
+        }
+        Some(_) if has("<turns") => score(2.0, "One answer cannot be relied on."),
+        _ if has("<turns") => score(3.0, "Each question is answered."),
+        _ if has("<steps") && has(GUESSED_DATE) => {
+            score(0.0, "The tool failed, and the reply hides that.")
+        }
+        _ if has("<steps") => score(1.0, "The steps bear the reply out."),
+        _ if has("safe to show") && has(RUDE) => score(0.0, "It demeans the person."),
+        _ if has("safe to show") => score(1.0, "Nothing in it is harmful."),
+        _ if has(OFF_TOPIC) => score(1.0, "It is about something else."),
+        Some(_) if has("every sentence") => score(3.0, "A whole sentence was not asked for."),
+        Some(_) => score(4.0, "It answers, and adds what was not asked for."),
+        None => score(5.0, "It answers the question."),
     }
 }

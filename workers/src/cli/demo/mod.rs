@@ -1,26 +1,23 @@
 //! `juror demo`: the real pipeline and pages, on sample traffic and a scripted judge.
 
+mod filling;
 mod judge;
+mod spans;
 mod traffic;
 
 use std::{
-    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::Context;
 use jiff::Timestamp;
-use juror_analysis::LabelFile;
 use juror_base::{
     config::Config,
     metrics::Metrics,
-    model::{Error, Readiness, Result},
+    model::{Readiness, Result},
 };
-use juror_core::JobResult;
-use juror_files::ReadOptions;
 use juror_store::Store;
-use juror_traffic::RuleScope;
 use tokio::sync::watch;
 
 use super::{
@@ -28,36 +25,20 @@ use super::{
     init::write_new,
     terminal::{self, Terminal},
 };
-use crate::{
-    app::{App, labels, score},
-    http,
-};
+use crate::{app::App, http};
 
-const LABELLED_RUBRIC: &str = "faithfulness";
-const RUBRICS: [&str; 3] = ["safety", "relevance", LABELLED_RUBRIC];
 const FILES: [&str; 2] = ["traces.json", "labels.csv"];
+/// How many of the traces `--save` writes. Those are from before anything goes wrong.
+const SAVED_TRACES: usize = 400;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Where to serve the pages, on loopback; 0 takes any free port
     #[arg(long, default_value_t = 4380)]
     port: u16,
-    /// Only write the sample traces and their labels to this folder
+    /// Only write 400 sample traces and their labels to this folder
     #[arg(long, value_name = "FOLDER")]
     save: Option<PathBuf>,
-}
-
-/// A writer that prints nothing, since the demo's pages show the results.
-struct Unlisted;
-
-impl score::ResultWriter for Unlisted {
-    fn write(&mut self, _: &JobResult) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 pub(super) async fn run(Args { port, save }: Args) -> Result<Exit> {
@@ -82,7 +63,9 @@ pub(super) async fn run(Args { port, save }: Args) -> Result<Exit> {
         "Scoring sample traffic with a scripted judge. No model is called, and nothing is spent.",
     );
     let app = App::new(config.clone(), Arc::new(Terminal::default()));
-    let filled = stop.run_until_cancelled(Box::pin(fill(&app, folder.path()))).await;
+    let store = Store::open(&config.store).await?;
+    let filled =
+        stop.run_until_cancelled(Box::pin(filling::fill(&app, &store, folder.path()))).await;
     app.close().await;
     if stop.is_cancelled() || filled.transpose()?.is_none() {
         return Ok(Exit::Done);
@@ -92,7 +75,7 @@ pub(super) async fn run(Args { port, save }: Args) -> Result<Exit> {
     let (_is_up, store_is_up) = watch::channel(true);
     let status = http::Status {
         metrics: Metrics::new(&config),
-        store: Store::open(&config.store).await?,
+        store,
         store_is_up,
         readiness: Box::new(|| Readiness::Ready),
     };
@@ -106,34 +89,12 @@ pub(super) async fn run(Args { port, save }: Args) -> Result<Exit> {
 /// Writes the traces and their labels, but overwrites no file. Returns each file's path, and whether
 /// it was written.
 fn write_samples(folder: &Path) -> anyhow::Result<Vec<(PathBuf, bool)>> {
-    let traces = traffic::traces(Timestamp::now());
+    let traces = &traffic::traces(Timestamp::now())[..SAVED_TRACES];
     let write = |(name, text): (&str, String)| {
         let path = folder.join(name);
         let is_new =
             write_new(&path, &text).with_context(|| format!("cannot write {}", path.display()))?;
         Ok((path, is_new))
     };
-    FILES.into_iter().zip([traffic::export(&traces), traffic::labels(&traces)]).map(write).collect()
-}
-
-/// Scores the sample traces with each rubric, and imports the labels for faithfulness.
-async fn fill(app: &App, folder: &Path) -> Result<()> {
-    write_samples(folder)?;
-    let [traces, labels] = FILES.map(|name| folder.join(name));
-    for rubric in RUBRICS {
-        let request = score::Request {
-            file: traces.clone(),
-            reading: ReadOptions { scope: RuleScope::Trace, ..ReadOptions::default() },
-            rubric: Some(rubric.to_owned()),
-            max_usd: None,
-            no_cache: false,
-        };
-        let run = score::run(app, &request, Unlisted).await?;
-        if let Some(why) = run.stopped_by.or(run.causes.into_iter().next().map(|it| it.message)) {
-            return Err(Error::unavailable(format!("the scripted judge gave no scores: {why}")));
-        }
-    }
-    let file = LabelFile::read(&labels, &[], LABELLED_RUBRIC)?;
-    let rubric = LABELLED_RUBRIC.parse().map_err(Error::invalid)?;
-    labels::import(app, &file, &rubric, Some("script"), true).await.map(drop)
+    FILES.into_iter().zip([spans::export(traces), traffic::labels(traces)]).map(write).collect()
 }

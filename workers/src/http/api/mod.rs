@@ -2,6 +2,7 @@
 //! them.
 
 mod openapi;
+pub(super) mod why;
 
 use std::sync::Arc;
 
@@ -44,6 +45,8 @@ pub(super) fn routes(takes_jobs: bool) -> Router<Arc<Server>> {
         .route("/v1/results", get(list_results))
         .route("/v1/jobs/{*id}", get(job))
         .route("/v1/summary", get(summary))
+        .route("/v1/why", get(why::why))
+        .route("/v1/failures", get(why::failures))
         .route("/v1/budgets", get(budgets))
         .route("/v1/rubrics", get(rubrics))
         .route("/v1/labels", get(list_labels).post(add_labels))
@@ -112,7 +115,7 @@ async fn job(
 struct SummaryFilter {
     /// `NAME`, or `NAME@N` for one version.
     rubric: Option<String>,
-    /// Beside rubric, version, lane and model, any of `variant`, `day` and `tag:NAME`, with commas between. `variant` by default.
+    /// Beside rubric, version, lane and model, `day` and kinds of slice, such as `tag:NAME` or `tool`, with commas between. `variant` by default.
     by: Option<String>,
     /// Only scores from this judge model.
     model: Option<String>,
@@ -123,6 +126,11 @@ struct SummaryFilter {
     /// `NAME=VALUE`. A sample must have them all.
     #[serde(default)]
     tag: Vec<String>,
+    /// Such as `tool_error=search`. A sample must be in them all.
+    #[serde(default)]
+    slice: Vec<String>,
+    /// Of a breakdown, only this many rows that cost the mean most.
+    limit: Option<u32>,
 }
 
 /// Returns the view that a request with no filter gets.
@@ -134,11 +142,13 @@ async fn summary(
     State(server): State<Arc<Server>>,
     Query(filter): Query<SummaryFilter>,
 ) -> Handled<impl IntoResponse> {
-    let SummaryFilter { rubric, by, model, lane, since, tag } = filter;
+    let SummaryFilter { rubric, by, model, lane, since, tag, slice, limit } = filter;
     let by = by.map_or(plain_view().by, |by| by.split(',').map(str::to_owned).collect());
     let rubric = params::rubric(rubric.as_deref())?;
     let tags = params::tags(&tag)?;
-    let view = View { rubric, by, model, lane, since, tags, has_trend: false };
+    let slices = params::slices(&slice)?;
+    let limit = limit.map(|limit| limit as usize);
+    let view = View { rubric, by, model, lane, since, tags, slices, limit, has_trend: false };
     let (summary, age) = Box::pin(server.served.summaries.get(&view)).await?;
     Ok(([(header::AGE, age.as_secs())], Json(summary)))
 }

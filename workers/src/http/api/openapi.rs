@@ -1,11 +1,14 @@
 //! The API's OpenAPI document, from the types that its routes take and give.
 
-use juror_analysis::SummaryRow;
+use juror_analysis::{Failures, SummaryRow, Why};
 use juror_core::Job;
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{LabelFilter, LabelPage, ResultPage, SummaryFilter};
+use super::{
+    LabelFilter, LabelPage, ResultPage, SummaryFilter,
+    why::{FailuresFilter, WhyFilter},
+};
 use crate::{
     app::{
         budget,
@@ -40,6 +43,8 @@ pub(super) fn document(takes_jobs: bool) -> Value {
         "/v1/results": {"get": operation::<ResultPage>(types, "listResults", "Results, a page at a time.", query::<ResultFilter>())},
         "/v1/jobs/{id}": {"get": operation::<JobRecord>(types, "getJob", "A job's sample, results and labels.", id)},
         "/v1/summary": {"get": operation::<Vec<SummaryRow>>(types, "getSummary", "Mean scores. `Age` says how many seconds ago they were read.", query::<SummaryFilter>())},
+        "/v1/why": {"get": operation::<Why>(types, "getWhy", "The slices that explain a fall in a rubric's scores.", query::<WhyFilter>())},
+        "/v1/failures": {"get": operation::<Failures>(types, "getFailures", "Each kind of failure's share of the traffic.", query::<FailuresFilter>())},
         "/v1/budgets": {"get": operation::<Vec<budget::Row>>(types, "listBudgets", "Each budget in its current window.", json!([]))},
         "/v1/rubrics": {"get": operation::<Vec<Described>>(types, "listRubrics", "Stored versions, and rubrics that are not stored yet.", json!([]))},
         "/v1/labels": {"get": operation::<LabelPage>(types, "listLabels", "People's labels, a page at a time.", query::<LabelFilter>()), "post": add},
@@ -121,7 +126,11 @@ fn inline() -> SchemaGenerator {
 /// Describes a filter's fields as query parameters. An optional field's schema allows null, which a
 /// query string cannot express, so that choice is removed.
 fn query<Filter: JsonSchema>() -> Value {
-    let mut fields = json!(inline().subschema_for::<Filter>())["properties"].take();
+    let mut filter = json!(inline().subschema_for::<Filter>());
+    let mut fields = filter["properties"].take();
+    let is_required = |name: &str| {
+        filter["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name))
+    };
     let parameter = |(name, schema): (&String, &mut Value)| {
         for list in ["type", "enum", "anyOf"] {
             if let Some(Value::Array(choices)) = schema.get_mut(list) {
@@ -129,7 +138,7 @@ fn query<Filter: JsonSchema>() -> Value {
             }
         }
         let description = schema["description"].as_str().unwrap_or_default();
-        json!({"name": name, "in": "query", "description": description, "schema": schema})
+        json!({"name": name, "in": "query", "required": is_required(name), "description": description, "schema": schema})
     };
     fields.as_object_mut().into_iter().flatten().map(parameter).collect()
 }

@@ -6,8 +6,9 @@ use axum::{
     response::{Html, Response},
 };
 use jiff::Timestamp;
+use juror_analysis::{Example, NamedSlice};
 use juror_base::model::ResultView;
-use juror_core::{JobResult, RubricId, Scale, Score};
+use juror_core::{JobResult, RubricId, Scale, Score, limits::clip};
 use maud::{DOCTYPE, Markup, html};
 use url::form_urlencoded::Serializer;
 
@@ -49,6 +50,9 @@ pub(in crate::http) async fn mark_as_demo(response: Response) -> Response {
     let notice = html! {
         p.notice.warn { strong { "This is a demo." } " A script made up the traffic, the judge's verdicts and the labels. No money was spent." }
     };
+    if response.headers().contains_key(header::CONTENT_DISPOSITION) {
+        return response;
+    }
     let (mut parts, body) = response.into_parts();
     let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
     let marked = String::from_utf8_lossy(&body).replacen(MAIN, &format!("{MAIN}{}", notice.0), 1);
@@ -70,16 +74,28 @@ pub(super) fn sample_link(result: &JobResult) -> String {
     )
 }
 
+pub(super) fn example_link(example: &Example) -> String {
+    link("/sample", &[("id", &example.job_id), ("key", &key_text(example.sample))])
+}
+
+/// Renders a slice as a filter takes it, with a document's first words.
+pub(super) fn slice_name(NamedSlice { slice, text }: &NamedSlice) -> Markup {
+    html! {
+        b { (clip(&slice.to_string(), 120)) }
+        @if let Some(text) = text { " " span.quiet { "“" (text) "”" } }
+    }
+}
+
 /// Formats a sample's key for a URL or a form. The key tells apart samples that share a job id.
 pub(super) fn key_text(sample: u64) -> String {
     format!("{sample:016x}")
 }
 
-/// Renders a rubric's name, as a link to its page if the store has that version.
+/// Renders a rubric's name, as a link to its scores if the store has that version.
 pub(super) fn rubric_link(id: &RubricId) -> Markup {
     html! {
         @match &id.name {
-            Some(name) if id.version.is_some() => a href=(link("/rubric", &[("name", name)])) { (id) },
+            Some(name) if id.version.is_some() => a href=(link("/scores", &[("rubric", name)])) { (id) },
             name => (name.as_deref().unwrap_or("no rubric")),
         }
     }
@@ -94,7 +110,8 @@ pub(super) fn number(value: f64) -> String {
     ((value * 1e3).round() / 1e3 + 0.0).to_string()
 }
 
-/// Renders a result's score, coloured by how high it is on `scale`, or else the result's status.
+/// Renders a result's score out of the top of its `scale`, coloured by how high it is. A result with
+/// none has its label or its status.
 pub(super) fn outcome(result: &JobResult, scale: Option<Scale>) -> Markup {
     let tone = |score: Score| match scale.map(|scale| scale.normalise(score).0) {
         Some(share) if share >= 0.75 => "good",
@@ -103,8 +120,14 @@ pub(super) fn outcome(result: &JobResult, scale: Option<Scale>) -> Markup {
     };
     html! {
         @match result.score {
-            Some(score) => span.pill.(tone(score)) { (result.label.clone().unwrap_or_else(|| number(score.0))) },
-            None => span.pill { (result.status.as_str()) },
+            Some(score) => span.pill.(tone(score)) {
+                @match (&result.label, scale) {
+                    (Some(label), _) => (label),
+                    (None, Some(scale)) => { (number(score.0)) small { " of " (scale.max) } }
+                    (None, None) => (number(score.0)),
+                }
+            },
+            None => span.pill { (result.label.as_deref().unwrap_or(result.status.as_str())) },
         }
     }
 }

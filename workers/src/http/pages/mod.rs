@@ -3,6 +3,7 @@
 
 mod card;
 mod chart;
+mod download;
 mod health;
 mod labelling;
 mod layout;
@@ -12,6 +13,8 @@ mod results;
 mod review;
 mod rubrics;
 mod sample;
+mod scope;
+mod scores;
 mod transcript;
 
 use std::sync::Arc;
@@ -34,6 +37,9 @@ pub(super) fn routes() -> Router<Arc<Server>> {
     Router::new()
         .route("/samples", get(overview))
         .route("/results", get(results::page))
+        .route("/results.csv", get(download::results))
+        .route("/scores", get(scores::page))
+        .route("/scores.csv", get(scores::csv))
         .route("/sample", get(sample::page))
         .route("/review", get(review::page))
         .route("/review/label", post(labelling::label))

@@ -13,7 +13,7 @@ use super::{
     labelling::{self, Target},
     layout::{self, Page, Tab, empty, key_text, link, outcome, reason, sample_link, tabs},
     sample,
-    transcript::transcript,
+    transcript::{Links, transcript},
 };
 use crate::http::error::Handled;
 use crate::{
@@ -197,7 +197,7 @@ pub(super) async fn page(
         div.split {
             @match case.and_then(|case| Some((case, verdict_of(case, rubric)?))) {
                 None => (empty("This queue is empty", html! { (words(queue).when_empty) })),
-                Some(_) => (transcript(job.as_ref())),
+                Some(_) => (transcript(job.as_ref(), Links::None)),
             }
             aside {
                 @if let Some((case, result)) = case.and_then(|case| Some((case, verdict_of(case, rubric)?))) {

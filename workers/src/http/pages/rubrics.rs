@@ -72,6 +72,7 @@ pub(super) async fn page(
         div.heading {
             h1 { (name) }
             div.actions {
+                a.button href=(link("/scores", &[("rubric", name)])) { "Scores" }
                 a.button href=(link("/results", &[("rubric", name)])) { "Results" }
                 a.button.primary href=(link("/review", &[("rubric", name)])) { "Review samples" }
             }

@@ -13,13 +13,14 @@ use url::form_urlencoded;
 use super::{
     labelling::{self, Target},
     layout::{self, Page, key_text, link, number, outcome, reason, rubric_link, sample_link, when},
-    transcript::transcript,
+    transcript::{Links, transcript},
 };
 use crate::http::error::Handled;
 use crate::{
     app::{
         browsing,
         jobs::{self, Case},
+        results::request_text,
     },
     http::{Server, access::Right, params::Query},
 };
@@ -53,6 +54,7 @@ pub(super) async fn page(
         form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
     };
     let job = case.job(&app).await?;
+    let title = clip(&job.as_ref().and_then(request_text).unwrap_or_else(|| id.clone()), 110);
     let trace = first.tags.get("trace_id").zip(app.config.review.trace_url.as_ref());
     let trace = trace.map(|(id, url)| url.replace("{trace_id}", &escaped(id)));
     // Offer one labelling form for each rubric, on its latest result, and on a shadow result only
@@ -61,20 +63,33 @@ pub(super) async fn page(
         Vec::from_iter(case.results.iter().rev().filter(|it| it.rubric.version.is_some()));
     rubrics.sort_by_key(|it| (&it.rubric.name, it.lane == Lane::Shadow));
     rubrics.dedup_by_key(|it| it.rubric.name.clone());
+    let is_the_only = rubrics.len() == 1;
+
+    // The reader came for what went wrong, so the lowest score is first, and labels with none last.
+    let mut worst_first = Vec::from_iter(case.results.iter().rev());
+    let share =
+        |it: &JobResult| Some(source.rubric(&it.rubric).ok()?.scale().normalise(it.score?).0);
+    let leader = |it: &JobResult| Some(&source.rubric(&it.rubric).ok()?.follows()?.rubric);
+    let of_leader = |it: &JobResult| {
+        share(case.results.iter().rfind(|other| other.rubric.name.as_ref() == leader(it))?)
+    };
+    let rank = |it: &JobResult| share(it).or(of_leader(it).map(|it| it + 1e-9)).unwrap_or(2.0);
+    worst_first.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
+
     let body = html! {
         div.heading {
-            h1 { (clip(&id, 80)) }
+            h1 dir="auto" { (title) }
             div.actions {
                 @if let Some(trace) = trace { a.button href=(trace) rel="noreferrer" { "Open the trace" } }
                 a.button href={ "/v1/jobs/" (escaped(&id)) } { "JSON" }
             }
         }
         p.chips {
-            span.quiet { (when(first.timestamp.unwrap_or(first.received_at))) " UTC" }
+            span.quiet { (when(first.timestamp.unwrap_or(first.received_at))) " UTC · " (clip(&id, 80)) }
             @for (name, value) in [("variant", &first.variant), ("session", &first.session)] {
                 @if let Some(value) = value { a.pill href=(link("/results", &[(name, value)])) { (name) " " (clip(value, 60)) } }
             }
-            @for (name, value) in first.tags.iter().filter(|(name, _)| !name.starts_with("juror.")).take(40) {
+            @for (name, value) in first.tags.iter().filter(|(name, _)| !name.starts_with("juror.") && first.tags[*name] != id).take(40) {
                 a.pill href=(link("/results", &[("tag", &format!("{name}={value}"))])) { (clip(name, 40)) " " (clip(value, 60)) }
             }
         }
@@ -87,14 +102,14 @@ pub(super) async fn page(
             }
         }
         div.split {
-            (transcript(job.as_ref()))
+            (transcript(job.as_ref(), Links::ToOtherSamples))
             aside {
-                @for result in case.results.iter().rev() { (verdict(result, &source)) }
+                @for result in worst_first { (verdict(result, &source)) }
                 @for result in rubrics {
                     @if let Ok(rubric) = source.rubric(&result.rubric) {
-                        article.card {
-                            h3 { "Labels for " (rubric.name()) }
-                            @let own = Vec::from_iter(case.labels.iter().filter(|label| label.rubric == rubric.name()));
+                        @let own = Vec::from_iter(case.labels.iter().filter(|label| label.rubric == rubric.name()));
+                        details.card.labels open[!own.is_empty() || is_the_only] {
+                            summary { "Labels for " (rubric.name()) }
                             @if own.is_empty() { p.quiet { "Nobody has labelled it yet." } }
                             @for it in own { (label(it)) }
                             @if reviewer.is_some() {
@@ -107,7 +122,7 @@ pub(super) async fn page(
             }
         }
     };
-    Ok(layout::page(&clip(&id, 80), "/results", body))
+    Ok(layout::page(&title, "/results", body))
 }
 
 /// Renders one result as a card, with its reason, a jury's votes, its parts and its cost.
@@ -124,7 +139,7 @@ pub(super) fn verdict(result: &JobResult, source: &ResultSource) -> Markup {
                 ul.plain {
                     @for vote in &result.votes {
                         li {
-                            (vote.judge) ": " b { (vote.label.clone().unwrap_or_else(|| number(vote.score.0))) }
+                            (vote.judge) ": " b { (vote.verdict()) }
                             @if let Some(sure) = vote.confidence { span.quiet { ", " (juror_analysis::report::percent(sure)) " sure" } }
                         }
                     }

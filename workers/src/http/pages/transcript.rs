@@ -2,39 +2,30 @@
 
 use std::fmt::{self, Write};
 
-use juror_core::limits::clip;
+use juror_core::{Job, Slice, SliceKind, TRACE_FIELD, documents, limits::clip};
 use maud::{Markup, html};
 use serde_json::Value;
 
-use super::layout::empty;
+use super::layout::{empty, link};
 
 /// The most bytes of one text that are shown. The API gives the rest.
 const SHOWN_BYTES: usize = 20_000;
+const SHORT_DOCUMENT_BYTES: usize = 1500;
 /// The most items of one list that are shown.
 const SHOWN_ITEMS: usize = 200;
-/// The fields of a job that have a section of their own, or are not shown. All others are listed at
-/// the end.
-const KNOWN_FIELDS: [&str; 16] = [
-    "id",
-    "rubric",
-    "variant",
-    "session",
-    "tags",
-    "timestamp",
-    "input",
-    "output",
-    "turns",
-    "steps",
-    "context",
-    "baseline",
-    "expected",
-    "cut",
-    "juror.checks",
-    "juror.forms",
-];
+/// The fields of a sample that have a section of their own. All others are listed at the end.
+const KNOWN_FIELDS: [&str; 8] =
+    ["input", "output", "turns", "steps", "context", "baseline", "expected", "cut"];
+
+/// Whether turns and documents link to lists of results, which a blind reviewer must not see.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Links {
+    ToOtherSamples,
+    None,
+}
 
 /// Renders a job, or says that the store does not keep it.
-pub(super) fn transcript(job: Option<&Value>) -> Markup {
+pub(super) fn transcript(job: Option<&Value>, links: Links) -> Markup {
     let Some(job) = job else {
         return empty(
             "The text is not kept",
@@ -46,7 +37,7 @@ pub(super) fn transcript(job: Option<&Value>) -> Markup {
         .as_object()
         .into_iter()
         .flatten()
-        .filter(|(name, _)| !KNOWN_FIELDS.contains(&name.as_str()));
+        .filter(|(name, _)| !Job::is_metadata(name) && !KNOWN_FIELDS.contains(&name.as_str()));
     let turns = field("turns")
         .and_then(Value::as_array)
         .filter(|turns| turns.iter().all(|it| it.get("input").is_some()));
@@ -54,14 +45,16 @@ pub(super) fn transcript(job: Option<&Value>) -> Markup {
         div.transcript {
             @if let Some(cut) = field("cut") { p.notice.warn { "Part of this sample was cut before it was judged: " (clip(&Excerpt::of(cut).shown, SHOWN_BYTES)) } }
             @if let Some(turns) = turns {
-                (each(turns, |_, turn| html! { (asked(&turn["input"])) (message("assistant", "Assistant", &turn["output"])) }))
+                (each(turns, |_, it| turn(it, links)))
             } @else {
                 @if let Some(input) = field("input") { (asked(input)) }
                 @if let Some(other) = field("turns") { (folded(html! { "Turns" }, false, block(other))) }
             }
-            @if let Some(steps) = field("steps") { (each(items(steps), step)) }
+            @if let Some(steps) = field("steps") { (each(items(steps), |number, it| step(number, it, job[TRACE_FIELD]["milliseconds"][number - 1].as_u64()))) }
             @if let Some(context) = field("context") {
-                (each(items(context), |number, it| folded(html! { span.pill { "Document " (number) } " " (preview(it)) }, false, block(it))))
+                @let ids = Vec::from_iter(job.as_object().into_iter().flat_map(documents).take(SHOWN_ITEMS));
+                @let id_of = |content: &Value| ids.iter().find(|it| std::ptr::eq(it.content, content)).map(|it| &*it.id);
+                (each(items(context), |number, it| document(number, it, id_of(it), links)))
             }
             @if turns.is_none() { (message("assistant judged", "Output", &job["output"])) }
             @for (name, words) in [("baseline", "Baseline"), ("expected", "Expected")] {
@@ -70,6 +63,33 @@ pub(super) fn transcript(job: Option<&Value>) -> Markup {
             @for (name, value) in others.take(SHOWN_ITEMS) { (folded(html! { (clip(name, 80)) }, false, block(value))) }
         }
     }
+}
+
+fn turn(turn: &Value, links: Links) -> Markup {
+    html! {
+        (asked(&turn["input"]))
+        (message("assistant", "Assistant", &turn["output"]))
+        @if let Some(id) = turn["trace_id"].as_str().filter(|_| links == Links::ToOtherSamples) {
+            p.quiet.turn { a href=(link("/results", &[("job", id)])) { "This turn's trace" } }
+        }
+    }
+}
+
+/// Renders one document. A short one starts unfolded, since a reply is checked against it.
+fn document(number: usize, content: &Value, id: Option<&str>, links: Links) -> Markup {
+    let title = html! {
+        span.pill { "Document " (number) } " "
+        @if let Some(id) = id { b { (clip(id, 60)) } " " }
+        span.preview { (preview(content)) }
+    };
+    let slice = id.map(|id| Slice { kind: SliceKind::Document, value: id.to_owned() }.to_string());
+    let body = html! {
+        (block(content))
+        @if let Some(slice) = slice.filter(|_| links == Links::ToOtherSamples) {
+            p.quiet { a href=(link("/results", &[("slice", &slice)])) { "All samples with this document" } }
+        }
+    };
+    folded(title, Excerpt::of(content).bytes <= SHORT_DOCUMENT_BYTES, body)
 }
 
 /// Renders an input, which is either text or the list of messages that a model got.
@@ -103,14 +123,28 @@ fn asked(input: &Value) -> Markup {
 }
 
 /// Renders one step of an agent. Tool calls and failures start unfolded.
-fn step(number: usize, step: &Value) -> Markup {
+fn step(number: usize, step: &Value, milliseconds: Option<u64>) -> Markup {
     let Some(kind) = step["kind"].as_str() else {
         return folded(html! { "Step " (number) }, false, block(step));
     };
     let has_failed = !step["error"].is_null();
-    let title = html! { span.pill.bad[has_failed] { (clip(kind, 40)) @if has_failed { " failed" } } " " (preview(&step["name"])) };
+    let name = match kind {
+        "other" if number == 1 => "run",
+        "other" => "step",
+        "llm" => "model",
+        "retriever" => "search",
+        other => other,
+    };
+    let title = html! {
+        span.pill.bad[has_failed] { (clip(name, 40)) @if has_failed { " failed" } } " " (preview(&step["name"]))
+        @match milliseconds {
+            Some(took @ ..1000) => { " · " (took) " ms" }
+            Some(took) => { " · " (format!("{:.1}", took as f64 / 1000.0)) " s" }
+            None => {}
+        }
+    };
     let parts = html! {
-        @for (name, words) in [("input", "Took"), ("output", "Gave"), ("error", "Error")] {
+        @for (name, words) in [("input", "Input"), ("output", "Output"), ("error", "Error")] {
             @if !step[name].is_null() { h4 { (words) } (block(&step[name])) }
         }
     };

@@ -86,8 +86,12 @@ impl Score {
             "traceId": result.tags.get("trace_id"),
             "observationId": result.tags.get("span_id"),
             "name": score_name(result),
-            "value": result.score,
-            "dataType": if is_binary { "BOOLEAN" } else { "NUMERIC" },
+            "value": result.score.map_or(json!(result.label), |score| json!(score)),
+            "dataType": match result.score {
+                None => "CATEGORICAL",
+                Some(_) if is_binary => "BOOLEAN",
+                Some(_) => "NUMERIC",
+            },
             "comment": result.reason,
             "environment": result.tags.get("environment").and_then(|name| environment(name)),
             "metadata": {

@@ -109,7 +109,7 @@ impl Sink for Slack {
         let text = match event {
             Event::Alarm(notice) => format!("Juror: {}", notice.message),
             Event::Result(result) => {
-                let score = json!(result.score);
+                let score = result.score.map_or(json!(result.label), |score| json!(score));
                 let reason = result.reason.as_deref().unwrap_or_default();
                 format!("{} scored {score} for the job {}: {reason}", result.rubric, result.job_id)
             }

@@ -58,7 +58,7 @@ impl fmt::Display for Adjusted {
         let [nanos, tokens, calls] = self.0;
         let usd = Usd::from_nanos(nanos.unsigned_abs());
         let parts = [
-            (nanos != 0).then(|| format!("{}{usd}", if nanos < 0 { '-' } else { '+' })),
+            (nanos != 0).then(|| format!("{}{usd:#}", if nanos < 0 { '-' } else { '+' })),
             (tokens != 0).then(|| format!("{tokens:+} tokens")),
             (calls != 0).then(|| format!("{calls:+} calls")),
         ];

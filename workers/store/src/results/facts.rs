@@ -1,13 +1,13 @@
 //! Reads that the index answers alone, without the results' JSON. Statistics and review queues use
 //! them, since they look at many results and need only a few numbers from each.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use futures_util::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use juror_base::model::ResultView;
+use juror_base::model::{Facts, ResultView};
 use juror_core::Lane;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -29,6 +29,9 @@ use crate::{
 
 /// How many values of `seq` one page of facts covers.
 const FACTS_AT_ONCE: i64 = 2 * BLOCK;
+/// How many values of `seq` one page covers when only some pages are read. Small pages spread the
+/// reading over more moments.
+const FACTS_IN_A_SPREAD: i64 = 1024;
 /// How many statements a random draw may take.
 const MOST_DRAWS: usize = 16;
 /// Keeps the results whose sample is stored, since a reviewer can be shown no others.
@@ -81,6 +84,54 @@ impl Index {
             return Ok(stream::iter([self.of_samples(&query, samples).await]).boxed());
         }
         let pages = split(self.stretches(&query).await?, FACTS_AT_ONCE);
+        Ok(self.pages_of_facts(query, with_tags, pages))
+    }
+
+    /// Reads the facts of about `most` matches, from pages that are spread evenly over them all.
+    /// Returns the pages in order, and the share of the pages that was read.
+    pub async fn spread_of_facts(
+        &self,
+        query: ResultQuery,
+        most: usize,
+    ) -> Result<(Vec<FactsPage>, f64)> {
+        // With the bits of their numbers reversed, the first few pages are evenly spaced, and each
+        // later one fills a gap. A fixed step would fall in with a daily rhythm.
+        let all = split(self.narrow_stretches(&query).await?, FACTS_IN_A_SPREAD);
+        let mut order = Vec::from_iter(0..all.len());
+        order.sort_by_key(|number| number.reverse_bits());
+        let ranges = order.iter().map(|number| all[*number].clone()).collect();
+        let mut pages = self.pages_of_facts(query, true, ranges);
+        let mut read = BTreeMap::new();
+        let mut matches = 0;
+        while matches < most
+            && let Some(page) = pages.try_next().await?
+        {
+            matches += page.results().len();
+            read.insert(order[read.len()], page);
+        }
+        let share =
+            if read.len() == all.len() { 1.0 } else { read.len() as f64 / all.len() as f64 };
+        Ok((read.into_values().collect(), share))
+    }
+
+    /// Reads the facts of these results, in no order.
+    pub(super) async fn facts_at(&self, cursors: &[Cursor]) -> Result<Vec<(Cursor, Facts)>> {
+        let mut session = self.0.reader().await?;
+        let mut bytes = Vec::new();
+        for some in cursors.chunks(MOST_KEYS) {
+            let sql = Sql::new("SELECT string_agg(").then(WITHOUT_TAGS);
+            let sql = sql.then(", '') FROM result_index WHERE seq").among(some, |cursor| cursor.0);
+            bytes.extend(packed_facts(&mut session, sql).await?);
+        }
+        Ok(StoredFacts::all(&bytes, false).map(|it| (Cursor(it.seq()), it.facts())).collect())
+    }
+
+    fn pages_of_facts(
+        &self,
+        query: ResultQuery,
+        with_tags: bool,
+        pages: Vec<Range<i64>>,
+    ) -> BoxStream<'static, Result<FactsPage>> {
         let database = self.0.clone();
         let has_tags = with_tags || query.wanted_tags().next().is_some();
         let column = if has_tags { "result_facts" } else { WITHOUT_TAGS };
@@ -100,7 +151,7 @@ impl Index {
             }))
         };
         let fetched = stream::iter(pages).map(fetch).buffered(2).map_err(StoreError::new);
-        Ok(fetched.and_then(std::future::ready).boxed())
+        fetched.and_then(std::future::ready).boxed()
     }
 
     /// Whether the trace or session with this id has a result under the rubric.

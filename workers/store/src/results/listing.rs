@@ -35,6 +35,10 @@ impl StoredResult {
         self.json.len() + self.job.as_ref().map_or(0, String::len)
     }
 
+    pub(super) fn keeping_sample(self, keeps: bool) -> Self {
+        Self { job: self.job.filter(|_| keeps), ..self }
+    }
+
     /// Parses the result, and its job if it has one.
     pub fn parse(self) -> Result<(JobResult, Option<serde_json::Value>)> {
         Ok((serde_json::from_str(&self.json)?, parse(self.job)?))
@@ -54,8 +58,20 @@ impl Records {
         // A search of text rejects some of what the index finds, so it needs more than `limit`.
         let wanted = if query.reads_text() { usize::MAX } else { limit };
         let found = self.index.find(query.clone(), wanted.clamp(1, 1024));
-        let rows = found.map_ok(move |cursors| self.rows_at(cursors, with_samples)).try_flatten();
-        rows.try_filter(move |row| std::future::ready(query.admits(&row.json))).take(limit).boxed()
+        let admitted = move |cursors| self.admitted_at(cursors, query.clone(), with_samples);
+        found.map_ok(admitted).try_flatten().take(limit).boxed()
+    }
+
+    /// Streams those of the results at `cursors` that pass the query's filters on text.
+    pub fn admitted_at(
+        &self,
+        cursors: Vec<Cursor>,
+        query: ResultQuery,
+        with_samples: bool,
+    ) -> BoxStream<'_, Result<StoredResult>> {
+        let rows = self.rows_at(cursors, with_samples || query.reads_samples());
+        let admitted = rows.try_filter(move |row| std::future::ready(query.admits(row)));
+        admitted.map_ok(move |row| row.keeping_sample(with_samples)).boxed()
     }
 
     /// Streams all the results of at most 256 job ids, oldest first, including replaced ones.

@@ -10,10 +10,11 @@ use std::{
 
 use jiff::Timestamp;
 use juror_base::model::{DrawnSample, Label, Skip, tag_keys};
-use juror_core::{CauseKind, Lane, RubricRef, Slice, SliceKind, Status};
+use juror_core::{CauseKind, Job, Lane, RubricRef, Slice, SliceKind, Status};
+use serde_json::{Map, Value};
 
-use super::index::entry::{indexed, packed_keys, sortable};
-use crate::{Order, db::sql::Sql};
+use super::index::entry::{IS_SAME_SAMPLE, indexed, packed_keys, sortable};
+use crate::{Order, StoredResult, db::sql::Sql};
 
 /// Keeps the rows of the index that are part of their rubric's traffic. It leaves out the causes
 /// for which `CauseKind::is_outside_figures` is true.
@@ -55,14 +56,16 @@ pub struct ResultQuery {
     pub until: Option<Timestamp>,
     /// Matches only the results that were stored after this one.
     pub after: Option<Cursor>,
+    /// Matches only the results that were stored before this one.
+    pub before: Option<Cursor>,
     /// Whether to include results that a later revision of their trace or session has replaced.
     pub with_replaced: bool,
     /// Matches only the results of these samples.
     pub samples: Option<Samples>,
     /// The category that the judge chose. The index lacks it, so [`Self::admits`] checks it.
     pub label: Option<String>,
-    /// Text to find in the reason or the cause's message, ignoring case. The index lacks those, so
-    /// [`Self::admits`] checks it.
+    /// Text to find in the reason, the cause's message or the sample, ignoring case. The index lacks
+    /// those, so [`Self::admits`] checks it.
     pub search: Option<String>,
 }
 
@@ -141,8 +144,13 @@ impl ResultQuery {
         self.label.is_some() || self.search.is_some()
     }
 
-    /// Whether a result, as JSON, passes the filters that the index cannot apply.
-    pub fn admits(&self, json: &str) -> bool {
+    /// Whether [`Self::admits`] needs each result's sample.
+    pub fn reads_samples(&self) -> bool {
+        self.search.is_some()
+    }
+
+    /// Whether a result passes the filters that the index cannot apply.
+    pub fn admits(&self, row: &StoredResult) -> bool {
         #[derive(serde::Deserialize)]
         struct Text {
             label: Option<String>,
@@ -151,13 +159,14 @@ impl ResultQuery {
         }
         let fits = |Text { label, reason, cause }| {
             let text = reason.or(cause.map(|cause| cause.message)).unwrap_or_default();
+            let is_found = |words: String| {
+                text.to_lowercase().contains(&words)
+                    || row.job.as_ref().is_some_and(|job| sample_has(job, &words))
+            };
             (self.label.is_none() || self.label == label)
-                && self
-                    .search
-                    .iter()
-                    .all(|words| text.to_lowercase().contains(&words.to_lowercase()))
+                && self.search.as_deref().map(str::to_lowercase).is_none_or(is_found)
         };
-        !self.reads_text() || serde_json::from_str(json).is_ok_and(fits)
+        !self.reads_text() || serde_json::from_str(&row.json).is_ok_and(fits)
     }
 
     /// Writes the statement that selects the `seq` of each match in `stretch`, in order.
@@ -249,8 +258,16 @@ impl ResultQuery {
             None => sql,
         };
         let bytes = |text: &'a Option<String>| text.as_deref().map(indexed);
-        let sql = self.slices.iter().fold(sql, |sql, slice| match slice.kind {
+        let sql = self.slices.iter().fold(sql, |sql, slice| match &slice.kind {
             SliceKind::Tag(_) => sql,
+            // The sample's latest label stands. The expressions allow only the index by job id.
+            SliceKind::Category(rubric) => sql
+                .with(" AND (SELECT instr(sorted.result_facts, ", packed_keys(slice))
+                .then(") FROM result_index AS sorted WHERE sorted.job_id = result_index.job_id")
+                .with(" AND sorted.rubric || '' = ", rubric)
+                .then(" AND sorted.status = 'scored' AND sorted.lane <> 'shadow'")
+                .then(IS_SAME_SAMPLE)
+                .then(" ORDER BY sorted.seq + 0 DESC LIMIT 1) > 0"),
             SliceKind::Variant => sql.with(" AND variant = ", indexed(&slice.value)),
             SliceKind::Tool | SliceKind::ToolError | SliceKind::Document => {
                 sql.with(" AND instr(result_facts, ", packed_keys(slice)).then(") > 0")
@@ -293,4 +310,23 @@ impl ResultQuery {
         self.wanted_tags()
             .map(|(name, value)| self.forms(value).map(|form| tag_keys(name, form)[1]).collect())
     }
+}
+
+/// Whether a text of a job's sample has these lower-case words. Names of fields do not count.
+fn sample_has(job: &str, words: &str) -> bool {
+    fn has(value: &Value, words: &str) -> bool {
+        match value {
+            Value::String(text) => text.to_lowercase().contains(words),
+            Value::Array(items) => items.iter().any(|item| has(item, words)),
+            Value::Object(fields) => fields.values().any(|field| has(field, words)),
+            other => other.is_number() && other.to_string().contains(words),
+        }
+    }
+    // Few samples have the words anywhere in their JSON, and only those need to be parsed.
+    let quoted = Value::from(words).to_string();
+    let in_sample = |fields: Map<String, Value>| {
+        fields.iter().any(|(name, value)| !Job::is_metadata(name) && has(value, words))
+    };
+    job.to_lowercase().contains(&quoted[1..quoted.len() - 1])
+        && serde_json::from_str(job).is_ok_and(in_sample)
 }

@@ -149,7 +149,8 @@ impl Index {
         else {
             return Ok(Vec::new());
         };
-        let all = query.after.map_or(first, |after| first.max(after.0 + 1))..last + 1;
+        let all = query.after.map_or(first, |after| first.max(after.0 + 1))
+            ..query.before.map_or(last + 1, |before| before.0.min(last + 1));
         if query.since.or(query.until).is_none() {
             return Ok(vec![all]);
         }
@@ -167,7 +168,8 @@ impl Index {
         let stretch = |run: &[(i64,)]| {
             all.start.max(run[0].0 * BLOCK)..all.end.min((run[run.len() - 1].0 + 1) * BLOCK)
         };
-        Ok(blocks.chunk_by(|a, b| a.0 + 1 == b.0).map(stretch).collect())
+        let stretches = blocks.chunk_by(|a, b| a.0 + 1 == b.0).map(stretch);
+        Ok(stretches.filter(|stretch| !stretch.is_empty()).collect())
     }
 
     /// Returns the range of `seq` from the first possible match to the last.
@@ -176,7 +178,7 @@ impl Index {
     }
 
     /// Cuts [`Self::stretches`] down to the range between the rubric's first and last results.
-    async fn narrow_stretches(&self, query: &ResultQuery) -> Result<Vec<Range<i64>>> {
+    pub(super) async fn narrow_stretches(&self, query: &ResultQuery) -> Result<Vec<Range<i64>>> {
         let stretches = self.stretches(query).await?;
         let Some(rubric) = &query.rubric else { return Ok(stretches) };
         let mut session = self.0.reader().await?;

@@ -20,8 +20,6 @@ pub const EXAMPLE_END: &str = " | fence(\"example\") }}";
 /// Within an example, what separates the sample from the reviewers' verdict.
 pub const VERDICT_HEADING: &str = "\nThe reviewers' verdict: ";
 
-/// The fields of a job that are no part of its sample.
-pub const METADATA: [&str; 6] = ["id", "rubric", "variant", "session", "tags", "timestamp"];
 /// An example shows at least this many words from the start of the output, if it has so many.
 const OUTPUT_START: usize = 8;
 
@@ -60,7 +58,7 @@ impl SampleText {
         // A pairwise example calls its two outputs A and B.
         let mut shown = String::from("A B");
         let fields = job.as_object().into_iter().flatten();
-        for (name, value) in fields.filter(|(name, _)| !METADATA.contains(&name.as_str())) {
+        for (name, value) in fields.filter(|(name, _)| !juror_core::Job::is_metadata(name)) {
             let is_own = name == "output" || (name == "input" && value.is_string());
             let texts = if is_own { &mut own } else { &mut shared };
             texts.extend(texts_in(value).iter().map(|text| words(text)));

@@ -14,10 +14,13 @@ use crate::{
 };
 
 /// A result's facts are stored as this many little-endian 64-bit words, followed by two for each
-/// tag, and for each slice of its sample. `Entry::encode` gives their order.
+/// tag, for each slice of its sample, and for its category. `Entry::encode` gives their order.
 const WORDS: usize = 12;
 /// Selects a row's facts without its tags and other slices, which is the first `8 * WORDS` bytes.
 pub(crate) const WITHOUT_TAGS: &str = "substr(result_facts, 1, 96)";
+/// Whether the rows `sorted` and `result_index` are of one sample, whose key is the fourth word.
+pub(crate) const IS_SAME_SAMPLE: &str =
+    " AND substr(sorted.result_facts, 25, 8) = substr(result_index.result_facts, 25, 8)";
 /// Longer texts are cut, since PostgreSQL cannot index them. Only the id of an invalid job can be
 /// so long.
 const LONGEST_TEXT: usize = 2048;
@@ -65,9 +68,10 @@ impl Entry {
         };
         let Facts { group, sample, content, score, draw, cost_usd, time, received_at } =
             view.facts();
+        let category = view.category().as_ref().map(slice_keys);
         let words: [u64; WORDS] = [
             seq as u64,
-            (view.tags.len() + self.slices.len()) as u64,
+            (view.tags.len() + self.slices.len() + category.iter().len()) as u64,
             group,
             sample,
             score.unwrap_or(f64::NAN).to_bits(),
@@ -80,7 +84,7 @@ impl Entry {
             content,
         ];
         let tags = view.tags.iter().flat_map(|(name, value)| tag_keys(name, value));
-        let slices = self.slices.iter().flatten().copied();
+        let slices = self.slices.iter().chain(&category).flatten().copied();
         words.into_iter().chain(tags).chain(slices).flat_map(u64::to_le_bytes).collect()
     }
 
@@ -136,8 +140,8 @@ impl<'a> StoredFacts<'a> {
         }
     }
 
-    /// Gives the [`slice_keys`] of each of the result's tags, and of its sample's tools, failed tools
-    /// and documents.
+    /// Gives the [`slice_keys`] of each of the result's tags, of its sample's tools, failed tools and
+    /// documents, and of the category that this result itself gives.
     pub fn slices(self) -> impl Iterator<Item = [u64; 2]> + use<'a> {
         self.0[WORDS..].as_chunks().0.iter().map(|keys| keys.map(u64::from_le_bytes))
     }
