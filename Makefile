@@ -50,8 +50,8 @@ test-browser: ## Drive the web pages in Chromium (needs chromedriver)
 test-api: ## Try the API with schemathesis
 	tests/with-python.sh tests/api/requirements.txt $(CARGO_TEST) --test e2e -- --ignored schemathesis
 
-test-clients: ## Check the scripted batch server with the official OpenAI and Anthropic clients
-	tests/with-python.sh tests/clients/requirements.txt $(CARGO_TEST) --test e2e -- --ignored official_clients
+test-clients: ## Check the scripted judge with the official clients, and run the example service
+	tests/with-python.sh tests/clients/requirements.txt $(CARGO_TEST) --test e2e -- --ignored official_clients the_example_service
 
 test-sinks: ## Send scores to a real Phoenix, and check a webhook with the Standard Webhooks library
 	tests/with-python.sh tests/sinks/requirements.txt $(CARGO_TEST) --test e2e -- --ignored sinks::
@@ -76,9 +76,10 @@ lint: $(LINTERS)/bin/mypy ## Check formatting, lints and types
 	$(LINTERS)/bin/mypy --strict deploy
 	$(LINTERS)/bin/mypy --strict --ignore-missing-imports tests/benches
 
-$(LINTERS)/bin/mypy:
+$(LINTERS)/bin/mypy: deploy/service/requirements.txt
 	python3 -m venv $(LINTERS)
-	$(LINTERS)/bin/pip install --quiet gguf mypy ruff
+	$(LINTERS)/bin/pip install --quiet --requirement $< gguf mypy ruff
+	touch $@
 
 schemas: ## Rewrite schemas/ and the manual's reference from the code
 	JUROR_WRITE_SCHEMAS=1 $(CARGO_TEST) --lib -- schemas:: cli::reference::

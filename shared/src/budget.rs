@@ -251,6 +251,12 @@ impl Budget {
         }
     }
 
+    /// The half of this budget that may go to jobs which are judged only for a rule's `always`. They
+    /// count against both, so a flood of them leaves the other half to the random sample.
+    pub fn share_for_always(&self) -> Self {
+        Self::new(format!("{} (its half for `always`)", self.name), self.cap.percent(50), self.per)
+    }
+
     /// Whether the budget is split by `tag`, and its `overrides` name one of `values`.
     pub fn overrides_any(&self, tag: &str, values: &[String]) -> bool {
         self.each.as_deref() == Some(tag)

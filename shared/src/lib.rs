@@ -31,7 +31,7 @@ mod yaml;
 
 pub use budget::{Account, Amount, Budget, Cap, Fit, Period, Scope, WhenExhausted, Window};
 pub use digest::{Digest, Hasher};
-pub use evaluator::{Ask, Evaluator, check_schema, cosine};
+pub use evaluator::{Ask, Evaluator, PostedJob, check_schema, cosine};
 pub use job::{InvalidJob, Job, JobIds, TRACE_FIELD, as_text};
 pub use missed_failures::{ComparedSample, MissedFailures, MissedFailuresFinding};
 pub use money::{Rates, Usage, Usd};
@@ -39,14 +39,17 @@ pub use redact::{REDACTED_TAG, RedactSettings, Redactor, without_forms};
 pub use result::{Cause, CauseKind, JobResult, Lane, Part, RubricId, Status, Vote};
 pub use rollout::{Rollout, Stage, Trial};
 pub use rubric::{
-    ClassAgreement, Conclusion, Evaluation, Example, Follows, Jury, Next, Opinion, Question,
+    ClassAgreement, Conclusion, Evaluation, Example, Follows, Jury, Need, Next, Opinion, Question,
     QuestionState, Role, Rubric, RubricError, RubricFile, RubricKind, RubricRef, Setting,
     TUNING_RISK, Tuning, TuningSample,
 };
 pub use scale::{Category, Scale, Score};
 pub use slice::{Document, Slice, SliceKind, documents};
 pub use template::Prompt;
-pub use verdict::{Answer, DraftedKind, INSTRUCTION, InvalidVerdict, Verdict, VerdictSchema};
+pub use verdict::{
+    Answer, Answers, DraftedKind, INSTRUCTION, InvalidVerdict, ONLY_A_PROBABILITY, TypedQuestion,
+    Verdict, VerdictSchema,
+};
 
 /// Configures a property test. The seed is fixed, so a failure repeats without a regression file.
 #[cfg(test)]

@@ -32,6 +32,15 @@ pub struct ComparedSample {
     /// Whether the sample was chosen at random for labelling, and not picked by a person.
     pub is_random: bool,
     pub draw: Draw,
+    /// How much its label counts, which is below 1 if the random queue favoured its kind of sample.
+    pub label_weight: f64,
+}
+
+impl ComparedSample {
+    /// The draw by which the sample's label stands for the traffic.
+    pub fn labelled_draw(&self) -> Draw {
+        self.draw.times(self.label_weight)
+    }
 }
 
 /// The conclusion on whether the candidate catches the live version's failures.
@@ -171,7 +180,7 @@ fn real_share_of_passed_failures(scale: Scale, samples: &[ComparedSample]) -> Op
         let mut real = ShareCounter::default();
         for sample in samples.iter().filter(|it| it.is_random == is_random) {
             if let Some(label) = sample.label.filter(|_| sample.is_passed_failure(scale)) {
-                real.add(scale.is_failure(label), sample.draw);
+                real.add(scale.is_failure(label), sample.labelled_draw());
             }
         }
         real.share()
@@ -199,10 +208,10 @@ fn catches_more(scale: Scale, samples: &[ComparedSample], missed_weight: f64) ->
             continue;
         };
         if is_new {
-            real_among_new.add(scale.is_failure(label), sample.draw);
+            real_among_new.add(scale.is_failure(label), sample.labelled_draw());
         }
         if scale.is_failure(label) && (is_new || sample.is_missed(scale)) {
-            lost.add(!is_new, sample.draw);
+            lost.add(!is_new, sample.labelled_draw());
         }
     }
     // Labels on the new failures alone must not outweigh misses that nobody has looked at.
@@ -256,6 +265,7 @@ mod tests {
             candidate: (!errs).then_some(candidate),
             label: is_random.then_some(truth),
             is_random,
+            label_weight: 1.0,
             draw: Draw { cluster: (traffic.turns > 1).then_some(id), ..Draw::CERTAIN },
         }
     }
@@ -321,6 +331,7 @@ mod tests {
             candidate: Some(Score(candidate)),
             label: None,
             is_random: false,
+            label_weight: 1.0,
             draw: Draw { rate, ..Draw::CERTAIN },
         };
         for (rate, finding) in

@@ -72,6 +72,10 @@ pub struct JobResult {
     /// For a jury's verdict that the strong judge also saw, whether that agreed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audit_agreed: Option<bool>,
+    /// Whether the verdict was drawn for an audit, and the strong judge refused it or gave no valid
+    /// verdict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub audit_refused: bool,
     /// Whether a fallback stood in for one of the rubric's judges. `model` then names the fallback's,
     /// followed by ` (fallback)` if that is the same.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -13,8 +13,8 @@ use crate::{
 /// The keys under which a document that is given as an object may have its own id.
 const DOCUMENT_ID_KEYS: [&str; 3] = ["id", "document_id", "doc_id"];
 const TOOL_KINDS: [&str; 5] = ["tool", "tool_call", "tool_use", "function", "function_call"];
-const FORMS: &str = "write variant=V, tag:NAME=V, tool=NAME, tool_error=NAME, document=ID or \
-                     category:RUBRIC=LABEL";
+const FORMS: &str = "write variant=V, tag:NAME=V, tool=NAME, tool_error=NAME, document=ID, \
+                     category:RUBRIC=LABEL or score:NAME=V";
 /// How much of a document's text stands for it, where its id may be only a hash.
 const DOCUMENT_START_BYTES: usize = 80;
 
@@ -39,14 +39,25 @@ pub enum SliceKind {
     Document,
     /// The label that the categorical rubric with this name gave.
     Category(String),
+    /// The outside score with this name, such as a user's thumbs.
+    Score(String),
 }
 
 impl SliceKind {
     /// The kinds that are read from a sample's text. A result shows its own variant and tags.
     pub const IN_SAMPLES: [Self; 3] = [Self::Tool, Self::ToolError, Self::Document];
+
+    pub fn is_a_score(&self) -> bool {
+        matches!(self, Self::Score(_))
+    }
 }
 
 impl Slice {
+    /// The slice of an outside score. Its value has one spelling for each number.
+    pub fn of_score(name: &str, score: f64) -> Self {
+        Self { kind: SliceKind::Score(name.to_owned()), value: (score + 0.0).to_string() }
+    }
+
     /// Lists the slices that a job's `steps` and `context` put it in, sorted and without repeats.
     pub fn in_sample(job: &Map<String, Value>) -> Vec<Self> {
         let steps = job.get("steps").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
@@ -61,7 +72,7 @@ impl Slice {
     }
 
     /// Whether a job is in this slice, as a rule reads it: a value that ends in `*` matches by its
-    /// start. A job that is not yet judged is in no category.
+    /// start. A job that is not yet judged is in no category, and has no outside score.
     pub fn holds(&self, job: &Job) -> bool {
         let fits = |value: &String| match self.value.strip_suffix('*') {
             Some(start) => value.starts_with(start),
@@ -70,7 +81,7 @@ impl Slice {
         match &self.kind {
             SliceKind::Variant => job.variant.iter().any(fits),
             SliceKind::Tag(name) => job.tags.get(name).is_some_and(fits),
-            SliceKind::Category(_) => false,
+            SliceKind::Category(_) | SliceKind::Score(_) => false,
             SliceKind::Tool | SliceKind::ToolError | SliceKind::Document => {
                 let own = Self::in_sample(job.all_fields());
                 own.iter().any(|own| own.kind == self.kind && fits(&own.value))
@@ -82,8 +93,7 @@ impl Slice {
     pub fn first_words(&self, job: &Map<String, Value>) -> Option<String> {
         let is_meant = |it: &Document<'_>| self.kind == SliceKind::Document && it.id == self.value;
         let content = documents(job).find(is_meant)?.content;
-        let text = ["text", "content", "page_content"].iter().find_map(|key| content.get(key));
-        Some(clip(as_text(text.unwrap_or(content)).trim_start(), DOCUMENT_START_BYTES))
+        Some(clip(as_text(text_of(content)).trim_start(), DOCUMENT_START_BYTES))
     }
 }
 
@@ -121,12 +131,21 @@ pub fn documents(job: &Map<String, Value>) -> impl Iterator<Item = Document<'_>>
     numbered.map(move |(at, content)| Document { id: document_id(content, traced_id(at)), content })
 }
 
+/// A document's text, without what a retriever adds to it each time, such as a score.
+fn text_of(content: &Value) -> &Value {
+    ["text", "content", "page_content"].iter().find_map(|key| content.get(key)).unwrap_or(content)
+}
+
 fn document_id(content: &Value, traced_id: Option<&Value>) -> String {
     let is_an_id = |id: &&Value| id.is_number() || id.as_str().is_some_and(|id| !id.is_empty());
-    let in_content = DOCUMENT_ID_KEYS.iter().filter_map(|key| content.get(key));
+    let holders = [content, &content["metadata"]];
+    let in_content =
+        holders.into_iter().flat_map(|it| DOCUMENT_ID_KEYS.iter().filter_map(|key| it.get(key)));
     match traced_id.into_iter().chain(in_content).find(is_an_id) {
         Some(id) => as_text(id).into_owned(),
-        None => format!("{:012x}", Hasher::new("document").json(content).finish().head() >> 16),
+        None => {
+            format!("{:012x}", Hasher::new("document").json(text_of(content)).finish().head() >> 16)
+        }
     }
 }
 
@@ -169,6 +188,7 @@ impl fmt::Display for SliceKind {
             Self::ToolError => f.write_str("tool_error"),
             Self::Document => f.write_str("document"),
             Self::Category(rubric) => write!(f, "category:{rubric}"),
+            Self::Score(name) => write!(f, "score:{name}"),
         }
     }
 }
@@ -190,6 +210,8 @@ impl FromStr for SliceKind {
             ("document", "") => Ok(Self::Document),
             ("tag", name) if !name.is_empty() => Ok(Self::Tag(name.to_owned())),
             ("category", rubric) if is_name(rubric) => Ok(Self::Category(rubric.to_owned())),
+            ("score", name) if is_name(name) => Ok(Self::Score(name.to_owned())),
+            ("score", _) => Err("a slice by an outside score needs that score's name".to_owned()),
             ("category", _) => Err("a slice by a category needs its rubric's name".to_owned()),
             ("tag", _) => Err("a slice by a tag needs the tag's name".to_owned()),
             _ => Err(format!("`{}` is no kind of slice", clip(text, 80))),
@@ -213,6 +235,12 @@ impl FromStr for Slice {
         // A tag may have an empty value, and nothing else can.
         if value.is_empty() && !matches!(kind, SliceKind::Tag(_)) {
             return Err(format!("the slice `{kind}=` has no value; {FORMS}"));
+        }
+        if let SliceKind::Score(name) = &kind {
+            let number = value.parse::<f64>().ok().or(value.parse::<bool>().ok().map(f64::from));
+            let number = number.filter(|number| number.is_finite());
+            let why = || format!("the slice `{kind}` takes a number, as in {kind}=0");
+            return number.map(|number| Self::of_score(name, number)).ok_or_else(why);
         }
         Ok(Self { kind, value: value.to_owned() })
     }

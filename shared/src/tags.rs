@@ -1,4 +1,8 @@
-//! The tags that Juror puts on a job that it has made from a trace or a session.
+//! The tags that Juror puts on jobs and results.
+
+/// The tag of a result whose job is in a slice of its rule's `always`. Its value is an
+/// [`Inclusion`](crate::sampling::Inclusion).
+pub const ALWAYS_TAG: &str = "juror.always";
 
 /// The tag that says what the job covers: `trace` or `session`.
 pub const SCOPE_TAG: &str = "juror.scope";

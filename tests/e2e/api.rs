@@ -126,6 +126,7 @@ async fn results_come_in_pages_under_every_filter_from_either_store() {
 #[tokio::test]
 async fn routes_give_what_the_commands_do_in_the_shapes_that_openapi_states() {
     let project = scored(None).await;
+    project.write("rubrics/kinds.yaml", crate::why::FOLLOWER.replace("exact", "polite"));
     let server = project.worker().await;
     post(&server, "/v1/labels", &[], label("job-1")).await;
     for (path, command) in
@@ -142,7 +143,10 @@ async fn routes_give_what_the_commands_do_in_the_shapes_that_openapi_states() {
     for (path, operations) in document["paths"].as_object().unwrap() {
         let shape = &operations["get"]["responses"]["200"]["content"]["application/json"]["schema"];
         let schema = json!({"allOf": [shape], "components": document["components"]});
-        jsonschema::validate(&schema, &server.json(&path.replace("{id}", "job-1")).await).unwrap();
+        let query =
+            if ["/v1/why", "/v1/failures"].contains(&&**path) { "?rubric=polite" } else { "" };
+        jsonschema::validate(&schema, &server.json(&(path.replace("{id}", "job-1") + query)).await)
+            .unwrap();
     }
 }
 
@@ -152,7 +156,7 @@ async fn openapi_lists_just_the_routes_that_a_server_answers() {
     let source = include_str!("../../workers/src/http/api/mod.rs");
     let path = |rest: &str| format!("/v1/{}", rest.split('"').next().unwrap().replace('*', ""));
     let mut paths = Vec::from_iter(source.split(r#".route("/v1/"#).skip(1).map(path));
-    paths.push("/v1/jobs".to_owned());
+    paths.extend(["/v1/jobs", "/v1/scores"].map(String::from));
 
     let project = scored(None).await;
     let intake = project.intake().await;

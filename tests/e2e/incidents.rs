@@ -69,7 +69,8 @@ async fn raised(fleet: &Fleet) -> Vec<String> {
 /// Runs the first command of an alarm's advice, and gives the results that it finds.
 async fn follow_advice(fleet: &Fleet, alarm: &Value) -> Vec<Value> {
     let command = alarm["advice"].as_str().unwrap().split('`').nth(1).unwrap();
-    fleet.project.run(command.strip_prefix("juror ").unwrap()).await.exits(0).lines()
+    let run = fleet.project.run(command.strip_prefix("juror ").unwrap()).await.exits(0);
+    serde_json::Deserializer::from_str(&run.stdout).into_iter().map(Result::unwrap).collect()
 }
 
 async fn stop_workers(fleet: &mut Fleet) {
@@ -166,7 +167,7 @@ async fn the_command_that_an_alarm_suggests_finds_traces_that_came_late() {
     let open = alarms(&fleet.project).await;
     assert_eq!(states(&open), ["score_drop firing", "failing firing"]);
     assert_eq!(open[0]["since"], "2020-03-04T05:06:07Z");
-    assert_eq!(follow_advice(&fleet, &open[0]).await[0]["score"], 0.0);
+    assert!(follow_advice(&fleet, &open[0]).await[0]["after"]["mean"].as_f64().unwrap() < 0.9);
     assert_eq!(follow_advice(&fleet, &open[1]).await.len(), 60);
 }
 

@@ -9,6 +9,7 @@ mod budget;
 mod cache;
 mod calibrate;
 mod categories;
+mod cheap;
 mod compare;
 mod copy;
 mod crowding;

@@ -83,6 +83,45 @@ impl Page {
     }
 }
 
+/// The judge fails a tenth of 600 samples, and the reviewer agrees with it on each.
+#[tokio::test]
+async fn low_scores_come_up_more_often_and_their_labels_weigh_less() {
+    let judge = ScriptedJudge::start(|call| call.verdict(u8::from(call.job() % 10 != 0))).await;
+    let database = Database::create(Service::postgres()).await;
+    for store in [None, Some(&database)] {
+        let project = project_on(store, &judge).await;
+        project.score(&jobs(0..600)).await.exits(0);
+        let server = project.worker().await;
+        let ann = Reviewer::new(&server, "ann");
+        let mut page = ann.open("/review").await;
+        assert!(!page.0.contains("As scripted"), "review is blind");
+        for _ in 0..80 {
+            let label = if page.job_id().ends_with('0') { "0" } else { "1" };
+            page = ann.send(&page, LABEL, Some(label)).await;
+        }
+        assert!(page.0.contains("The next 50 labels would make"), "{}", page.0);
+
+        let labels = project.run("label export").await.exits(0).lines();
+        let low = Vec::from_iter(labels.iter().filter(|it| it["label"] == 0));
+        // An even draw would give 8, and this one gives 25 on average.
+        assert!(low.len() >= 10, "{}", low.len());
+        assert!(low[0]["weight"].as_f64().unwrap() < 0.4, "{}", low[0]);
+        let found = project.run("summary").await.exits(0).json()[0]["corrected"].take();
+        assert!((found["mean"].as_f64().unwrap() - 0.9).abs() < 0.03, "{found}");
+
+        // The weights travel with an export.
+        let copy = project_on(None, &judge).await;
+        copy.score(&jobs(0..600)).await.exits(0);
+        copy.run_on("label import - -r polite", &labels).await.exits(0);
+        let weights = |labels: &[Value]| {
+            BTreeSet::from_iter(
+                labels.iter().map(|it| format!("{} {}", it["job_id"], it["weight"])),
+            )
+        };
+        assert_eq!(weights(&copy.run("label export").await.exits(0).lines()), weights(&labels));
+    }
+}
+
 async fn project_on(store: Option<&Database>, judge: &ScriptedJudge) -> Project {
     let mut project = Project::judged_by(judge);
     store.into_iter().for_each(|store| project.set_env("JUROR_STORE", &store.url));

@@ -62,10 +62,10 @@ async fn results_are_filtered_sorted_summed_up_and_exported() {
         "{table}"
     );
 
-    for (by, means) in [("day", json!([0.5, 1.0])), ("tag:user", json!([1.0, 0.0]))] {
+    for (by, means, errors) in [("day", [0.5, 1.0], [0, 1]), ("tag:user", [0.0, 1.0], [1, 0])] {
         let rows = project.run(&format!("summary --by {by}")).await.exits(0).json();
         let rows = rows.as_array().unwrap();
-        assert_eq!([column(rows, "/mean"), column(rows, "/errors")], [means, json!([0, 1])]);
+        assert_eq!([column(rows, "/mean"), column(rows, "/errors")], [json!(means), json!(errors)]);
     }
 }
 

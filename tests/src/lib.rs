@@ -4,6 +4,7 @@ mod batches;
 mod browser;
 mod certificates;
 mod database;
+mod decisions;
 mod fleet;
 mod fuzz;
 mod judge;

@@ -164,6 +164,10 @@ impl Checklist {
         Ok(Ask::Verdict(Prompt { system, user }, verdict.into()))
     }
 
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|item| item.text.as_str())
+    }
+
     /// Returns the scale of each item, in order.
     pub(crate) fn scales(&self) -> impl Iterator<Item = Scale> {
         self.0.iter().map(|item| match item.mode {

@@ -10,7 +10,7 @@ use std::{fmt, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 pub use self::{checklist::ChecklistEntry, json_schema::check_schema, similarity::cosine};
 pub(crate) use self::{
@@ -22,7 +22,7 @@ pub(crate) use self::{
     similarity::{Similarity, similarity},
     text_match::{TextMatch, Texts},
 };
-use crate::{Part, Prompt, Score, Verdict, VerdictSchema};
+use crate::{Job, Part, Prompt, Score, Verdict, VerdictSchema};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -48,8 +48,42 @@ pub enum Evaluator {
 pub enum Ask {
     /// Asks a judge for a verdict that fits the schema.
     Verdict(Prompt, Arc<VerdictSchema>),
+    /// Asks the user's own service for a verdict that fits the schema.
+    Service(PostedJob, Arc<VerdictSchema>),
     /// Asks an embedding model how similar two texts are.
     Similarity([String; 2]),
+}
+
+/// A job as the user's own service gets it.
+#[derive(Clone, Debug)]
+pub struct PostedJob {
+    pub json: String,
+    /// The part of the job on which a verdict may depend, by which it is cached: the sample, the
+    /// variant and the sender's own tags.
+    pub content: String,
+}
+
+impl PostedJob {
+    pub fn of(job: &Job) -> Self {
+        let is_the_senders = |name: &str| !name.starts_with("juror.");
+        let fields = job.fields().filter(|(name, _)| is_the_senders(name));
+        let mut fields =
+            Map::from_iter(fields.map(|(name, value)| (name.to_owned(), value.clone())));
+        let json = serde_json::to_string(&fields).expect("JSON values serialise");
+        fields.retain(|name, _| name == "variant" || !Job::is_metadata(name));
+        let tags = job.tags.iter().filter(|(name, _)| is_the_senders(name) && *name != "trace_id");
+        Self { json, content: json!([fields, Vec::from_iter(tags)]).to_string() }
+    }
+}
+
+impl Ask {
+    /// The schema of the verdict that is asked for, or `None` for embeddings.
+    pub fn verdict(&self) -> Option<&Arc<VerdictSchema>> {
+        match self {
+            Self::Verdict(_, schema) | Self::Service(_, schema) => Some(schema),
+            Self::Similarity(_) => None,
+        }
+    }
 }
 
 /// Deserialises a list entry that is either a bare value or a map. A derived untagged enum would

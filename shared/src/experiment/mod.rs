@@ -41,6 +41,8 @@ pub struct Measure {
     /// The candidate's mean less the control's according to people's labels, and its confidence
     /// interval.
     pub by_labels: Option<(f64, [f64; 2])>,
+    /// The same according to the strong judge, for a rubric that escalates.
+    pub by_audits: Option<(f64, [f64; 2])>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -99,8 +101,14 @@ pub fn decide(measures: &[Measure], options: Options) -> Decision {
     };
 
     // A guardrail that is significantly worse blocks, whatever the goals show.
-    let broken = with_role(Role::Guardrail).filter(|(_, found)| found.change == Change::Worse);
-    let broken: Vec<_> = broken.map(|(it, _)| it.says("is significantly worse")).collect();
+    let how_broken = |(it, found): (&Measure, &Finding)| match it.by_audits {
+        _ if found.change == Change::Worse => Some(it.says("is significantly worse")),
+        Some((difference, [_, high])) if high < -options.margin * it.range() => {
+            Some(it.says(&format!("is significantly worse by its audits: {difference:+.3}")))
+        }
+        _ => None,
+    };
+    let broken = Vec::from_iter(with_role(Role::Guardrail).filter_map(how_broken));
     if !broken.is_empty() {
         return decision(Recommendation::Block, broken, None);
     }
@@ -133,8 +141,11 @@ pub fn decide(measures: &[Measure], options: Options) -> Decision {
 /// Returns the reason why a goal or a guardrail stands in the way of shipping, if it does.
 fn objection(measure: &Measure, found: &Finding, margin: f64) -> Option<Objection> {
     let lasting = |what: &str| Some(Objection { reason: measure.says(what), more_samples: None });
-    // People's labels overrule the judge when they point against the candidate.
-    if let Some((difference, [low, high])) = measure.by_labels {
+    // People's labels, and a strong judge's audits, overrule the scores when they point against the candidate.
+    for (source, corrected) in
+        [("people's labels", measure.by_labels), ("its audits", measure.by_audits)]
+    {
+        let Some((difference, [low, high])) = corrected else { continue };
         let refutes_a_rise =
             found.is_surely_better && difference <= 0.0 && Some(high) < found.difference.difference;
         // A guardrail has to be shown to hold, so labels that lean against it are enough.
@@ -145,7 +156,7 @@ fn objection(measure: &Measure, found: &Finding, margin: f64) -> Option<Objectio
         if is_worse || refutes_a_rise {
             let verdict = if is_worse { "worse" } else { "no better" };
             return lasting(&format!(
-                "is {verdict} by people's labels: {difference:+.3} ({low:+.3} to {high:+.3})"
+                "is {verdict} by {source}: {difference:+.3} ({low:+.3} to {high:+.3})"
             ));
         }
     }

@@ -21,6 +21,7 @@ fn empty(role: Role) -> Measure {
         is_partial: false,
         is_minor: false,
         by_labels: None,
+        by_audits: None,
     }
 }
 

@@ -16,8 +16,8 @@ use crate::{
 /// Validates a rubric that a person has written: builds it, and then tries out its templates and
 /// examples.
 pub(super) fn check(file: RubricFile) -> Result<Rubric, RubricError> {
-    let rubric = build(file)?;
-    if let Some(prompting) = &rubric.prompting {
+    let rubric = build(RubricFile { declines_audits: true, ..file })?;
+    if let Some(prompting) = rubric.prompting.as_ref().filter(|it| it.has_a_prompt) {
         prompting.templates.try_out().map_err(RubricError)?;
         let reads = ["a", "b", "output", "baseline"].map(|field| prompting.templates.reads(field));
         if rubric.kind() == RubricKind::Pairwise && reads != [true, true, false, false] {
@@ -31,6 +31,18 @@ pub(super) fn check(file: RubricFile) -> Result<Rubric, RubricError> {
         if let Some((key, _)) = set.into_iter().find(|(_, is_set)| *is_set) {
             return Err(at(key)("it needs `escalate_to`"));
         }
+    }
+    if let Some(share) = rubric.file.certified_agreement {
+        match share {
+            _ if !rubric.escalates() => {
+                return Err(at("certified_agreement")("it needs `escalate_to`"));
+            }
+            0.0..=1.0 => {}
+            _ => return Err(at("certified_agreement")("use 0 to 1")),
+        }
+    }
+    if let Some(why) = rubric.reasons_from().and_then(|_| rubric.why_no_reasons_from()) {
+        return Err(at("reasons_from")(why));
     }
     check_following(&rubric)?;
     check_examples(&rubric)?;
@@ -71,6 +83,7 @@ pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
         ("name", Some(&file.name)),
         ("judge", file.judge.as_ref()),
         ("embedder", file.embedder.as_ref()),
+        ("reasons_from", file.reasons_from.as_ref()),
     ] {
         if name.is_some_and(|name| !is_name(name)) {
             return Err(at(key)(NAME_RULE));
@@ -81,6 +94,7 @@ pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
     for template in [&mut file.system, &mut file.prompt].into_iter().flatten() {
         template.truncate(template.trim_end().len());
     }
+    file.declines_audits &= file.audit == Some(0.0) && file.escalate_to.is_some();
     if let Some(schema) = &mut file.schema {
         schema.sort_all_objects();
         evaluator::check_schema(schema).map_err(RubricError)?;
@@ -128,11 +142,22 @@ pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
     if rubric.no_reply().is_some_and(|score| !rubric.scale().allows(score)) {
         return Err(at("no_reply")(format!("it must be {}", rubric.scale())));
     }
-    let seats = rubric.jury.iter().flat_map(Jury::seats);
-    rubric.lone_digests =
-        seats.map(|judge| (judge.to_owned(), self::digest(&rubric, json!(judge)))).collect();
-    let judge = json!(rubric.file.judge.as_deref().unwrap_or("default"));
-    rubric.digest = self::digest(&rubric, rubric.jury.as_ref().map_or(judge, |jury| json!(jury)));
+    let judge = rubric.file.judge.clone().unwrap_or_else(|| "default".to_owned());
+    let mut seats = Vec::from_iter(rubric.jury.iter().flat_map(Jury::seats));
+    seats.extend((seats.is_empty() && rubric.reasons_from().is_some()).then_some(&*judge));
+    let alone = |judge: &str| (judge.to_owned(), hash(&scoring_content(&rubric, json!(judge))));
+    rubric.lone_digests = seats.into_iter().map(alone).collect();
+
+    // These keys change no judge's verdict, so the cache does without them.
+    let mut content =
+        scoring_content(&rubric, rubric.jury.as_ref().map_or(json!(judge), |jury| json!(jury)));
+    if let Some(writer) = rubric.reasons_from() {
+        content["reasons_from"] = writer.into();
+    }
+    if rubric.file.declines_audits {
+        content["declines_audits"] = true.into();
+    }
+    rubric.digest = hash(&content);
     Ok(rubric)
 }
 
@@ -233,18 +258,26 @@ fn verdict_scale(
 
 fn prompting(file: &RubricFile, form: Form) -> Result<Prompting, RubricError> {
     let prompt = file.prompt.as_deref().filter(|prompt| !prompt.is_empty());
-    let prompt = prompt.ok_or_else(|| at("prompt")("`llm-judge` needs one"))?;
+    // Only the config can tell whether the judge is a service, which needs no prompt.
+    if prompt.is_none() && (file.system.is_some() || matches!(form, Form::Winner)) {
+        return Err(at("prompt")("`llm-judge` needs one"));
+    }
+    let (has_a_prompt, prompt) = (prompt.is_some(), prompt.unwrap_or_default());
     let templates =
         Templates::compile(file.system.as_deref().unwrap_or(""), prompt).map_err(RubricError)?;
-    Ok(Prompting { templates, verdict: VerdictSchema::of(form).into() })
+    Ok(Prompting { templates, has_a_prompt, verdict: VerdictSchema::of(form).into() })
 }
 
-/// Hashes everything that can change a score. Defaults are filled in first, so that spelling a
+fn hash(content: &serde_json::Value) -> String {
+    format!("sha256:{}", Hasher::new("rubric").json(content).finish())
+}
+
+/// Collects everything that can change a score. Defaults are filled in first, so that spelling a
 /// default out does not make a new version. `judge` is a judge's name, or a jury.
 ///
-/// Stored versions are identified by this hash, so what it covers for an existing rubric must never
+/// Stored versions are identified by its hash, so what it covers for an existing rubric must never
 /// change.
-fn digest(rubric: &Rubric, judge: serde_json::Value) -> String {
+fn scoring_content(rubric: &Rubric, judge: serde_json::Value) -> serde_json::Value {
     let Scale { category, min, max } = rubric.verdict_scale;
     let question = rubric.prompting.as_ref().map(|_| {
         json!({
@@ -288,7 +321,7 @@ fn digest(rubric: &Rubric, judge: serde_json::Value) -> String {
             content[key] = value;
         }
     }
-    format!("sha256:{}", Hasher::new("rubric").json(&content).finish())
+    content
 }
 
 /// Checks that every example renders, and that each example which needs no judge gets its stated

@@ -6,11 +6,12 @@ use super::{Rubric, RubricError, Setting};
 
 impl Rubric {
     /// Applies a tuned jury to this rubric, whose file has the text `source`. Returns the new
-    /// rubric and its text. The `audit` key is kept only if the setting escalates.
+    /// rubric and its text. The `audit` key, and the certified `agreement`, are kept only if the setting escalates.
     pub fn with_setting(
         &self,
         source: &str,
         setting: &Setting,
+        agreement: f64,
     ) -> Result<(Self, String), RubricError> {
         let is_alone = setting.jury.len() == 1 && setting.escalate_to.is_none();
         self.with_keys(
@@ -20,6 +21,7 @@ impl Rubric {
                 ("jury", json!(Some(&setting.jury).filter(|_| !is_alone))),
                 ("escalate_to", json!(setting.escalate_to)),
                 ("min_confidence", json!(setting.min_confidence)),
+                ("certified_agreement", json!(setting.escalate_to.as_ref().map(|_| agreement))),
                 ("audit", json!(self.file.audit.filter(|_| setting.escalate_to.is_some()))),
             ],
         )
@@ -70,6 +72,7 @@ impl Rubric {
         ));
         // Some layouts, such as JSON, cannot be edited by lines. Those are written out afresh.
         if !Self::from_yaml(&text).is_ok_and(|edited| edited.to_json() == wanted.to_json()) {
+            fields.shift_remove("declines_audits");
             text = serde_saphyr::to_string(&fields).map_err(|it| RubricError(it.to_string()))?;
         }
         Ok((wanted, text))

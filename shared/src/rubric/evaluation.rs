@@ -3,7 +3,7 @@
 
 use super::{Conclusion, Prompting, QuestionState, Rubric, RubricKind, exact, rounds::Ballot};
 use crate::{
-    Answer, Ask, Evaluator, Hasher, Job, Part, Prompt, Score, Verdict,
+    Answer, Ask, Evaluator, Hasher, Job, Part, PostedJob, Prompt, Score, Verdict,
     evaluator::{self, Checklist, Similarity},
     job::as_text,
     redact::{REDACTED_TAG, has_a_secret},
@@ -27,6 +27,8 @@ pub struct Evaluation<'a> {
     plans: Vec<Plan>,
     /// Whether the strong judge is asked even if the jury is sure, to measure how often they agree.
     pub(super) is_audited: bool,
+    /// The index of the question that gets a low score its reason, which is the last one.
+    pub(super) for_the_reason: Option<usize>,
 }
 
 /// One call to make to a model.
@@ -70,7 +72,23 @@ impl Question<'_> {
 
 impl Evaluation<'_> {
     pub(super) fn asks_for_a_verdict(&self) -> bool {
-        self.questions.iter().any(|question| matches!(question.ask, Ask::Verdict(..)))
+        self.questions.iter().any(|question| question.ask.verdict().is_some())
+    }
+
+    /// How many of the questions, from the first, a score may rest on.
+    pub fn scoring_questions(&self) -> usize {
+        self.for_the_reason.unwrap_or(self.questions.len())
+    }
+
+    /// Leaves the audit out, for a verdict that enters no figure.
+    pub fn without_an_audit(self) -> Self {
+        Self { is_audited: false, ..self }
+    }
+
+    /// Leaves out the audit and the reason, for a caller that wants the score alone.
+    pub fn for_the_score_alone(mut self) -> Self {
+        self.questions.truncate(self.scoring_questions());
+        Self { for_the_reason: None, ..self.without_an_audit() }
     }
 }
 
@@ -97,15 +115,18 @@ impl Rubric {
             }
             plans.push(Plan { step, questions_by_seat });
         }
+        let for_the_reason = self.reasons_from().map(|_| questions.len());
+        if let Some(judge) = self.reasons_from() {
+            questions.push(Question { judge, ask: self.ask_for_a_reason(job)? });
+        }
         if job.tags.contains_key(REDACTED_TAG) {
             questions.iter_mut().for_each(Question::explain_placeholders);
         }
         // Audits are chosen by a hash of the job's id, so that a retry makes the same choice.
-        let audit =
-            self.jury.as_ref().filter(|jury| jury.escalate_to.is_some()).map(|jury| jury.audit);
-        let is_audited = audit
-            .is_some_and(|share| Hasher::new("audit").part(&job.id).finish().fraction() < share);
-        Ok(Evaluation { questions, plans, is_audited })
+        let share = self.audit_share();
+        let is_audited =
+            share > 0.0 && Hasher::new("audit").part(&job.id).finish().fraction() < share;
+        Ok(Evaluation { questions, plans, is_audited, for_the_reason })
     }
 
     /// Prepares one evaluator: returns what to ask each of its judges, and how to use the answers.
@@ -138,7 +159,7 @@ impl Rubric {
                 if self.kind() == RubricKind::Pairwise {
                     return prompting.both_orders(job);
                 }
-                (Step::Asked, vec![prompting.ask(prompting.templates.render(job, default_schema)?)])
+                (Step::Asked, vec![prompting.ask_about(job, default_schema)?])
             }
         })
     }
@@ -220,6 +241,18 @@ impl Rubric {
 }
 
 impl Prompting {
+    /// Makes the question about a job. `default_schema` stands in if the job has no `schema`.
+    pub(super) fn ask_about(
+        &self,
+        job: &Job,
+        default_schema: Option<&serde_json::Value>,
+    ) -> Result<Ask, String> {
+        match self.has_a_prompt {
+            true => Ok(self.ask(self.templates.render(job, default_schema)?)),
+            false => Ok(Ask::Service(PostedJob::of(job), self.verdict.clone())),
+        }
+    }
+
     /// Makes the question for a rendered prompt, adding the instruction on how to reply.
     fn ask(&self, Prompt { system, user }: Prompt) -> Ask {
         let system = format!("{system}\n\n{}", self.verdict.instruction());

@@ -39,7 +39,8 @@ impl Rubric {
     /// Whether the marker of a cut appears in the rendered prompt. If there is no prompt to look
     /// at, it is assumed to appear.
     fn shows_a_marker(&self, job: &Job) -> bool {
-        let templates = self.prompting.as_ref().map(|prompting| &prompting.templates);
+        let prompting = self.prompting.as_ref().filter(|prompting| prompting.has_a_prompt);
+        let templates = prompting.map(|prompting| &prompting.templates);
         let prompt = templates.and_then(|it| it.render(job, self.file.schema.as_ref()).ok());
         prompt.is_none_or(|it| it.system.contains(CUT_MARKER) || it.user.contains(CUT_MARKER))
     }
@@ -47,7 +48,8 @@ impl Rubric {
     fn reads(&self, field: &str) -> bool {
         self.evaluators().any(|evaluator| match (evaluator, &self.prompting) {
             (Evaluator::LlmJudge, Some(prompting)) => {
-                prompting.templates.reads(field)
+                !prompting.has_a_prompt
+                    || prompting.templates.reads(field)
                     || (self.kind() == RubricKind::Pairwise
                         && ["output", "baseline"].contains(&field))
             }

@@ -50,9 +50,21 @@ pub struct RubricFile {
     /// A jury that is less sure than this is escalated. From 0 to 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) min_confidence: Option<f64>,
-    /// The share of the jury's own verdicts that `escalate_to` also sees. 0 by default.
+    /// The share of the jury's own verdicts that `escalate_to` also sees. 0.02 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) audit: Option<f64>,
+    /// Set for a file that has `audit: 0`, which must not be the same version as the file without
+    /// it. Versions that 0.2.0 stored lack this, and so keep their digests.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub(super) declines_audits: bool,
+    /// How often the rubric's verdict agrees with `escalate_to`, as `juror rubric tune` certified.
+    /// An alarm is raised if audits show less. 0.9 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) certified_agreement: Option<f64>,
+    /// A chat judge from the config that writes the reason of each low score.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) reasons_from: Option<String>,
     /// The judge that embeds for `cosine-similarity`. `embeddings` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) embedder: Option<String>,
@@ -78,7 +90,7 @@ pub struct RubricFile {
     pub(super) max_output_tokens: Option<NonZeroU32>,
     /// A Jinja template over the job's fields, for the system message.
     pub(super) system: Option<String>,
-    /// A Jinja template over the job's fields, for the user message.
+    /// A Jinja template over the job's fields, for the user message. An `http` judge needs none.
     pub(super) prompt: Option<String>,
     /// The JSON Schema for jobs that bring none.
     pub(super) schema: Option<Value>,

@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use super::{Conclusion, RubricError, RubricFile, check::at};
+use super::{Conclusion, Rubric, RubricError, RubricFile, check::at};
 use crate::{
     Category, Scale, Score,
     evaluator::rounded,
@@ -11,6 +11,8 @@ use crate::{
 };
 
 const MOST_JURORS: usize = 9;
+const USUAL_AUDIT_SHARE: f64 = 0.02;
+const USUAL_AGREEMENT: f64 = 0.9;
 
 /// A rubric's jury. Rubric digests hash its JSON, so the field names are fixed.
 #[derive(Clone, Debug, Serialize)]
@@ -20,8 +22,25 @@ pub struct Jury {
     pub escalate_to: Option<String>,
     /// The jury escalates if any juror's confidence is below this.
     pub min_confidence: Option<f64>,
+    /// The file's `audit`, or 0 if it has none. [`Rubric::audit_share`] gives the share in force.
+    pub(super) audit: f64,
+}
+
+impl Rubric {
+    /// Whether a strong judge decides what the jury cannot.
+    pub fn escalates(&self) -> bool {
+        self.file.escalate_to.is_some()
+    }
+
     /// The share of the jury's own verdicts that the strong judge also sees, as a check.
-    pub audit: f64,
+    pub fn audit_share(&self) -> f64 {
+        if self.escalates() { self.file.audit.unwrap_or(USUAL_AUDIT_SHARE) } else { 0.0 }
+    }
+
+    /// The share of its verdicts on which the rubric is expected to agree with its strong judge.
+    pub fn certified_agreement(&self) -> f64 {
+        self.file.certified_agreement.unwrap_or(USUAL_AGREEMENT)
+    }
 }
 
 impl Jury {

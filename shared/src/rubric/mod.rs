@@ -15,6 +15,7 @@ mod fields;
 mod file;
 mod following;
 mod jury;
+mod reasons;
 mod reference;
 mod rounds;
 #[cfg(test)]
@@ -29,7 +30,7 @@ pub use self::{
     following::Follows,
     jury::Jury,
     reference::RubricRef,
-    rounds::{Conclusion, Next, QuestionState},
+    rounds::{Conclusion, Need, Next, QuestionState},
     tuning::{ClassAgreement, Opinion, Setting, TUNING_RISK, Tuning, TuningSample},
 };
 use crate::{
@@ -71,6 +72,8 @@ pub struct Rubric {
 #[derive(Debug)]
 struct Prompting {
     templates: Templates,
+    /// Without a prompt the templates are empty, and only a service can be the judge.
+    has_a_prompt: bool,
     verdict: Arc<VerdictSchema>,
 }
 
@@ -162,7 +165,37 @@ impl Rubric {
         self.evaluators.iter().map(|(evaluator, _)| *evaluator)
     }
 
-    /// Returns the names of all the judges that the rubric may ask. A name may be repeated.
+    pub fn has(&self, evaluator: Evaluator) -> bool {
+        self.evaluators().any(|own| own == evaluator)
+    }
+
+    /// Returns the scale of the judge's verdict, which is [`Self::scale`] if that is the only one.
+    pub fn verdict_scale(&self) -> Scale {
+        self.verdict_scale
+    }
+
+    /// Whether `llm-judge` has no prompt, so that its judge must be the user's own service.
+    pub fn needs_a_service(&self) -> bool {
+        self.prompting.as_ref().is_some_and(|prompting| !prompting.has_a_prompt)
+    }
+
+    /// Whether [`Self::drafting_kinds`] made the rubric.
+    pub fn drafts_kinds(&self) -> bool {
+        self.file.drafts_kinds
+    }
+
+    /// Returns the judge that embeds texts, if the rubric uses one.
+    pub fn embedder(&self) -> Option<&str> {
+        let name = self.file.embedder.as_deref().unwrap_or("embeddings");
+        self.has(Evaluator::CosineSimilarity).then_some(name)
+    }
+
+    /// Returns the [`Self::judges`], and then the one that writes reasons.
+    pub fn every_judge(&self) -> impl Iterator<Item = &str> {
+        self.judges().chain(self.reasons_from())
+    }
+
+    /// Returns the names of the judges on which a score may rest. A name may be repeated.
     pub fn judges(&self) -> impl Iterator<Item = &str> {
         self.evaluators().flat_map(|evaluator| self.judges_for(evaluator))
     }
@@ -177,9 +210,7 @@ impl Rubric {
             (Evaluator::LlmJudge | Evaluator::RubricChecklist, None) => {
                 vec![self.file.judge.as_deref().unwrap_or("default")]
             }
-            (Evaluator::CosineSimilarity, _) => {
-                vec![self.file.embedder.as_deref().unwrap_or("embeddings")]
-            }
+            (Evaluator::CosineSimilarity, _) => Vec::from_iter(self.embedder()),
             _ => Vec::new(),
         }
     }
@@ -212,6 +243,7 @@ impl Rubric {
             escalate_to: None,
             min_confidence: wants_confidence.then_some(0.0),
             audit: None,
+            reasons_from: None,
             ..self.file.clone()
         })
     }
@@ -220,7 +252,12 @@ impl Rubric {
     /// that is asked in one call.
     pub fn max_output_tokens(&self) -> u32 {
         let items = self.checklist.as_ref().map_or(MOST_ITEMS, |it| it.scales().count());
-        let for_items = if self.file.checklist_in_one_call { 128 * items as u32 } else { 0 };
+        let explains_a_checklist = self.file.reasons_from.is_some() && self.prompting.is_none();
+        let for_items = if self.file.checklist_in_one_call || explains_a_checklist {
+            128 * items as u32
+        } else {
+            0
+        };
         self.file.max_output_tokens.map_or(256 + for_items, Into::into)
     }
 

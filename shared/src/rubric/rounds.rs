@@ -16,17 +16,26 @@ pub enum QuestionState<'a> {
 /// What to do next with an evaluation. The numbers are indexes into [`Evaluation::questions`].
 #[derive(Debug)]
 pub enum Next {
-    /// Ask these questions, which can run concurrently. If `is_audit` is set, their verdict is only
-    /// compared with the jury's, and does not decide the score.
+    /// Ask these questions, which can run concurrently.
     Ask {
         questions: Vec<usize>,
-        is_audit: bool,
+        need: Need,
     },
     Done(Box<Conclusion>),
     /// There is no verdict, because this question failed.
     Failed(usize),
     /// Every juror voted, but no verdict has a majority. The text says how they voted.
     Split(String),
+}
+
+/// What a round's answers are needed for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Need {
+    Score,
+    /// The strong judge's verdict is only compared with the jury's.
+    Audit,
+    /// A low score gets its reason.
+    Reason,
 }
 
 /// A job's verdict with the details of how it was reached, or the verdict of a single juror.
@@ -97,13 +106,17 @@ impl Rubric {
     /// order as the questions. It keeps no state, so a job that starts again reaches the same point
     /// from its cached answers.
     pub fn next(&self, evaluation: &Evaluation<'_>, states: &[QuestionState<'_>]) -> Next {
-        match self.jury.as_ref().filter(|_| evaluation.asks_for_a_verdict()) {
+        let next = match self.jury.as_ref().filter(|_| evaluation.asks_for_a_verdict()) {
             Some(jury) => self.next_of_jury(jury, evaluation, states),
             None => match self.ballot(evaluation, 0, states) {
-                Ballot::Pending(questions) => Next::Ask { questions, is_audit: false },
+                Ballot::Pending(questions) => Next::Ask { questions, need: Need::Score },
                 Ballot::Failed(question) => Next::Failed(question),
                 Ballot::Cast(conclusion) => Next::Done(conclusion),
             },
+        };
+        match next {
+            Next::Done(conclusion) => self.with_reason(conclusion, evaluation, states),
+            other => other,
         }
     }
 
@@ -127,7 +140,7 @@ impl Rubric {
         if !questions.is_empty() {
             questions.sort_unstable();
             questions.dedup();
-            return Next::Ask { questions, is_audit: false };
+            return Next::Ask { questions, need: Need::Score };
         }
 
         // The second round asks the strong judge, if the jury is unsettled or is being audited.
@@ -139,7 +152,10 @@ impl Rubric {
             .then(|| self.ballot(evaluation, jury.jurors.len(), states));
         let strong = match strong_ballot {
             Some(Ballot::Pending(questions)) => {
-                return Next::Ask { questions, is_audit: !escalated };
+                return Next::Ask {
+                    questions,
+                    need: if escalated { Need::Score } else { Need::Audit },
+                };
             }
             Some(Ballot::Failed(question)) if escalated => return Next::Failed(question),
             Some(Ballot::Cast(vote)) => Some(*vote),

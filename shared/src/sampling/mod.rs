@@ -1,11 +1,15 @@
 //! Chooses which traffic is scored. The choice is a hash, so every process and every replay makes
 //! the same choice.
 
+mod always;
 mod pacing;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::pacing::{Demand, Pacer};
+pub use self::{
+    always::{Always, Inclusion},
+    pacing::{Demand, Pacer},
+};
 use crate::Hasher;
 
 /// The probability that a job is chosen for scoring.

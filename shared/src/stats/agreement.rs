@@ -161,17 +161,22 @@ impl Confusion {
         Some(Self { rows, columns, counts })
     }
 
-    /// Returns the precision and recall of each value. The matrix must be square.
-    pub fn classes(&self) -> Vec<Class> {
+    /// Returns the precision and recall of each value, from the `pairs` that were counted and their
+    /// `weights`. The matrix must be square.
+    pub fn classes(&self, pairs: &[(f64, f64)], weights: &[f64]) -> Vec<Class> {
+        let weight_of = |is_meant: &dyn Fn(&(f64, f64)) -> bool| {
+            pairs
+                .iter()
+                .zip(weights)
+                .fold(0.0, |sum, (pair, weight)| sum + f64::from(is_meant(pair)) * weight)
+        };
         let class = |(index, &label): (usize, &f64)| {
-            let hits = self.counts[index][index] as f64;
-            let support = self.counts[index].iter().sum();
-            let given: u64 = self.counts.iter().map(|row| row[index]).sum();
+            let hits = weight_of(&|pair| *pair == (label, label));
             Class {
                 label,
-                support,
-                precision: finite(hits / given as f64),
-                recall: finite(hits / support as f64),
+                support: self.counts[index].iter().sum(),
+                precision: finite(hits / weight_of(&|pair| pair.1 == label)),
+                recall: finite(hits / weight_of(&|pair| pair.0 == label)),
             }
         };
         self.rows.iter().enumerate().map(class).collect()

@@ -30,6 +30,8 @@ pub struct Labelled {
     pub sample: Observation,
     /// When the sample was labelled or skipped, in Unix microseconds.
     pub given_at: Option<i64>,
+    /// How much the label counts, which is below 1 if the draw favoured its kind of sample.
+    pub weight: f64,
 }
 
 /// The mean that people would give all the samples, with its 95% interval.
@@ -192,6 +194,7 @@ impl Traffic {
             score: labelled.sample.score.map_or(0.0, unit),
             draw: labelled.sample.draw,
             period_factor,
+            review_weight: labelled.weight,
         };
         labelled
             .iter()
@@ -211,7 +214,8 @@ fn given_at(labelled: &[Labelled]) -> Vec<i64> {
 }
 
 fn marks(labelled: &[Labelled]) -> Vec<Mark> {
-    let mark = |it: &Labelled| Mark { time: it.sample.time, weight: it.sample.draw.weight() };
+    let mark =
+        |it: &Labelled| Mark { time: it.sample.time, weight: it.sample.draw.weight() * it.weight };
     labelled.iter().map(mark).collect()
 }
 
@@ -226,7 +230,7 @@ mod tests {
         let labelled = |&(label, score, rate)| {
             let draw = Draw { rate, ..Draw::CERTAIN };
             let sample = Observation { draw, ..Observation::scored(score) };
-            Labelled { label: Some(label), sample, given_at: None }
+            Labelled { label: Some(label), sample, given_at: None, weight: 1.0 }
         };
         let labelled: Vec<_> = samples.iter().map(labelled).collect();
         Traffic::of(scale, labelled.iter().map(|it| it.sample)).corrected(&labelled[..count]).ok()

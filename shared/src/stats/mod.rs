@@ -8,6 +8,7 @@
 
 mod agreement;
 mod arms;
+mod audited;
 mod causes;
 mod change;
 mod corrected;
@@ -16,6 +17,8 @@ mod kappa_gate;
 mod overlap;
 mod paired;
 mod ppi;
+mod review_draw;
+mod separation;
 mod sequential;
 mod share;
 #[cfg(test)]
@@ -35,6 +38,7 @@ use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 pub use self::{
     agreement::{Agreement, Class, Confusion},
     arms::proportions,
+    audited::{AgreementWatch, Audited, Audits},
     causes::{SliceChange, SlicedScore, WeakSlice, weak_slices},
     change::{Change, Fall, FallDetector, Level, Repeats, Weight},
     corrected::{Corrected, Labelled, Withheld},
@@ -42,6 +46,8 @@ pub use self::{
     kappa_gate::{KAPPA_MARGIN, KappaFinding, KappaGate, LabelledVerdict},
     overlap::{Overlap, SharedTime},
     paired::{mcnemar, shift, shift_of_traffic},
+    review_draw::{ReviewDraw, Strata},
+    separation::Separation,
     share::independent_samples,
     tally::Tally,
     traffic::{Observation, Traffic},

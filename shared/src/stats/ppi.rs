@@ -17,11 +17,13 @@ pub(super) struct Point {
     pub(super) draw: Draw,
     /// The factor on the sample's weight that makes up for how thinly its period is labelled.
     pub(super) period_factor: f64,
+    /// The factor that makes up for a draw which favoured some kinds of sample.
+    pub(super) review_weight: f64,
 }
 
 impl Point {
     fn weight(&self) -> f64 {
-        self.draw.weight() * self.period_factor
+        self.draw.weight() * self.period_factor * self.review_weight
     }
 }
 
@@ -89,7 +91,10 @@ pub(super) fn infer(points: &[Point], scores: Option<&Tally>) -> Inferred {
     points.iter().for_each(|point| all.add(point.score, point.draw.weight()));
     let all = scores.map_or(all, |scores| scores.moments);
     let mut others = all;
-    points.iter().for_each(|point| others.change(point.score, point.draw.weight(), -1.0));
+    // A draw that favours some scores leaves the others unlike the whole, so all then stay in.
+    if scores.is_none() || points.iter().all(|point| point.review_weight == 1.0) {
+        points.iter().for_each(|point| others.change(point.score, point.draw.weight(), -1.0));
+    }
     let trust = trust(points, &all, &others);
     let (of_others, their_variance) = match scores.filter(|_| trust > 0.0) {
         Some(scores) => {
@@ -110,7 +115,7 @@ pub(super) fn infer(points: &[Point], scores: Option<&Tally>) -> Inferred {
 
     // A few labels may have missed some kind of disagreement. So widen the interval with four
     // made-up samples, one for each extreme of label and score, with the weight of a heavy sample.
-    let factors = || points.iter().map(|point| point.period_factor);
+    let factors = || points.iter().map(|point| point.period_factor * point.review_weight);
     let heavy_period = factors().map(|it| it * it).sum::<f64>() / factors().sum::<f64>();
     let weight = all.twice[0] / all.once[0] * heavy_period;
     let made_up = [0.0, -trust, 1.0, 1.0 - trust];

@@ -41,8 +41,12 @@ fn traffic(samples: &[Truth]) -> Traffic {
 }
 
 fn draw_labels(samples: &[Truth], count: usize, random: &mut Rng) -> Vec<Labelled> {
-    let labelled =
-        |it: &Truth| Labelled { label: Some(it.label), sample: it.sample, given_at: None };
+    let labelled = |it: &Truth| Labelled {
+        label: Some(it.label),
+        sample: it.sample,
+        given_at: None,
+        weight: 1.0,
+    };
     random.choose_multiple(samples, count).into_iter().map(labelled).collect()
 }
 

@@ -26,6 +26,8 @@ pub struct Tally {
     squares: f64,
     /// The number of scores of each value, or in each bin on a continuous scale.
     pub(super) counts: BTreeMap<i64, u64>,
+    /// The weight of the scores in each bar of the histogram.
+    bars: [f64; BINS as usize + 1],
     hajek: Hajek,
     /// A cache of the estimate from `hajek`, which takes a pass over all sessions to compute.
     weighted_estimate: OnceLock<Option<Estimate>>,
@@ -58,6 +60,7 @@ impl Tally {
             mean: 0.0,
             squares: 0.0,
             counts: BTreeMap::new(),
+            bars: Default::default(),
             hajek: Hajek::default(),
             weighted_estimate: OnceLock::new(),
             moments: Moments::default(),
@@ -78,6 +81,12 @@ impl Tally {
         self.squares += deviation * (score - self.mean);
         let key = if self.scale.category == Category::Continuous { self.bin(score) } else { score };
         *self.counts.entry(key as i64).or_default() += 1;
+        let bar = if self.has_a_bar_for_each_score() {
+            score - self.scale.min.0
+        } else {
+            self.bin(score)
+        };
+        self.bars[bar.clamp(0.0, BINS) as usize] += draw.weight();
         self.hajek.add(score, draw);
         self.weighted_estimate.take();
         self.moments.add(self.scale.normalise(Score(score)).0, draw.weight());
@@ -144,28 +153,23 @@ impl Tally {
         self.n > 0 && self.squares == 0.0
     }
 
-    /// Returns the name of each bar and its unweighted share of the scores. A scale of up to 11
+    /// Returns the name of each bar and its weighted share of the scores. A scale of up to 11
     /// whole numbers has a bar for each score, and any other scale has ten bars of equal width.
     pub fn histogram(&self) -> Vec<(String, f64)> {
-        let Scale { category, min, max } = self.scale;
-        let share = |count: u64| count as f64 / self.n.max(1) as f64;
-        if category != Category::Continuous && self.scale.range() <= BINS {
-            let count = |score| self.counts.get(&score).copied().unwrap_or(0);
-            return (min.0 as i64..=max.0 as i64)
-                .map(|at| (at.to_string(), share(count(at))))
+        let (min, range) = (self.scale.min.0, self.scale.range());
+        let total: f64 = self.bars.iter().sum();
+        let share = |bar: usize| if total > 0.0 { self.bars[bar] / total } else { 0.0 };
+        if self.has_a_bar_for_each_score() {
+            return (0..=range as usize)
+                .map(|bar| ((min as i64 + bar as i64).to_string(), share(bar)))
                 .collect();
         }
-        let mut bins = [0; BINS as usize];
-        for (&key, count) in &self.counts {
-            let bin =
-                if category == Category::Continuous { key as f64 } else { self.bin(key as f64) };
-            bins[bin as usize] += count;
-        }
-        let from = |bin| ((min.0 + self.scale.range() * bin as f64 / BINS) * 1e3).round() / 1e3;
-        bins.iter()
-            .enumerate()
-            .map(|(bin, count)| (format!("{}+", from(bin)), share(*count)))
-            .collect()
+        let from = |bar| ((min + range * bar as f64 / BINS) * 1e3).round() / 1e3;
+        (0..BINS as usize).map(|bar| (format!("{}+", from(bar)), share(bar))).collect()
+    }
+
+    fn has_a_bar_for_each_score(&self) -> bool {
+        self.scale.category != Category::Continuous && self.scale.range() <= BINS
     }
 
     /// Counts the scores of 1, which are the passes of a binary rubric.

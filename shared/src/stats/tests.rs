@@ -60,7 +60,9 @@ fn outcome(case: &Value) -> Value {
         "counts" => without_nan(proportions([a, b].map(|arm| (arm[0] as u64, arm[1] as u64)))),
         "paired" => without_nan(shift(&pairs, category == Category::Binary)),
         "agreement" => without_nan(Agreement::of(&pairs)),
-        "classes" => without_nan(Confusion::of(&pairs, true).unwrap().classes()),
+        "classes" => without_nan(
+            Confusion::of(&pairs, true).unwrap().classes(&pairs, &vec![1.0; pairs.len()]),
+        ),
         "holm" => without_nan(holm(&a)),
         "weighted" => {
             let mut tally = Tally::new(scale);

@@ -32,6 +32,11 @@ impl Draw {
     /// The draw of an independent sample that was certain to be scored.
     pub const CERTAIN: Self = Self { rate: 1.0, cluster: None, user: None };
 
+    /// Returns the draw of a sample that counts `weight` times as much.
+    pub fn times(self, weight: f64) -> Self {
+        Self { rate: self.rate / weight, ..self }
+    }
+
     /// Returns how many samples of traffic this sample stands for.
     pub fn weight(self) -> f64 {
         1.0 / self.rate

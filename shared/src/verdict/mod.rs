@@ -2,14 +2,18 @@
 
 mod confidence;
 mod form;
+mod typed;
 
 use jsonschema::Validator;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::form::DraftedKind;
 pub(crate) use self::form::{Choices, Form};
+pub use self::{
+    form::DraftedKind,
+    typed::{Answers, ONLY_A_PROBABILITY, TypedQuestion},
+};
 use crate::{Scale, Score, evaluator::describe_violation};
 
 /// The tags that models put around their reasoning, which some servers leave in the reply.

@@ -398,7 +398,8 @@ impl<'a> Router<'a> {
         // sampling goes by a session or a mapped id, or if the call's tool calls get ids of their
         // own.
         let may_be_sampled = rules.clone().any(|rule| {
-            let is_unknown = rule.chance().by_session || rule.map.0.contains_key("id");
+            let is_unknown =
+                rule.has_always() || rule.chance().by_session || rule.map.0.contains_key("id");
             let has_more_jobs = span.reply().is_some_and(|reply| !reply.calls.is_empty());
             is_unknown
                 || has_more_jobs
@@ -479,6 +480,7 @@ impl<'a> Router<'a> {
         let chance = rule.chance();
         let session = session.and_then(|it| self.routing.redactor.session(it));
         match session.as_deref() {
+            _ if rule.has_always() => true,
             Some(session) if rule.scope == RuleScope::Session => chance.takes(session, None),
             None if rule.scope == RuleScope::Session || chance.by_session => chance.rate > 0.0,
             session => chance.takes(trace_id, session),

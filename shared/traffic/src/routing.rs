@@ -115,6 +115,15 @@ impl Routing {
         self.rules.iter().any(|rule| rule.idle().is_some())
     }
 
+    /// Whether any rule keeps jobs for an outside score.
+    pub fn holds_jobs(&self) -> bool {
+        self.rules.iter().any(Rule::holds_jobs)
+    }
+
+    pub fn redactor(&self) -> &Redactor {
+        &self.redactor
+    }
+
     pub(super) fn of_scope(&self, scope: RuleScope) -> impl Iterator<Item = &Rule> + Clone {
         self.rules.iter().filter(move |rule| rule.scope == scope)
     }
@@ -204,7 +213,9 @@ impl Routing {
             return emit(Event::PassedOver(NoJobCause::NoRule.into()), subject);
         }
         let session = job.session.as_deref().and_then(|session| self.redactor.session(session));
-        if rule.is_some_and(|rule| !rule.chance().takes(&job.id, session.as_deref())) {
+        if rule.is_some_and(|rule| {
+            !rule.chance().takes(&job.id, session.as_deref()) && !rule.may_always_judge(&job)
+        }) {
             return emit(Event::PassedOver(NoJobCause::SampledOut.into()), subject);
         }
         emit(Event::Job(self.redactor.job(job), rule), subject)

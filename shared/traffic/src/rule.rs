@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use juror_core::{
     Job, RubricRef, Slice, SliceKind, check_schema,
     limits::{EVIDENCE_BYTES, JOB_BYTES},
-    sampling::Chance,
+    sampling::{Always, Chance},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,6 +16,9 @@ use crate::Mapping;
 
 /// The most that `idle_seconds` may be, which is a week.
 const LONGEST_IDLE: u32 = 604_800;
+/// `always` travels in a header of each job's message, and all headers must fit in 4 KiB.
+const ALWAYS_BYTES: usize = 1000;
+const USUAL_FEEDBACK_SECONDS: f64 = 3600.0;
 const LEAST_EVIDENCE_BYTES: usize = 1024;
 
 /// Chooses traffic, and the rubrics that score it.
@@ -36,6 +39,13 @@ pub struct Rule {
     /// With `session`, a conversation is scored whole or not at all. `id` by default.
     #[serde(default)]
     sample_by: Unit,
+    /// Slices that are judged whatever the draw, such as `score:thumbs=0` or `tool_error=*`.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    always: Vec<Slice>,
+    /// How long a job is kept for an outside score that `always` lists. 3600 by default.
+    #[schemars(range(min = 0, max = LONGEST_IDLE))]
+    feedback_seconds: Option<f64>,
     #[serde(default)]
     pub map: Mapping,
     /// The JSON Schema for traffic that brings none, as a table or as JSON text.
@@ -130,6 +140,8 @@ impl Rule {
             rubrics: Vec::from_iter(rubric),
             sample: 1.0,
             sample_by: Unit::Id,
+            always: Vec::new(),
+            feedback_seconds: None,
             map,
             schema: None,
             scope,
@@ -176,11 +188,33 @@ impl Rule {
             ));
         }
         let of_a_category = |slice: &&Slice| matches!(slice.kind, SliceKind::Category(_));
-        if let Some(slice) = self.only.slices.iter().find(of_a_category) {
+        if let Some(slice) = self.only.slices.iter().chain(&self.always).find(of_a_category) {
             return Err(format!(
                 "`{slice}` is known only after a judge has read the sample, so no rule can choose \
                  by it; a rubric with `follows` runs on another's low scores"
             ));
+        }
+        if let Some(slice) = self.only.slices.iter().find(|slice| slice.kind.is_a_score()) {
+            return Err(format!(
+                "`{slice}` may come after its job, so list it under `always`; with `sample = 0`, \
+                 nothing else is judged"
+            ));
+        }
+        if self.always.iter().map(|slice| slice.to_string().len() + 4).sum::<usize>() > ALWAYS_BYTES
+        {
+            return Err(format!("`always` is longer than the limit of {ALWAYS_BYTES} bytes"));
+        }
+        match self.feedback_seconds {
+            Some(_) if !self.holds_jobs() => {
+                return Err(
+                    "`feedback_seconds` needs a slice such as `score:thumbs=0` in `always`"
+                        .to_owned(),
+                );
+            }
+            Some(seconds) if !(0.0..=LONGEST_IDLE.into()).contains(&seconds) => {
+                return Err(format!("`feedback_seconds` is from 0 to {LONGEST_IDLE}"));
+            }
+            _ => {}
         }
         self.rubrics.iter().try_for_each(|rubric| rubric.parse::<RubricRef>().map(drop))?;
         self.schema.iter().try_for_each(check_schema)
@@ -242,6 +276,26 @@ impl Rule {
     /// How the rule samples its traffic.
     pub fn chance(&self) -> Chance {
         Chance { rate: self.sample, by_session: self.sample_by == Unit::Session }
+    }
+
+    /// What is judged whatever the draw, if the rule lists anything.
+    pub fn always(&self) -> Option<Box<Always>> {
+        let wait_seconds = self.feedback_seconds.unwrap_or(USUAL_FEEDBACK_SECONDS);
+        self.has_always().then(|| Box::new(Always { slices: self.always.clone(), wait_seconds }))
+    }
+
+    pub(crate) fn has_always(&self) -> bool {
+        !self.always.is_empty()
+    }
+
+    /// Whether the rule's jobs are kept for an outside score.
+    pub fn holds_jobs(&self) -> bool {
+        self.always.iter().any(|slice| slice.kind.is_a_score())
+    }
+
+    /// Whether a worker must get the job even if it is not drawn, to judge it or to hold it.
+    pub(crate) fn may_always_judge(&self, job: &Job) -> bool {
+        self.holds_jobs() || self.always.iter().any(|slice| slice.holds(job))
     }
 
     /// How a job is sampled, which the first rule for it decides. A job with no rule is always

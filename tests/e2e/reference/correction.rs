@@ -29,6 +29,7 @@ fn the_first_hundred_ordinary_pairs_give_the_known_estimate() {
         label: Some(label),
         sample: Observation::scored(score),
         given_at: None,
+        weight: 1.0,
     });
     let found = Traffic::of(BINARY, rows.iter().map(|row| Observation::scored(row.1)))
         .corrected(&Vec::from_iter(labelled))
@@ -75,7 +76,12 @@ fn the_corrected_interval_covers_the_peoples_mean() {
                         judged.add(sample);
                         if labelled.len() < labels {
                             blind.add(unjudged(sample));
-                            labelled.push(Labelled { label: Some(label), sample, given_at: None });
+                            labelled.push(Labelled {
+                                label: Some(label),
+                                sample,
+                                given_at: None,
+                                weight: 1.0,
+                            });
                         }
                     }
                 }

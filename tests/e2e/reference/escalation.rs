@@ -2,7 +2,8 @@
 //! and the verdicts that they recorded from four judges.
 
 use juror_core::{
-    Answer, Opinion, Rubric, Score, Setting, TuningSample, Usd, Verdict, stats::Draw,
+    Answer, Opinion, Rubric, Scale, Score, Setting, TuningSample, Usd, Verdict,
+    stats::{Audits, Draw, Observation, Traffic},
 };
 use juror_tests::{Call, Project, RUBRIC, ScriptedJudge, budget, jobs};
 use serde_json::Value;
@@ -58,13 +59,13 @@ async fn replay(rows: &[Value], keys: &str, in_batches: bool) -> (f64, f64) {
 #[tokio::test]
 #[ignore = "needs the reference data: run `make test-reference`"]
 async fn recorded_verdicts_give_the_known_bills_and_agreements() {
-    let twice = "jury: [gpt35, gpt35-swapped]\nescalate_to: gpt4";
+    let twice = "jury: [gpt35, gpt35-swapped]\nescalate_to: gpt4\naudit: 0";
     let settings = [
         ("judge: gpt4", false, ["100%, 83.7%", "100%, 71.2%"]),
         ("judge: gpt35", false, ["5%, 73.0%", "5%, 27.0%"]),
         ("jury: [gpt35, llama, palm]", false, ["11%, 75.0%", "11%, 30.7%"]),
         ("jury: [gpt4, gpt35, llama]", false, ["108%, 77.0%", "108%, 35.7%"]),
-        ("jury: [gpt35, llama]\nescalate_to: gpt4", false, ["23%, 77.0%", "30%, 35.7%"]),
+        ("jury: [gpt35, llama]\nescalate_to: gpt4\naudit: 0", false, ["23%, 77.0%", "30%, 35.7%"]),
         (twice, false, ["53%, 82.0%", "54%, 40.1%"]),
         ("judge: gpt4", true, ["50%, 83.7%", "50%, 71.2%"]),
         (twice, true, ["26%, 82.0%", "27%, 40.1%"]),
@@ -148,5 +149,54 @@ fn at_most_a_tenth_of_tunings_certify_an_agreement_that_does_not_hold() {
             "{group}, labels {against_labels}, {target}: {broken} of {tunings} false, {chosen} chosen, bill {bill:.2}"
         );
         assert!(broken <= tunings / 10);
+    }
+}
+
+/// GPT-3.5 sees each pair in both orders, and GPT-4 gets those on which it differs. Each run draws
+/// 5,000 samples from the pairs, and audits 2% of the settled ones.
+#[test]
+#[ignore = "needs the reference data: run `make test-reference`"]
+fn the_audited_interval_holds_the_strong_judges_mean() {
+    const RUNS: usize = 1000;
+    for group in ["ordinary", "adversarial"] {
+        let verdicts = |row: &Value| {
+            let said = |name, order: usize| row["verdicts"][name][order].as_f64();
+            let settled = said("gpt-3.5", 0).filter(|_| said("gpt-3.5", 0) == said("gpt-3.5", 1));
+            let cost = |[input, output]: [f64; 2]| {
+                row["est_input_tokens"].as_f64().unwrap() * input + OUTPUT_TOKENS as f64 * output
+            };
+            Some((settled, said("gpt-4", 0)?, cost(JUDGES[0].3), 2.0 * cost(JUDGES[1].3)))
+        };
+        let rows = Vec::from_iter(pairs(group).iter().filter_map(verdicts));
+        let truth = rows.iter().map(|row| row.1).sum::<f64>() / rows.len() as f64;
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut held, mut held_unaudited, mut width) = (0, 0, 0.0);
+        let (mut strong_alone, mut bill, mut bill_for_audits) = (0.0, 0.0, 0.0);
+        for _ in 0..RUNS {
+            let (mut all, mut audits) = (Traffic::new(Scale::BINARY), Audits::new(Scale::BINARY));
+            for _ in 0..5000 {
+                let (settled, strong, strong_cost, cheap_cost) = rows[random.usize(..rows.len())];
+                let sample = Observation::scored(settled.unwrap_or(strong));
+                let is_audited = settled.is_some() && random.f64() < 0.02;
+                all.add(sample);
+                if settled.is_some() {
+                    audits.add(sample, is_audited.then_some(Some(strong)));
+                }
+                strong_alone += strong_cost;
+                bill += cheap_cost + strong_cost * f64::from(settled.is_none() || is_audited);
+                bill_for_audits += strong_cost * f64::from(is_audited);
+            }
+            let holds = |[low, high]: [f64; 2]| usize::from((low..=high).contains(&truth));
+            let found = audits.estimate(&all).figure().unwrap();
+            held += holds([found.low, found.high]);
+            held_unaudited += holds(all.interval().unwrap());
+            width += (found.high - found.low) / RUNS as f64;
+        }
+        println!(
+            "{group}: {held} of {RUNS} hold ({held_unaudited} unaudited), {width:.3} wide, bill {:.3} ({:.3} for audits)",
+            bill / strong_alone,
+            bill_for_audits / strong_alone
+        );
+        assert!(held * 100 >= RUNS * 93, "{group}");
     }
 }

@@ -19,6 +19,7 @@ fn drafting(call: &Call) -> Reply {
         ("stale", "The same again"),
         ("guessed", PRIVATE),
         ("Wilhelmina Okafor", "About one customer"),
+        ("lending", "Like the trouble that wilhelmina okafor had"),
         ("other", "The rest"),
         ("no", "Says no"),
     ];
@@ -49,17 +50,22 @@ async fn a_draft_is_an_ordinary_rubric_that_quotes_no_sample_and_costs_no_more_t
     assert_eq!(planned["samples"], 400 - count(&jobs, "/output", "right"));
 
     let drafted =
-        project.run("discover failures exact").await.exits(0).says("Left out 2 texts").json();
+        project.run("discover failures exact").await.exits(0).says("Left out 3 texts").json();
     assert_eq!(
         column(drafted["kinds"].as_array().unwrap(), "/name"),
-        json!(["stale", "guessed", "no", "other"])
+        json!(["stale", "guessed", "lending", "no", "other"])
     );
     assert_eq!(nanos(&drafted["spent_usd"]), judge.bill_nanos());
     assert!(judge.bill_nanos() <= nanos(&planned["worst_case_usd"]));
     assert_eq!(nanos(&project.budget().await["spent_usd"]), judge.bill_nanos());
-    let file = project.read("rubrics/exact_failures.yaml");
+    let file = project.read("rubrics/drafts/exact_failures.yaml");
     assert!(!file.to_lowercase().contains("wilhelmina") && !file.contains("tent"), "{file}");
-    project.run("rubric check").await.exits(0);
+
+    // Nothing is paid for by a draft that nobody has published.
+    let calls = judge.calls();
+    project.score(&traffic("later", 50, hours_ago(0), true)).await.exits(0);
+    assert_eq!(judge.calls(), calls);
+    project.run("rubric publish rubrics/drafts/exact_failures.yaml").await.exits(0);
 
     // The draft sorts the stored failures, and the judge reads each description as it was written.
     project.run("backfill exact_failures@1 --max-usd 1").await.exits(0);
@@ -69,12 +75,13 @@ async fn a_draft_is_an_ordinary_rubric_that_quotes_no_sample_and_costs_no_more_t
     assert_eq!(project.run("failures exact").await.exits(0).json()["unsorted"], 0);
 
     // A second draft hears of the kinds in use, and leaves a person's edits alone.
-    project.write("rubrics/exact_failures.yaml", file.replace("Says no", "Refuses to help"));
-    project.run("rubric publish rubrics/exact_failures.yaml").await.exits(0);
+    project.write("rubrics/drafts/exact_failures.yaml", file.replace("Says no", "Refuses to help"));
+    project.run("rubric publish rubrics/drafts/exact_failures.yaml").await.exits(0);
+    project.run("rollout promote exact_failures@2 --force").await.exits(0);
     let again = project.run("discover failures exact").await.exits(0).json();
     assert!(judge.log().last().unwrap().prompt().contains("- no: Refuses to help"));
     assert!(again["file"].as_str().unwrap().ends_with("exact_failures.v1.yaml"), "{again}");
-    assert!(project.read("rubrics/exact_failures.yaml").contains("Refuses to help"));
+    assert!(project.read("rubrics/drafts/exact_failures.yaml").contains("Refuses to help"));
 }
 
 #[tokio::test]
@@ -85,6 +92,7 @@ async fn topics_are_drafted_from_requests_in_batches_and_become_slices() {
     let calls = judge.log();
     assert!(calls.len() > 2 && calls.last().unwrap().prompt().contains("Merge the lists"));
     assert!(judge.bill_nanos() <= nanos(&drafted["worst_case_usd"]));
+    project.run("rubric publish rubrics/drafts/topics.yaml").await.exits(0);
     project.run("backfill topics@1 --from exact --max-usd 1").await.exits(0);
     let rows = project.run("summary -r exact --by category:topics").await.exits(0).json();
     assert_eq!((&rows[0]["category:topics"], &rows[0]["n"]), (&json!("other"), &json!(400)));
@@ -109,5 +117,5 @@ async fn what_cannot_be_drafted_says_why_and_costs_nothing() {
     project.configure(&(judge.config() + &budget(0.000_001)));
     project.run("discover topics").await.exits(3).says("nothing is drafted");
     assert_eq!(judge.calls(), 0);
-    assert!(!project.path().join("rubrics/topics.yaml").exists());
+    assert!(!project.path().join("rubrics/drafts/topics.yaml").exists());
 }

@@ -191,6 +191,43 @@ async fn failures_that_the_follower_could_not_sort_widen_each_interval() {
 }
 
 #[tokio::test]
+async fn a_candidate_followers_labels_move_no_share_and_a_leaders_new_scale_is_pointed_out() {
+    let judge = ScriptedJudge::start(|call| match call.prompt().starts_with("Again") {
+        true => call.says(r#"{"label": "other", "reason": "As scripted."}"#),
+        false => sorting(call),
+    });
+    let project = Project::judged_by(&judge.await);
+    with_rubrics(&project);
+    project.write(
+        "rubrics/exact_failures.yaml",
+        FOLLOWER.replace("rubric: exact", "rubric: exact, max_score: 0"),
+    );
+    project.score(&jobs(0..90)).await.exits(0);
+    let figures = async || {
+        let by_kind =
+            project.run("summary -r exact --by category:exact_failures").await.exits(0).json();
+        (project.run("failures exact").await.exits(0).json()["kinds"].take(), by_kind)
+    };
+    let before = figures().await;
+    project.write("next.yaml", FOLLOWER.replace("Sort", "Again"));
+    project.run("rubric publish next.yaml").await.exits(0);
+    project.run("backfill exact_failures@2 --max-usd 1").await.exits(0);
+    assert_eq!(figures().await, before);
+    assert_eq!(
+        project.run("rollout status exact_failures@2").await.exits(0).json()["agreement"],
+        0.0
+    );
+
+    project.write(
+        "next.yaml",
+        "name: exact\ncategory: ordinal\nscale: [1, 5]\nprompt: '{{ output }}'",
+    );
+    project.run("rubric publish next.yaml").await.exits(0);
+    let notes = project.run("rollout status exact@2").await.exits(0).json()["notes"].to_string();
+    assert!(notes.contains("`exact_failures` needs a new version"), "{notes}");
+}
+
+#[tokio::test]
 async fn a_follower_that_cannot_run_is_refused_with_its_cause() {
     let judge = ScriptedJudge::start(sorting).await;
     let project = Project::judged_by(&judge);

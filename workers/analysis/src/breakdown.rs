@@ -16,7 +16,7 @@ pub(super) struct Splits {
     pub(super) by_day: bool,
     /// The key of the kind, for a split by tools, failed tools or documents.
     kind_in_samples: Option<u64>,
-    /// The labels, for a split by a category.
+    /// The labels, for a split by a category or an outside score.
     pub(super) sorted: Option<Sorted>,
 }
 
@@ -51,7 +51,7 @@ impl Splits {
                 Ok(SliceKind::Variant | SliceKind::Tag(_)) => {}
                 Ok(_) if splits.kind_in_samples.is_some() || splits.sorted.is_some() => {
                     return Err(Error::invalid(
-                        "split by only one of tool, tool_error, document and category:RUBRIC; \
+                        "split by only one of tool, tool_error, document, category:RUBRIC and score:NAME; \
                          a slice as a filter narrows by another",
                     ));
                 }
@@ -59,11 +59,20 @@ impl Splits {
                     splits.sorted =
                         Some(source.sorted_by(&RubricRef { name, version: None }).await?);
                 }
+                Ok(SliceKind::Score(name)) => {
+                    let sorted = source.sorted_by_score(&name).await?;
+                    if sorted.labels.is_empty()
+                        && let Some(message) = source.unknown_score(&name).await?
+                    {
+                        return Err(Error::invalid(message));
+                    }
+                    splits.sorted = Some(sorted);
+                }
                 Ok(kind) => splits.kind_in_samples = Some(kind_key(&kind)),
                 Err(_) => {
                     return Err(Error::invalid(format!(
-                        "cannot split by `{}`; use variant, day, tag:NAME, tool, tool_error, document \
-                         or category:RUBRIC",
+                        "cannot split by `{}`; use variant, day, tag:NAME, tool, tool_error, document, \
+                         category:RUBRIC or score:NAME",
                         clip(name, 80)
                     )));
                 }

@@ -102,6 +102,11 @@ pub async fn failures(source: &ResultSource, rubric: &RubricRef, most: usize) ->
     let named_follower = leader.is_some().then(|| source.pinned(rubric));
     let rubric = &leader.map_or(rubric.clone(), |name| RubricRef { name, version: None });
     let name = &rubric.name;
+    if !source.current(rubric)?.has_scores() {
+        return Err(Error::invalid(format!(
+            "`{name}` gives labels and no scores, so it has no failures; `juror summary --rubric {name}` shows its shares"
+        )));
+    }
     let follower = named_follower.or_else(|| source.follower_of(name)).ok_or_else(|| {
         Error::not_found(format!(
             "no stored rubric sorts the failures of `{name}`; `juror discover failures {name}` drafts one"
@@ -187,8 +192,7 @@ fn weight_of(samples: &[(&Row, Fate)], is_wanted: impl Fn(Fate) -> bool) -> f64 
     samples
         .iter()
         .filter(|(_, fate)| is_wanted(*fate))
-        .map(|it| it.0.observation.draw.weight())
-        .sum()
+        .fold(0.0, |sum, it| sum + it.0.observation.draw.weight())
 }
 
 /// Works out the figures of one kind, which the caller names unless it is that of no reply.

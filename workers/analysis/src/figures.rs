@@ -6,7 +6,7 @@ use std::sync::Arc;
 use juror_base::model::Facts;
 use juror_core::{
     Scale, Status,
-    stats::{Corrected, Labelled, Observation, Traffic, Withheld},
+    stats::{Audited, Audits, Corrected, Labelled, Observation, Traffic, Withheld},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -22,7 +22,7 @@ use crate::report::{figure, interval, percent};
 #[derive(Clone)]
 pub(super) struct Counted {
     pub(super) group: Arc<Group>,
-    sample: u64,
+    pub(super) sample: u64,
     pub(super) observation: Observation,
 }
 
@@ -34,6 +34,8 @@ pub(super) struct Gathered {
     reviews: Option<RandomReviews>,
     /// The samples added so far that have a random label or were skipped.
     pub(super) labelled: Vec<Labelled>,
+    /// This is set once a sample of a rubric that escalates is added.
+    audits: Option<Box<Audits>>,
     weights: Weights,
     /// Whether the verdicts are labels with no scores, which have shares and no mean.
     only_sorts: bool,
@@ -70,7 +72,10 @@ pub struct Figures {
     /// The mean that people would give, once enough samples were drawn at random and labelled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub corrected: Option<Corrected>,
-    /// About how many more such labels that takes, for a rubric that has some labels.
+    /// For a rubric that escalates, the mean that its strong judge would give.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audited: Option<Audited>,
+    /// About how many more labels drawn at random `corrected` needs, for a rubric that has some labels.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub labels_needed: Option<u64>,
     /// The share of the traffic that is from times with no labels, if that withholds `corrected`.
@@ -95,6 +100,7 @@ impl Gathered {
             missing: Missing::default(),
             reviews,
             labelled: Vec::new(),
+            audits: None,
             weights: Weights::default(),
             only_sorts: false,
         }
@@ -104,6 +110,15 @@ impl Gathered {
     pub(super) fn add(&mut self, Counted { group, sample, observation }: &Counted) {
         self.traffic.add(*observation);
         self.only_sorts = group.meaning.as_ref().is_ok_and(|meaning| !meaning.has_scores);
+        if let Ok(meaning) = &group.meaning
+            && meaning.escalates
+            && meaning.has_scores
+        {
+            let audits = self.audits.get_or_insert_with(|| Box::new(Audits::new(meaning.scale)));
+            if group.is_settled && observation.score.is_some() {
+                audits.add(*observation, group.audit);
+            }
+        }
         match (group.status, observation.score) {
             _ if group.is_no_reply => self.missing.no_reply += 1,
             (Status::Error, _) => self.missing.errors += 1,
@@ -113,8 +128,17 @@ impl Gathered {
         }
         if let Some(review) = self.reviews.as_ref().and_then(|reviews| reviews.get(sample)) {
             let given_at = Some(review.given_at);
-            self.labelled.push(Labelled { label: review.label, sample: *observation, given_at });
+            self.labelled.push(Labelled {
+                label: review.label,
+                sample: *observation,
+                given_at,
+                weight: review.weight,
+            });
         }
+    }
+
+    pub(super) fn audited(&self) -> Option<Audited> {
+        Some(self.audits.as_ref()?.estimate(&self.traffic))
     }
 
     /// Works out the figures. The labels come from `reviewed`, which is either `self` or a later
@@ -133,6 +157,7 @@ impl Gathered {
             no_reply_rate: self.traffic.no_reply_rate(),
             missing: self.missing,
             corrected: corrected.and_then(Result::ok),
+            audited: self.audited(),
             labels_needed: withheld.map(Withheld::labels_needed),
             unlabelled_share: match withheld {
                 Some(Withheld::UnlabelledTime { share }) => Some(share),
@@ -143,13 +168,27 @@ impl Gathered {
     }
 }
 
+fn audited_cell(audited: Audited) -> String {
+    let audits = audited.audits;
+    match audited.figure() {
+        Some(Corrected { mean, low, high, .. }) => {
+            format!("{} ({}; {audits} audits)", figure(Some(mean)), interval(Some([low, high])))
+        }
+        None if audits < Corrected::LEAST_LABELS => {
+            format!("needs {} more audits", Corrected::LEAST_LABELS - audits)
+        }
+        None => "much is from times with no audits".to_owned(),
+    }
+}
+
 impl Figures {
-    pub(super) const HEADER: [&str; 9] = [
+    pub(super) const HEADER: [&str; 10] = [
         "n",
         "Mean",
         "95% interval",
         "Not scored",
         "No reply",
+        "Audited",
         "Corrected",
         "Its interval",
         "Shares",
@@ -157,7 +196,7 @@ impl Figures {
     ];
 
     /// The table cells under [`Self::HEADER`]. A cell that does not apply is empty.
-    pub(super) fn cells(&self) -> [String; 9] {
+    pub(super) fn cells(&self) -> [String; 10] {
         let [shares, flips] = self.shares.cells();
         let corrected =
             self.corrected.map(|Corrected { mean, labels, skipped, .. }| match skipped {
@@ -171,6 +210,7 @@ impl Figures {
             interval(self.interval),
             self.not_scored(),
             if self.missing.no_reply > 0 { percent(self.no_reply_rate) } else { String::new() },
+            self.audited.map(audited_cell).unwrap_or_default(),
             corrected.or_else(|| self.why_not_corrected()).unwrap_or_default(),
             self.corrected.map(|it| interval(Some([it.low, it.high]))).unwrap_or_default(),
             shares,

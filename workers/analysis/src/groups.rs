@@ -23,7 +23,7 @@ use juror_store::{Cursor, ResultQuery, Store, StoredFacts};
 use super::{
     Meaning, ResultSource,
     placing::{self, Arrival, Judged},
-    slices::SliceKeys,
+    slices::{SliceKeys, Sorted},
     source::parse_stored,
 };
 
@@ -59,6 +59,10 @@ pub(super) struct Group {
     pub(super) categories: Vec<String>,
     /// For a pairwise rubric, whether the verdict changed when the two outputs were swapped.
     pub(super) flipped: Option<bool>,
+    /// Whether a jury gave the verdict without its strong judge.
+    pub(super) is_settled: bool,
+    /// As [`ResultView::audit`] gives it.
+    pub(super) audit: Option<Option<f64>>,
     /// The results' values for the tags that the caller splits by.
     pub(super) tags: BTreeMap<String, String>,
     /// The rubric's scale and role, or a message if the rubric is unknown.
@@ -140,6 +144,8 @@ struct Grouping<'a, V> {
     /// The slices of the result that is being added.
     slices: Vec<SliceKeys>,
     read_share: f64,
+    /// The categories that the results are filtered by.
+    joined: Vec<Sorted>,
 }
 
 impl ResultSource {
@@ -178,6 +184,7 @@ impl ResultSource {
             group_bytes: 0,
             slices: Vec::new(),
             read_share: 1.0,
+            joined: self.categories_in_filters().await?,
         };
         if let Some(store) = self.store_to_read() {
             grouping.read_store(store, self.query(only), true).await?;
@@ -314,6 +321,8 @@ where
             category: result.label.clone().filter(|_| !categories.is_empty()),
             categories,
             flipped: result.flipped,
+            is_settled: result.escalated == Some(false),
+            audit: result.audit(),
             number: self.known.len(),
             rubric: result.rubric.clone(),
             lane: result.traffic_lane(),
@@ -365,6 +374,9 @@ where
             return Ok(());
         }
         facts.score = facts.score.or(known.stand_in_score);
+        self.joined
+            .iter()
+            .for_each(|sorted| facts.draw = sorted.joint_draw(facts.sample, facts.draw));
         // Another program's results may have no times, so their order stands in.
         let moment = facts.received_at.unwrap_or(self.position);
         if let Some(judged) = &mut known.judged {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use juror_base::model::{Error, Grade, Label, LabelValue, Result, Skip};
+use juror_base::model::{Error, Grade, Label, LabelValue, Result, ResultView, Skip};
 use juror_core::{
     Category, Rubric, RubricKind,
     limits::clip,
@@ -25,6 +25,8 @@ pub struct Labels {
     random: HashSet<LabelKey>,
     /// The samples that were drawn at random and then skipped by their reviewers.
     skipped: HashSet<LabelKey>,
+    /// The weights of those that a draw did not give the same chance as the rest.
+    weights: HashMap<LabelKey, f64>,
     /// Whether a file says of any sample that someone chose it.
     marks_chosen: bool,
     /// How many rows of the file have no label, not counting the skips.
@@ -122,6 +124,11 @@ impl Labels {
             blank: file.blank_rows(rubric) - skip_rows.len() as u64,
             skipped: skip_rows.into_iter().filter(|key| !random.contains(key)).collect(),
             marks_chosen,
+            weights: (file.reached_rows().iter().filter(|row| row.random))
+                .filter_map(|row| {
+                    Some(((row.job_id.clone(), row.variant.clone(), None), row.weight?))
+                })
+                .collect(),
             ..Self::merged(given.collect(), random, rubric)
         })
     }
@@ -143,17 +150,18 @@ impl Labels {
             }
         }
         let samples = Some(labels.iter().collect());
-        Self { on_another_scale, samples, ..Self::merged(given, random, Some(rubric)) }
+        let weight = |it: &Label| Some(((it.job_id.clone(), None, Some(it.sample)), it.weight?));
+        let weights = labels.iter().filter_map(weight).collect();
+        Self { on_another_scale, samples, weights, ..Self::merged(given, random, Some(rubric)) }
     }
 
     /// Like [`Self::of_store`], and also records the samples that were drawn at random and skipped.
     pub fn of_store_with_skips(labels: &[Label], skips: &[Skip], rubric: &Rubric) -> Self {
         let skipped = skips.iter().map(|skip| (skip.job_id.clone(), None, Some(skip.sample)));
-        Self {
-            skipped: skipped.collect(),
-            samples: Some(Samples::of(labels, skips)),
-            ..Self::of_store(labels, rubric)
-        }
+        let mut all = Self::of_store(labels, rubric);
+        all.weights
+            .extend(skipped.clone().zip(skips).filter_map(|(key, skip)| Some((key, skip.weight?))));
+        Self { skipped: skipped.collect(), samples: Some(Samples::of(labels, skips)), ..all }
     }
 
     /// Merges the grades that several reviewers gave each sample into one.
@@ -175,6 +183,7 @@ impl Labels {
             by_sample,
             random,
             skipped: HashSet::new(),
+            weights: HashMap::new(),
             marks_chosen: false,
             blank: 0,
             disputed,
@@ -199,6 +208,23 @@ impl Labels {
 
     pub fn is_random(&self, key: &LabelKey) -> bool {
         self.random.contains(key)
+    }
+
+    /// How much a sample's random label or skip counts.
+    pub fn weight_of(&self, job_id: &str, variant: Option<&str>, sample: u64) -> f64 {
+        let find = |variant: Option<&str>, sample| {
+            self.weights.get(&(job_id.into(), variant.map(Into::into), sample))
+        };
+        find(None, Some(sample)).or_else(|| find(variant, None)).copied().unwrap_or(1.0)
+    }
+
+    /// The draw by which the random label of a result's sample stands for the traffic.
+    pub(super) fn draw_of(&self, result: &ResultView) -> Draw {
+        result.draw().times(self.weight_of(
+            &result.job_id,
+            result.variant.as_deref(),
+            result.sample_key(),
+        ))
     }
 
     pub fn has_random(&self) -> bool {

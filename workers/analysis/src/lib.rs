@@ -14,6 +14,7 @@ mod compare;
 mod counting;
 mod daily_cost;
 mod failures;
+mod feedback;
 mod figures;
 mod groups;
 mod label_file;
@@ -37,9 +38,10 @@ mod worst;
 
 pub use self::{
     calibrate::{CalibrateRequest, Calibration, Figures as CalibrationFigures, calibrate},
-    compare::{CompareRequest, Comparison, compare},
+    compare::{CompareRequest, Comparison, FeedbackGoal, compare},
     daily_cost::{DailyCost, daily_costs},
     failures::{Failures, Kind as FailureKind, OTHER, failures},
+    feedback::{FeedbackShare, Prediction, predictions},
     figures::Figures,
     label_file::LabelFile,
     labels::{Basis, Labels, People, choices},

@@ -27,6 +27,7 @@ pub(super) struct RandomReview {
     pub(super) label: Option<f64>,
     /// The time of the sample's last label or skip, in Unix microseconds.
     pub(super) given_at: i64,
+    pub(super) weight: f64,
 }
 
 /// The random reviews by sample key, with their labels on the scale of one rubric version.
@@ -49,22 +50,28 @@ impl Reviews {
     fn under(&self, rubric: &Rubric) -> Option<RandomReviews> {
         let mut labels = self.labels.iter().filter(|it| it.rubric == rubric.name()).peekable();
         labels.peek()?;
-        let mut by_sample = HashMap::<u64, Vec<(f64, i64)>>::default();
+        let mut by_sample = HashMap::<u64, Vec<(f64, &Label)>>::default();
         for label in labels.filter(|label| label.random) {
             let Some(grade) = label.grade_under(rubric) else { continue };
-            by_sample
-                .entry(label.sample)
-                .or_default()
-                .push((grade.score, label.at.as_microsecond()));
+            by_sample.entry(label.sample).or_default().push((grade.score, label));
         }
         let labelled = by_sample.into_iter().map(|(sample, given)| {
             let mean = given.iter().map(|(score, _)| score).sum::<f64>() / given.len() as f64;
-            let given_at = given.iter().map(|(_, at)| *at).max().unwrap_or_default();
-            (sample, RandomReview { label: Some(mean), given_at })
+            let given_at =
+                given.iter().map(|(_, it)| it.at.as_microsecond()).max().unwrap_or_default();
+            let weight = given[0].1.weight.unwrap_or(1.0);
+            (sample, RandomReview { label: Some(mean), given_at, weight })
         });
         let skips = self.skips.iter().filter(|skip| skip.rubric == rubric.name());
         let skipped = skips.map(|skip| {
-            (skip.sample, RandomReview { label: None, given_at: skip.at.as_microsecond() })
+            (
+                skip.sample,
+                RandomReview {
+                    label: None,
+                    given_at: skip.at.as_microsecond(),
+                    weight: skip.weight.unwrap_or(1.0),
+                },
+            )
         });
         // A label comes later in the chain, so it replaces a skip of the same sample.
         Some(Arc::new(skipped.chain(labelled).collect()))

@@ -97,6 +97,12 @@ impl Sliced {
         Ok(Self { rows, slices, read_share })
     }
 
+    /// Whether any row has a tool or a document.
+    pub(super) fn has_slices_of_samples(&self) -> bool {
+        let kinds = juror_core::SliceKind::IN_SAMPLES.each_ref().map(juror_base::model::kind_key);
+        self.slices.iter().any(|[kind, _]| kinds.contains(kind))
+    }
+
     pub(super) fn slices_of(&self, row: &Row) -> &[SliceKeys] {
         &self.slices[row.slices.clone()]
     }

@@ -7,13 +7,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use futures_util::future::BoxFuture;
 use juror_base::model::{Error, Result, slice_keys};
-use juror_core::{Lane, Role, Rubric, RubricKind, RubricRef, Slice, SliceKind, limits::clip};
-use juror_store::{Order, ResultQuery};
+use juror_core::{
+    Lane, Role, Rubric, RubricKind, RubricRef, Slice, SliceKind, limits::clip, stats::Draw,
+};
+use juror_store::{Order, ResultQuery, Store};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{ResultSource, groups::ResultRef, source::parse_stored};
+use super::{
+    ResultSource,
+    groups::{Group, ResultRef},
+    source::parse_stored,
+};
 
 /// The tags that exist are looked for among this many of the latest results.
 const RESULTS_FOR_TAGS: usize = 500;
@@ -34,13 +41,13 @@ pub struct NamedSlice {
     pub text: Option<String>,
 }
 
-/// The label that one categorical rubric has given to each sample.
+/// The label that one categorical rubric has given to each sample, or its outside score of one name.
 pub(super) struct Sorted {
     pub(super) kind: SliceKind,
     /// The rubric's labels, each with its keys as a slice.
     pub(super) labels: Vec<(String, SliceKeys)>,
-    /// By a sample's key, the index of its label.
-    by_sample: HashMap<u64, usize>,
+    /// By a sample's key, the index of its label, and the rate at which it was drawn for that.
+    by_sample: HashMap<u64, (usize, f64)>,
 }
 
 impl std::fmt::Display for NamedSlice {
@@ -53,7 +60,16 @@ impl std::fmt::Display for NamedSlice {
 impl Sorted {
     /// The index of the sample's label among [`Self::labels`].
     pub(super) fn label_of(&self, sample: u64) -> Option<usize> {
-        self.by_sample.get(&sample).copied()
+        Some(self.by_sample.get(&sample)?.0)
+    }
+
+    /// The draw of a sample among those that have a label. All rubrics draw by one hash of the job,
+    /// so the chance that two of them drew it is the lower of their rates.
+    pub(super) fn joint_draw(&self, sample: u64, own: Draw) -> Draw {
+        Draw {
+            rate: self.by_sample.get(&sample).map_or(own.rate, |(_, rate)| own.rate.min(*rate)),
+            ..own
+        }
     }
 
     pub(super) fn keys_of(&self, sample: u64) -> Option<SliceKeys> {
@@ -68,7 +84,7 @@ impl Sorted {
 
 impl ResultSource {
     /// Reads the labels that a categorical rubric gave in the source's time. A sample's latest label
-    /// stands. With no version in `rubric`, every version's labels count.
+    /// stands. With no version in `rubric`, every version's labels count but a candidate's.
     pub(super) async fn sorted_by(&self, rubric: &RubricRef) -> Result<Sorted> {
         self.check_category(&rubric.name)?;
         let kind = SliceKind::Category(rubric.name.clone());
@@ -77,14 +93,19 @@ impl ResultSource {
         };
         let mut labels = Vec::from_iter(self.current(rubric)?.labels().map(|it| with_keys(it.0)));
         let mut by_sample = HashMap::default();
+        let counts = |group: &Group| {
+            rubric.version.is_some() || group.meaning.as_ref().is_ok_and(|it| !it.is_candidate)
+        };
         let source = self.of_the_same_time();
         let reading = source.each_counted(Some(rubric), |group, facts, _| {
-            if let Some(label) = group.category.as_ref().filter(|_| facts.score.is_some()) {
+            if let Some(label) =
+                group.category.as_ref().filter(|_| facts.score.is_some() && counts(group))
+            {
                 let at = labels.iter().position(|(known, _)| known == label).unwrap_or_else(|| {
                     labels.push(with_keys(label));
                     labels.len() - 1
                 });
-                by_sample.insert(facts.sample, at);
+                by_sample.insert(facts.sample, (at, facts.draw.rate));
             }
             Ok(())
         });
@@ -92,10 +113,91 @@ impl ResultSource {
         Ok(Sorted { kind, labels, by_sample })
     }
 
+    /// Reads the outside scores with this name that the source's samples have.
+    pub(super) async fn sorted_by_score(&self, name: &str) -> Result<Sorted> {
+        let scores = self
+            .store_of_outside_scores()?
+            .feedback
+            .by_sample(name, self.query(None).since)
+            .await?;
+        let mut sorted = Sorted {
+            kind: SliceKind::Score(name.to_owned()),
+            labels: Vec::new(),
+            by_sample: HashMap::default(),
+        };
+        let mut indices = HashMap::default();
+        for (sample, score) in scores {
+            let at = *indices.entry(score.to_bits()).or_insert_with(|| {
+                let slice = Slice::of_score(name, score);
+                sorted.labels.push((slice.value.clone(), slice_keys(&slice)));
+                sorted.labels.len() - 1
+            });
+            sorted.by_sample.insert(sample, (at, 1.0));
+        }
+        Ok(sorted)
+    }
+
+    pub(super) fn store_of_outside_scores(&self) -> Result<&Store> {
+        self.store_to_read().ok_or_else(|| {
+            Error::invalid("outside scores are in the store, and not in the file of --results")
+        })
+    }
+
+    /// Reads the labels of each category that the results are filtered by.
+    pub(super) fn categories_in_filters(&self) -> BoxFuture<'_, Result<Vec<Sorted>>> {
+        Box::pin(async {
+            let mut all = Vec::new();
+            for slice in self.query(None).slices {
+                if let SliceKind::Category(name) = slice.kind {
+                    all.push(self.sorted_by(&RubricRef { name, version: None }).await?);
+                }
+            }
+            Ok(all)
+        })
+    }
+
+    /// Returns a message if no outside score has this name.
+    pub(super) async fn unknown_score(&self, name: &str) -> Result<Option<String>> {
+        let names = self.outside_score_names().await?;
+        Ok(match &names[..] {
+            _ if names.iter().any(|it| it == name) => None,
+            [] => Some(format!("no outside score is named `{name}`; POST /v1/scores takes them")),
+            _ => Some(format!(
+                "no outside score is named `{name}`; the names are {}",
+                names.join(", ")
+            )),
+        })
+    }
+
+    /// For a query that matched nothing, returns a message if one of its slices cannot match at all.
+    pub async fn why_nothing_matches(&self, query: &ResultQuery) -> Result<Option<String>> {
+        for slice in &query.slices {
+            let why = match &slice.kind {
+                SliceKind::Score(name) => self.unknown_score(name).await?,
+                SliceKind::Category(name) => {
+                    let rubric = self.current(&RubricRef { name: name.clone(), version: None })?;
+                    let labels = Vec::from_iter(rubric.labels().map(|(label, _)| label));
+                    (!labels.contains(&&*slice.value)).then(|| {
+                        format!("`{name}` has no label `{}`; its labels are {}", clip(&slice.value, 80), labels.join(", "))
+                    })
+                }
+                kind => slice.value.ends_with('*').then(|| {
+                    format!("only a rule takes `*` in a slice; `juror summary --by {kind}` lists the values")
+                }),
+            };
+            if why.is_some() {
+                return Ok(why);
+            }
+        }
+        self.unknown_tag(query.wanted_tags().map(|(name, _)| name).collect()).await
+    }
+
     /// Fails unless `category:NAME` can be a slice of these results.
     pub fn check_category(&self, name: &str) -> Result<()> {
         if self.store_to_read().is_none() {
-            return Err(Error::invalid("a slice by a category needs the store, and no --results"));
+            return Err(Error::invalid(format!(
+                "the labels of `{name}` are read from the store, and not from the file of --results"
+            )));
         }
         let categorical = self.rubrics_in_use().filter(|it| it.1.kind() == RubricKind::Categorical);
         let names = Vec::from_iter(categorical.map(|(_, rubric)| rubric.name()));
@@ -184,7 +286,7 @@ impl ResultSource {
 
     /// Call this when none of the chosen results has the tags with these `names`. If the latest
     /// results lack one of them too, it returns a message that lists the tags that exist.
-    pub async fn unknown_tag(&self, mut names: Vec<&str>) -> Result<Option<String>> {
+    pub(super) async fn unknown_tag(&self, mut names: Vec<&str>) -> Result<Option<String>> {
         names.retain(|name| !name.starts_with("juror."));
         if names.is_empty() {
             return Ok(None);

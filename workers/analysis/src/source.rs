@@ -68,6 +68,8 @@ pub struct Meaning {
     /// Whether the verdicts have scores, and are not labels alone.
     pub has_scores: bool,
     pub role: Role,
+    /// Whether a strong judge decides what a jury cannot, and audits the rest.
+    pub escalates: bool,
     /// How many different judges the version asks.
     pub judges: usize,
     /// Whether the version is newer than the live one, or is an older one that was never live.
@@ -99,8 +101,10 @@ impl ResultSource {
             tags_in_file: Arc::default(),
         };
         for slice in &source.query.slices {
-            if let SliceKind::Category(rubric) = &slice.kind {
-                source.check_category(rubric)?;
+            match &slice.kind {
+                SliceKind::Category(rubric) => source.check_category(rubric)?,
+                SliceKind::Score(_) => drop(source.store_of_outside_scores()?),
+                _ => {}
             }
         }
         Ok(source)
@@ -141,11 +145,6 @@ impl ResultSource {
         let mut in_use = self.rubrics_in_use().map(|(in_use, _)| in_use);
         let is_meant = |it: &RubricRef| it.name == reference.name && reference.version.is_none();
         in_use.find(is_meant).unwrap_or_else(|| reference.clone())
-    }
-
-    /// The names of the tags that the source is filtered by.
-    pub fn wanted_tags(&self) -> impl Iterator<Item = &str> {
-        self.query.wanted_tags().map(|(name, _)| name)
     }
 
     /// Opens all the results of a store.
@@ -377,6 +376,7 @@ impl ResultSource {
         Ok(Meaning {
             scale: rubric.scale(),
             has_scores: rubric.has_scores(),
+            escalates: rubric.escalates(),
             role,
             is_candidate,
             judges: rubric.judges().collect::<HashSet<_>>().len(),

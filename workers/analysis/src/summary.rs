@@ -174,13 +174,18 @@ impl Tallies {
                 })
             }));
             let pool = tallies[rows[0]].pool;
-            let counted = Counted::new(group, facts);
+            // Only the samples that both rubrics drew have a category, so they stand for more.
+            let own = Counted::new(group, facts);
+            let mut counted = own.clone();
+            if let Some(sorted) = &splits.sorted {
+                counted.observation.draw = sorted.joint_draw(facts.sample, facts.draw);
+            }
             match facts.score {
                 None => pool_counts[pool].add_failure(facts.sample, (rows.clone(), counted)),
                 Some(score) if pool_counts[pool].add_score(facts.sample) => {
                     group.check(score)?;
                     if trend_since.is_none_or(|since| facts.time.is_none_or(|time| time >= since)) {
-                        pools[pool].add(&counted.observation);
+                        pools[pool].add(&own.observation);
                     }
                     rows.iter().for_each(|row| tallies[*row].add(&counted, trend_since));
                 }
@@ -233,9 +238,11 @@ impl Tallies {
         };
         let unsplit =
             self.splits.tags().into_iter().filter(|it| !self.keys.is_empty() && is_absent(it));
-        let unmatched = source.wanted_tags().filter(|_| self.keys.is_empty());
-        let absent = Vec::from_iter(unsplit.chain(unmatched));
-        if let Some(message) = source.unknown_tag(absent).await? {
+        let why_not = match self.keys.is_empty() {
+            true => source.why_nothing_matches(&source.query(None)).await?,
+            false => source.unknown_tag(unsplit.collect()).await?,
+        };
+        if let Some(message) = why_not {
             return Err(Error::invalid(message));
         }
 

@@ -176,6 +176,7 @@ async fn a_comparison_shows_each_arms_first_lowest_scores_and_its_failures() {
             control: "a".into(),
             candidate: "b".into(),
             rubric: None,
+            feedback: Vec::new(),
             options: Default::default(),
         };
         json!(compare(source, request).await.unwrap())

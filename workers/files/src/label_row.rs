@@ -22,6 +22,8 @@ pub struct LabelRow {
     /// Whether the row says that its sample was not drawn at random. If the row says neither, both
     /// this and `random` are false.
     pub is_chosen: bool,
+    /// How much a random label counts. Only Juror's own exports have it.
+    pub weight: Option<f64>,
     /// The label as it is written, which is empty if the row has not been filled in.
     pub label: String,
     /// Whether the tool that wrote the file marks the row as skipped.
@@ -138,7 +140,14 @@ impl Row<'_> {
         let id = id.ok_or("it has no `id`; try --map id=FIELD")?;
         let exported = |field| self.text(field).filter(|_| self.is_an_export());
         let is_set = |field| exported(field).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        let weight = exported("weight").map(|text| {
+            let weight =
+                text.replace(',', ".").parse().ok().filter(|it: &f64| it.is_finite() && *it > 0.0);
+            weight.ok_or("its `weight` is not a number above 0")
+        });
+        let weight = weight.transpose()?;
         let row = || LabelRow {
+            weight,
             line,
             job_id: plain_id(&id).to_owned(),
             variant: exported("variant"),

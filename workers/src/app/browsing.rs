@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use juror_analysis::ResultSource;
 use juror_base::{
     metrics::QueueDepths,
-    model::{Alarm, JsonText, Label, Result, memory},
+    model::{Alarm, JsonText, Label, OutsideScore, Result, memory},
 };
-use juror_core::{Lane, Rubric, Status, Usd};
+use juror_core::{JobResult, Lane, Rubric, Status, Usd};
 use juror_store::{AuditEntry, BudgetStatus, Order, ResultQuery, StoredVersion};
 
 use super::{
@@ -40,6 +40,11 @@ pub async fn stored_versions(app: &App) -> Result<Vec<StoredVersion>> {
 /// Returns the number of the stored version that has this rubric's wording.
 pub async fn version_of(app: &App, rubric: &Rubric) -> Result<Option<u32>> {
     Ok(app.store().await?.rubrics.version_of(rubric).await?)
+}
+
+/// Returns the outside scores of a result's job, trace or session.
+pub async fn feedback(app: &App, result: &JobResult) -> Result<Vec<OutsideScore>> {
+    Ok(app.store().await?.feedback.of_job(&result.into()).await?)
 }
 
 /// Returns what `juror status` says. `queues` are the depths that this process last read.

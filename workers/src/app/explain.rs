@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use juror_base::{
     config::Config,
-    model::{Result, ResultView},
+    model::{JobKeys, OutsideScore, Result, ResultView},
 };
 use juror_core::{Job, JobIds, JobResult, RubricRef, Slice};
 use juror_engine::catalog;
@@ -55,6 +55,9 @@ pub struct Explanation {
     /// When the job's trace or session will be idle, if it is still open.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_until: Option<Timestamp>,
+    /// The outside scores of the job, its trace or its session.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub feedback: Vec<OutsideScore>,
     /// Why the job may have no result. This is empty if it has one, or is still under way.
     pub possible_causes: Vec<String>,
 }
@@ -65,6 +68,7 @@ pub async fn run(app: &App, job_id: String) -> Result<Explanation> {
     let mut open_until = None;
     let mut possible_causes = Vec::new();
     let mut parked = Vec::new();
+    let mut feedback = Vec::new();
     if let Some(store) = app.existing_store().await? {
         // A session's job has the session as its id, so the id may be stored in a redacted form.
         let forms = app.config.redactor.stored_forms("session", &job_id);
@@ -79,6 +83,9 @@ pub async fn run(app: &App, job_id: String) -> Result<Explanation> {
         if found.is_empty() {
             found = store.records.list(of_trace, true).try_collect().await?;
         }
+        let unknown = || JobKeys { job_id: redacted.clone(), ..JobKeys::default() };
+        feedback =
+            store.feedback.of_job(&found.last().map_or_else(unknown, |(it, _)| it.into())).await?;
         let views: Vec<_> = found.iter().map(|(result, _)| ResultView::from(result)).collect();
         for ((result, job), own) in found.into_iter().zip(&views) {
             let mut alike = views
@@ -90,14 +97,20 @@ pub async fn run(app: &App, job_id: String) -> Result<Explanation> {
         parked = store.batches.waiting(&job_id).await?;
         open_until = store.tasks.due_at(redacted).await?;
         if results.is_empty() && parked.is_empty() && open_until.is_none() {
-            possible_causes = why_no_job(app, store, redacted).await?;
+            possible_causes = match store.feedback.held_until(redacted).await? {
+                Some(until) => vec![format!(
+                    "Its rule has not drawn it, or a worker has it now. It is kept until {until:.0}, for \
+                     an outside score that the rule always judges."
+                )],
+                None => why_no_job(app, store, redacted).await?,
+            };
         }
     }
     if results.is_empty() && parked.is_empty() && open_until.is_none() && possible_causes.is_empty()
     {
         possible_causes = guesses(&job_id, &app.config);
     }
-    Ok(Explanation { job_id, results, parked, open_until, possible_causes })
+    Ok(Explanation { job_id, results, parked, open_until, feedback, possible_causes })
 }
 
 /// Assembles the stored spans of the trace or session with this id again, without publishing

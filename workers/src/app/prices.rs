@@ -79,7 +79,7 @@ impl TableAge {
 
 /// Whether any judge is priced by the table.
 pub fn uses_the_table(config: &Config) -> bool {
-    config.judges.values().any(|judge| judge.usd_per_million.is_none())
+    config.judges.values().any(|judge| judge.has_a_listed_price())
 }
 
 impl App {

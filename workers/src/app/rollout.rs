@@ -60,7 +60,19 @@ pub async fn status(app: &App, rubric: &RubricRef, options: &StudyOptions) -> Re
         }
         _ => None,
     };
-    Study::of(store, &live, candidate.as_ref(), trial, options).await
+    let mut study = Study::of(store, &live, candidate.as_ref(), trial, options).await?;
+    if let Some(candidate) = &candidate {
+        for follower in store.rubrics.followers().await? {
+            let follows = follower.follows().filter(|it| it.rubric == rubric.name);
+            if let Some(Err(why)) = follows.map(|it| it.check(Some(&candidate.rubric))) {
+                study.notes.push(format!(
+                    "`{}` needs a new version to follow the candidate. {why}.",
+                    follower.name()
+                ));
+            }
+        }
+    }
+    Ok(study)
 }
 
 /// Makes the candidate live if the evidence allows it. The returned study says whether it did.
@@ -148,7 +160,10 @@ async fn version(store: &Store, reference: &RubricRef) -> Result<StoredVersion> 
 async fn check_judge(store: &Store, config: &Config, candidate: &StoredVersion) -> Result<()> {
     let fleet = store.members.shares().await?;
     let is_missing = |name: &&str| !fleet.contains_key(*name) && !config.judges.contains_key(*name);
-    let missing = candidate.rubric.judges().find(is_missing);
+    let missing = candidate.rubric.every_judge().find(is_missing);
+    if candidate.rubric.every_judge().all(|name| config.judges.contains_key(name)) {
+        judge::check_abilities(&config.judges, &candidate.rubric).map_err(Error::invalid)?;
+    }
     missing
         .map_or(Ok(()), |name| Err(Error::invalid(judge::missing(candidate.rubric.name(), name))))
 }

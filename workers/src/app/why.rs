@@ -1,7 +1,7 @@
 //! Explains a fall in a rubric's scores, and gives its kinds of failure.
 
 use jiff::{SignedDuration, Timestamp};
-use juror_analysis::{Failures, Selection, Sides, Why, WhyRequest};
+use juror_analysis::{Failures, Prediction, Selection, Sides, Why, WhyRequest};
 use juror_base::model::{Alarm, AlarmKind, Error, Result};
 use juror_core::RubricRef;
 use juror_store::Cursor;
@@ -75,4 +75,14 @@ pub async fn failures(
     most: usize,
 ) -> Result<Failures> {
     Box::pin(juror_analysis::failures(&analyses::source(app, from).await?, rubric, most)).await
+}
+
+/// Says how well about `most` of the rubric's scores predict each kind of feedback.
+pub async fn predictions(
+    app: &App,
+    from: Selection,
+    rubric: &RubricRef,
+    most: usize,
+) -> Result<Vec<Prediction>> {
+    Box::pin(juror_analysis::predictions(&analyses::source(app, from).await?, rubric, most)).await
 }

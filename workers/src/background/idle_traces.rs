@@ -55,10 +55,11 @@ impl Assembler {
             .woken_by(self.routing.clone())
     }
 
-    /// Keeps a worker's publisher connected from the moment that a rule waits for traces. An
+    /// Keeps a worker's publisher connected from the moment that a rule waits for traces or
+    /// feedback. An
     /// intake has no need of this, since its publisher is always connected.
     pub async fn stay_connected(mut self, broker: BrokerConfig) {
-        self.routing.wait_for(|routing| routing.waits()).map(drop).await;
+        self.routing.wait_for(|routing| routing.waits() || routing.holds_jobs()).map(drop).await;
         // This ends only if the login is refused, which the worker's own connection reports.
         self.publisher.keep_open(broker).await;
     }
@@ -117,8 +118,7 @@ impl Assembler {
                 Event::Job(job, rule) => match catalog::message(&job) {
                     Ok(message) => {
                         tally.add_job(&job);
-                        let state =
-                            rule.map_or_else(JobState::start, |it| JobState::drawn(it.chance()));
+                        let state = JobState::under(rule);
                         jobs.push((message.into(), JobState { received_at, ..state }));
                     }
                     Err(_) => tally.pass_over(NoJobCause::Invalid),

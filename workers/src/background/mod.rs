@@ -5,6 +5,7 @@
 //! or `cli/serve.rs`.
 
 pub mod alarms;
+mod held_jobs;
 pub mod idle_traces;
 pub mod pages;
 pub mod parked_jobs;

@@ -1,9 +1,9 @@
 //! `juror compare`.
 
-use juror_analysis::CompareRequest;
+use juror_analysis::{CompareRequest, FeedbackGoal};
 use juror_base::model::Result;
 use juror_core::{
-    RubricRef,
+    RubricRef, Slice,
     experiment::{DEFAULT_MARGIN, Options, Recommendation},
 };
 
@@ -31,6 +31,12 @@ pub(super) struct Args {
     /// How far a guardrail may fall and still hold, as a share of its scale
     #[arg(long, value_name = "SHARE", default_value_t = DEFAULT_MARGIN, value_parser = share)]
     margin: f64,
+    /// A goal: less of this feedback for each sample, such as score:thumbs=0
+    #[arg(long, value_name = "SLICE")]
+    fewer: Vec<Slice>,
+    /// A goal: more of this feedback for each sample, such as score:resolved=1
+    #[arg(long, value_name = "SLICE")]
+    more: Vec<Slice>,
     #[command(flatten)]
     selection: SelectionFlags,
     #[command(flatten)]
@@ -43,9 +49,19 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
-    let Args { control, candidate, rubric, sequential, margin, selection, page } = args;
-    let request =
-        CompareRequest { control, candidate, rubric, options: Options { sequential, margin } };
+    let Args { control, candidate, rubric, sequential, margin, fewer, more, selection, page } =
+        args;
+    let goals = |slices: Vec<_>, wants_fewer| {
+        slices.into_iter().map(move |slice| FeedbackGoal { slice, wants_fewer })
+    };
+    let feedback = goals(fewer, true).chain(goals(more, false)).collect();
+    let request = CompareRequest {
+        control,
+        candidate,
+        rubric,
+        feedback,
+        options: Options { sequential, margin },
+    };
     let comparison = analyses::compare(app, selection.into(), request).await?;
     page.print(&comparison, &comparison.to_report(), format)?;
     Ok(Exit::refused_if(comparison.recommendation == Recommendation::Block))

@@ -25,7 +25,8 @@ pub(super) async fn run(Args { job_id }: Args, app: &App, format: Format) -> Res
 
 /// Describes each result and parked call of the job, or else why it may have none.
 fn describe_job(explanation: &Explanation, app: &App) -> String {
-    let Explanation { job_id, results, parked, open_until, possible_causes } = explanation;
+    let Explanation { job_id, results, parked, open_until, feedback, possible_causes } =
+        explanation;
     let open = open_until.map(|until| {
         format!("`{job_id}` is open. Unless more spans come, it is judged at {until:.0}.")
     });
@@ -39,7 +40,16 @@ fn describe_job(explanation: &Explanation, app: &App) -> String {
         own => format!("Job {own}\n{}", describe_result(explained)),
     };
     let parked = parked.iter().map(|waiting| describe_parked(job_id, waiting));
-    Vec::from_iter(results.iter().map(with_job_id).chain(parked).chain(open)).join("\n\n")
+    let feedback = feedback.iter().map(|given| {
+        format!(
+            "Feedback {} at {:.0}. {}",
+            given.slice(),
+            given.received_at,
+            given.reason.as_deref().unwrap_or_default()
+        )
+    });
+    Vec::from_iter(results.iter().map(with_job_id).chain(parked).chain(open).chain(feedback))
+        .join("\n\n")
 }
 
 /// Describes a job whose call waits in a provider's batch.

@@ -36,7 +36,7 @@ pub(super) async fn run(
         return Err(Error::unavailable(forgotten.unreached.join("\n")));
     }
     let Forgotten { results, spans, parked_jobs, labels, messages, is_resumed, .. } = forgotten;
-    let found = results + spans + parked_jobs + labels + messages.unwrap_or(0);
+    let found = results + spans + parked_jobs + labels + forgotten.feedback + messages.unwrap_or(0);
     Ok(Exit::refused_if(found == 0 && forgotten.budgets.is_empty() && !is_resumed))
 }
 
@@ -51,6 +51,12 @@ fn describe(forgotten: &Forgotten) -> String {
     if forgotten.parked_jobs > 0 {
         let jobs = counted(forgotten.parked_jobs, "job");
         text += &format!(" Dropped {jobs} that waited for a batch.");
+    }
+    if forgotten.feedback > 0 {
+        text += &format!(
+            " Deleted {} of feedback, or of jobs that were held for it.",
+            counted(forgotten.feedback, "record")
+        );
     }
     for budget in &forgotten.budgets {
         text += &format!(" Its spend in `{budget}` stays, under no name.");

@@ -81,7 +81,7 @@ pub(super) async fn run(args: Args, app: &App, format: Format) -> Result<Exit> {
     }
     has_reader_left(table.map_or_else(|| listing.flush(), ParquetWriter::finish))?;
     match last {
-        None => match results::unknown_tag(app, &query).await? {
+        None => match results::why_nothing_matches(app, &query).await? {
             Some(why) => terminal::note(format_args!("No results match: {why}.")),
             None => terminal::note("No results match."),
         },

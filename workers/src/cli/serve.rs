@@ -86,12 +86,11 @@ pub(super) async fn run(args: Args, config: Config) -> Result<Exit> {
         readiness: Box::new(readiness),
     };
     let keeps_spans = routing.borrow().waits();
-    let spans = (store.spans.clone(), store_is_up.clone());
     let intake = Intake::new(
         &config,
         routing.clone(),
         publisher.clone(),
-        spans,
+        (&store, store_is_up.clone()),
         intake_metrics.clone(),
         capture,
     );
@@ -119,7 +118,11 @@ pub(super) async fn run(args: Args, config: Config) -> Result<Exit> {
             pages::prepare_summaries(&app),
         ]);
         // An intake expires what it writes itself, and leaves the rest to the workers.
-        supervisor.start(retention::of(&[Expiring::Spans, Expiring::Labels], &store, &settings));
+        supervisor.start(retention::of(
+            &[Expiring::Spans, Expiring::OutsideScores, Expiring::Labels],
+            &store,
+            &settings,
+        ));
         anyhow::Ok(())
     };
     let reloading = async {

@@ -135,6 +135,7 @@ fn start_tasks(
         parked_jobs.count(),
         assembler.close_idle(),
         assembler.count_open(),
+        assembler.send_held_jobs(),
     ]);
     supervisor.start(retention::of(Expiring::ALL, store, &settings));
 

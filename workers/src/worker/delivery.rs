@@ -214,6 +214,10 @@ impl Handler {
                 }
                 self.follow_up(delivery, job.ok().as_ref(), &result, dead, publisher).await
             }
+            Some(Outcome::Held) => {
+                self.shared.metrics.jobs.unanswered(Unanswered::NotDrawn);
+                Ok(())
+            }
             Some(Outcome::Parked) => {
                 self.shared.metrics.jobs.postponed();
                 Ok(())

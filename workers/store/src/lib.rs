@@ -10,6 +10,7 @@ mod batches;
 mod copy;
 mod db;
 mod erasure;
+mod feedback;
 mod forgettings;
 mod labels;
 mod ledger;
@@ -42,6 +43,7 @@ pub use self::{
     },
     copy::CopiedTable,
     erasure::{Erasure, Forgotten, Swept, Wanted},
+    feedback::{DueJobs, Feedback, HeldJob},
     forgettings::{Forgettings, Known, Marks},
     labels::{KeptSample, NewReview, Removed, ReviewSelector, SampleSource, StoredLabels},
     ledger::{
@@ -136,6 +138,7 @@ pub struct Store {
     pub records: Records,
     pub index: Index,
     pub labels: StoredLabels,
+    pub feedback: Feedback,
     pub rubrics: Rubrics,
     pub audit: Audit,
     pub erasure: Erasure,
@@ -172,6 +175,7 @@ impl Store {
             records: Records::new(database.clone(), forgettings.clone()),
             index: Index(database.clone()),
             labels: StoredLabels(database.clone()),
+            feedback: Feedback(database.clone()),
             rubrics: Rubrics::new(database.clone()),
             audit: Audit::new(database.clone()),
             erasure: Erasure::new(

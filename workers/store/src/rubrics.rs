@@ -23,6 +23,7 @@ const MOST_COMPILED_VERSIONS: u64 = 1024;
 pub struct Rubrics(Database);
 
 /// One version of a rubric. Its wording never changes once it is stored.
+#[derive(Clone)]
 pub struct StoredVersion {
     pub version: u32,
     pub live: bool,

@@ -15,8 +15,9 @@ use serde::Serialize;
 pub use self::period::SlicedScore;
 use self::period::{Fit, Period};
 
-/// The chance of choosing any slice in a period whose scores depend on none.
-const RISK: f64 = 0.05;
+/// Bounds the chance that a sound slice is chosen. The bound is loose, and a cause must also have
+/// grown, so a wrong one is named far less often.
+const RISK: f64 = 0.1;
 /// The most slices that are chosen in each period.
 const MOST_CHOSEN: usize = 8;
 /// By how many standard errors a slice's cost must have grown for it to be a cause.

@@ -72,7 +72,9 @@ impl Closing<'_> {
             if !is_due(rule) {
                 return Ok(());
             }
-            if !rule.chance().takes(text("id").unwrap_or_default(), text("session")) {
+            if !rule.has_always()
+                && !rule.chance().takes(text("id").unwrap_or_default(), text("session"))
+            {
                 return emit(Event::PassedOver(NoJobCause::SampledOut.into()), subject);
             }
             let why = match job() {

@@ -21,20 +21,25 @@ pub(super) struct CategoryRow {
 
 /// Makes a row for each of the rubric's categories. For each sample, `indices` has the index of the
 /// category that people chose, and then that of the judge's.
-pub(super) fn rows(rubric: &Rubric, indices: &[(f64, f64)]) -> Vec<CategoryRow> {
+pub(super) fn rows(rubric: &Rubric, indices: &[(f64, f64)], weights: &[f64]) -> Vec<CategoryRow> {
     let count = rubric.labels().count();
     let mut matrix = vec![vec![0; count]; count];
     indices.iter().for_each(|(label, verdict)| matrix[*label as usize][*verdict as usize] += 1);
-    let share = |part: usize, whole: usize| (whole > 0).then(|| part as f64 / whole as f64);
+    let mut weighted = vec![vec![0.0; count]; count];
+    for ((label, verdict), weight) in indices.iter().zip(weights) {
+        weighted[*label as usize][*verdict as usize] += weight;
+    }
+    let total: f64 = weights.iter().sum();
+    let share = |part: f64, whole: f64| (whole > 0.0).then(|| part / whole);
     let row = |(at, (name, _)): (usize, (&str, _))| {
-        let people = matrix[at].iter().sum();
-        let judge = matrix.iter().map(|row| row[at]).sum();
+        let people: f64 = weighted[at].iter().sum();
+        let judge: f64 = weighted.iter().map(|row| row[at]).sum();
         CategoryRow {
             category: name.to_owned(),
-            people_share: people as f64 / indices.len() as f64,
-            judge_share: judge as f64 / indices.len() as f64,
-            precision: share(matrix[at][at], judge),
-            recall: share(matrix[at][at], people),
+            people_share: people / total,
+            judge_share: judge / total,
+            precision: share(weighted[at][at], judge),
+            recall: share(weighted[at][at], people),
             judged_as: matrix[at].clone(),
         }
     };

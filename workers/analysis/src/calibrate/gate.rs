@@ -82,7 +82,7 @@ impl Gate {
         let scored = group.scored.iter().map(|sample| LabelledVerdict {
             label: Some(value(&sample.label)),
             verdict: Some(value(&sample.verdict)),
-            draw: basis.draw_of(sample.result.draw()),
+            draw: basis.draw_of(sample.draw),
         });
         let unscored = group.unscored.iter().map(|sample| LabelledVerdict {
             label: Some(value(&sample.label)),

@@ -36,6 +36,7 @@ pub(super) struct LabelledSet {
 pub(super) struct Scored {
     pub(super) label: Grade,
     pub(super) verdict: Grade,
+    pub(super) draw: Draw,
     pub(super) result: ResultView,
 }
 
@@ -180,14 +181,14 @@ pub(super) async fn find(
             left_out.of_files += 1;
         } else if let Some(score) = result.counted_verdict() {
             let verdict = Grade { score, name: result.label.clone() };
-            group.scored.push(Scored { label, verdict, result });
+            group.scored.push(Scored { label, verdict, draw: labels.draw_of(&result), result });
         } else {
             match result.status {
                 Status::Scored => left_out.cut += 1,
                 Status::Error => left_out.errors += 1,
                 Status::Skipped => left_out.skipped += 1,
             }
-            group.unscored.push(Unscored { label, draw: result.draw() });
+            group.unscored.push(Unscored { label, draw: labels.draw_of(&result) });
         }
     }
     if random.scored.is_empty() && others.scored.is_empty() {
@@ -198,7 +199,7 @@ pub(super) async fn find(
             _ => "each labelled id belongs to several samples; choose one --variant",
         }));
     }
-    random.skipped = drawn.skips_beside(&random.scored);
+    random.skipped = drawn.skips_beside(&random.scored, labels);
     Ok(Matched { rubric, model, scale, random, others, left_out, warnings })
 }
 

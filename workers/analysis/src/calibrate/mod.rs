@@ -159,10 +159,12 @@ async fn assess(
 
     // Describe the labels and the scores, and warn of anything that makes the figures misleading.
     let pairs = Vec::from_iter(samples.iter().map(Scored::scores));
+    let weights = Vec::from_iter(samples.iter().map(|it| basis.draw_of(it.draw).weight()));
     let grades = Vec::from_iter(samples.iter().map(|it| (&it.label, &it.verdict)));
     let indices = wording.and_then(|wording| labels::as_categories(&grades, wording));
-    let categories =
-        wording.zip(indices).map(|(wording, indices)| categories::rows(wording, &indices));
+    let categories = wording
+        .zip(indices)
+        .map(|(wording, indices)| categories::rows(wording, &indices, &weights));
     let flips: Vec<_> =
         samples.iter().filter_map(|sample| sample.result.flipped.map(f64::from)).collect();
     let scores = Tally::of(scale, pairs.iter().map(|pair| pair.1));
@@ -178,11 +180,14 @@ async fn assess(
         let labels = Tally::of(scale, pairs.iter().map(|pair| pair.0));
         histograms.push(histogram("labels", &labels));
     }
-    let constant_score = (scores.is_constant() && pairs.len() > 1).then(|| Score(pairs[0].1));
+    let has_scores = wording.is_none_or(Rubric::has_scores);
+    histograms.retain(|_| has_scores);
+    let constant_score =
+        (has_scores && scores.is_constant() && pairs.len() > 1).then(|| Score(pairs[0].1));
     if let Some(score) = constant_score {
         warnings.push(format!("The judge always gives {score}. Whatever its accuracy, it tells no sample from another."));
     }
-    if pairs.iter().all(|pair| pair.0 == pairs[0].0) {
+    if samples.iter().all(|it| it.label == samples[0].label) {
         warnings.push(
             "All labels are the same, so they cannot show whether the judge tells good from bad."
                 .to_owned(),
@@ -215,11 +220,10 @@ async fn assess(
     let binned = pairs.iter().map(|&(label, score)| {
         (if off_scale.is_none() { nearest(label) } else { label }, nearest(score))
     });
-    let confusion = Confusion::of(
-        &if is_continuous { binned.collect() } else { pairs.clone() },
-        off_scale.is_none(),
-    );
-    let classes = confusion.as_ref().filter(|_| off_scale.is_none()).map(Confusion::classes);
+    let counted = if is_continuous { binned.collect() } else { pairs.clone() };
+    let confusion = Confusion::of(&counted, off_scale.is_none()).filter(|_| has_scores);
+    let classes =
+        confusion.as_ref().filter(|_| off_scale.is_none()).map(|it| it.classes(&counted, &weights));
 
     // Apply `--min-kappa`. On a continuous scale the kappa is quadratically weighted, so that a
     // near miss costs little.
@@ -275,7 +279,7 @@ impl Measuring<'_> {
         let is_on_scale = label_off_scale(samples, self.scale).is_none();
         let agreement = if is_on_scale {
             let grades = Vec::from_iter(samples.iter().map(|it| (&it.label, &it.verdict)));
-            let weight = |sample: &Scored| 1.0 / basis.draw_of(sample.result.draw()).rate;
+            let weight = |sample: &Scored| 1.0 / basis.draw_of(sample.draw).rate;
             labels::agreement(&grades, &Vec::from_iter(samples.iter().map(weight)), self.wording)
         } else {
             Agreement::of_ranks(&Vec::from_iter(samples.iter().map(Scored::scores)))

@@ -59,7 +59,7 @@ impl Drawn {
     /// The skipped samples that belong to the same random draw as `scored`. A skipped sample
     /// belongs if it has a result from the same origin, a failure under the same version and lane,
     /// or a first result from one of [`Self::origins_taken_over`].
-    pub(super) fn skips_beside(&self, scored: &[Scored]) -> Vec<Skipped> {
+    pub(super) fn skips_beside(&self, scored: &[Scored], labels: &Labels) -> Vec<Skipped> {
         let own_origins: HashSet<_> = scored.iter().map(|it| Origin::of(&it.result)).collect();
         let is_own = |result: &&ResultView| own_origins.contains(&Origin::of(result));
         let is_own_failure = |result: &ResultView| {
@@ -75,13 +75,13 @@ impl Drawn {
                 let grade = |score| Grade { score, name: own.label.clone() };
                 return Some(Skipped {
                     verdict: own.counted_verdict().map(grade),
-                    draw: own.draw(),
+                    draw: labels.draw_of(own),
                 });
             }
             let first = results.first()?;
             let belongs =
                 results.iter().any(is_own_failure) || taken_over.contains(&Origin::of(first));
-            belongs.then(|| Skipped { verdict: None, draw: first.draw() })
+            belongs.then(|| Skipped { verdict: None, draw: labels.draw_of(first) })
         };
         self.skipped.values().filter_map(skipped).collect()
     }

@@ -36,7 +36,14 @@ pub(super) async fn strata(
     source: &ResultSource,
     only: Option<&RubricRef>,
     variants: [&str; 2],
+    keeps_samples: bool,
 ) -> Result<(Vec<Stratum>, Vec<String>)> {
+    if let Some(rubric) = only.filter(|it| source.current(it).is_ok_and(|it| !it.has_scores())) {
+        return Err(Error::invalid(format!(
+            "`{rubric}` gives labels and no scores, so it has no mean to compare; `juror summary --by variant` shows its shares"
+        )));
+    }
+
     // Add each result of the two variants to its arm and stratum.
     let mut builders = Vec::<StratumBuilder>::new();
     let mut pools = HashMap::default();
@@ -77,7 +84,7 @@ pub(super) async fn strata(
     let mut reviews = ReviewsByWording::new(source, &reviews);
     let finish = |builder: StratumBuilder| {
         let reviews = reviews.of(builder.rubric());
-        builder.finish(reviews)
+        builder.finish(reviews, keeps_samples)
     };
     let strata = builders.into_iter().map(finish).collect();
 

@@ -1,6 +1,7 @@
 //! Compares two variants of the application on each rubric, and recommends whether to ship the
 //! candidate.
 
+mod feedback;
 mod gather;
 mod report;
 mod stratum;
@@ -14,7 +15,8 @@ use juror_core::{
 };
 use serde::Serialize;
 
-use self::stratum::Stratum;
+pub use self::feedback::FeedbackGoal;
+use self::{feedback::FeedbackMetric, stratum::Stratum};
 use crate::{ResultSource, Sample, figures::Figures, report::Report};
 
 /// A judge that gives the same score to at least this many samples is reported as [`Unmoved`].
@@ -24,6 +26,7 @@ pub struct CompareRequest {
     pub control: String,
     pub candidate: String,
     pub rubric: Option<RubricRef>,
+    pub feedback: Vec<FeedbackGoal>,
     pub options: Options,
 }
 
@@ -41,6 +44,8 @@ pub struct Comparison {
     /// How far a guardrail may fall and still hold, as a share of its scale.
     margin: f64,
     metrics: Vec<Metric>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    feedback: Vec<FeedbackMetric>,
     unmoved: Vec<Unmoved>,
     notes: Vec<String>,
 }
@@ -73,6 +78,9 @@ struct Metric {
     /// The difference that people would find, if both arms have enough random labels.
     #[serde(skip_serializing_if = "Option::is_none")]
     corrected: Option<CorrectedDifference>,
+    /// The difference that the strong judge would find, if both arms have enough audits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audited: Option<CorrectedDifference>,
     control: Side,
     candidate: Side,
 }
@@ -105,14 +113,26 @@ struct Unmoved {
 }
 
 pub async fn compare(source: &ResultSource, request: CompareRequest) -> Result<Comparison> {
-    let CompareRequest { control, candidate, rubric, options } = request;
+    let CompareRequest { control, candidate, rubric, feedback, options } = request;
     if control == candidate {
         return Err(Error::invalid("--control and --candidate name the same variant"));
     }
-    let (strata, notes) =
-        Box::pin(gather::strata(source, rubric.as_ref(), [&control, &candidate])).await?;
-    let measures: Vec<_> = strata.iter().map(|stratum| measure(stratum, &strata)).collect();
+    let (strata, notes) = Box::pin(gather::strata(
+        source,
+        rubric.as_ref(),
+        [&control, &candidate],
+        !feedback.is_empty(),
+    ))
+    .await?;
+    let mut measures: Vec<_> = strata.iter().map(|stratum| measure(stratum, &strata)).collect();
+    for goal in &feedback {
+        measures.push(goal.measure(source, &strata).await?);
+    }
     let mut decision = experiment::decide(&measures, options);
+    let of_feedback =
+        measures.split_off(strata.len()).into_iter().zip(decision.findings.split_off(strata.len()));
+    let feedback =
+        feedback.into_iter().zip(of_feedback).map(|(goal, it)| goal.metric(it.0, it.1)).collect();
     if strata.iter().any(|it| it.overlap == Overlap::BeforeAndAfter) {
         decision.reasons.push(
             "This is a before and after comparison: the variants did not have traffic at the same \
@@ -134,6 +154,7 @@ pub async fn compare(source: &ResultSource, request: CompareRequest) -> Result<C
         sequential: options.sequential,
         margin: options.margin,
         metrics,
+        feedback,
         unmoved,
         notes,
     })
@@ -156,7 +177,13 @@ fn measure(stratum: &Stratum, all: &[Stratum]) -> Measure {
         is_partial: stratum.is_partial,
         is_minor: stratum.is_minor,
         by_labels: candidate.zip(control).map(|(candidate, control)| candidate.less(&control)),
+        by_audits: audited_difference(stratum),
     }
+}
+
+fn audited_difference(stratum: &Stratum) -> Option<(f64, [f64; 2])> {
+    let [control, candidate] = stratum.arms.each_ref().map(|arm| arm.audited()?.figure());
+    Some(candidate?.less(&control?))
 }
 
 async fn metric(
@@ -174,6 +201,8 @@ async fn metric(
     });
     Ok(Metric {
         name,
+        audited: audited_difference(&stratum)
+            .map(|(difference, interval)| CorrectedDifference { difference, interval }),
         before_and_after: stratum.overlap == Overlap::BeforeAndAfter,
         shared_time: stratum.shared_time(),
         rubric: stratum.rubric.name,

@@ -5,7 +5,7 @@ use juror_core::experiment::{Change, Recommendation};
 use super::{Comparison, Metric, Side, Unmoved};
 use crate::{
     figures::Figures,
-    report::{Estimate, Histogram, Plot, Report, Tone, figure, interval, p_value, signed},
+    report::{Estimate, Histogram, Plot, Report, Tone, figure, interval, p_value, percent, signed},
 };
 
 pub(super) fn of(comparison: &Comparison) -> Report {
@@ -63,6 +63,20 @@ pub(super) fn of(comparison: &Comparison) -> Report {
         "Reading",
     ];
     report.table(&header, metrics.iter().map(row));
+    let of_feedback = comparison.feedback.iter().map(|it| {
+        let [control, candidate] =
+            [it.control_rate, it.candidate_rate].map(|rate| rate.map(percent).unwrap_or_default());
+        let found = it.finding.difference;
+        [
+            it.name.clone(),
+            control,
+            candidate,
+            signed(found.difference),
+            interval(found.interval),
+            p_value(found.p_value),
+        ]
+    });
+    report.table(&["Feedback", "Control", "Candidate", "Gain", "95% interval", "p"], of_feedback);
     let intervals = metrics.iter().filter_map(|Metric { name, finding, range, .. }| {
         Some(Estimate {
             name: name.clone(),
@@ -83,11 +97,13 @@ pub(super) fn of(comparison: &Comparison) -> Report {
             &metric.name,
             [(control, &metric.control), (candidate, &metric.candidate)],
         );
-        if let Some(found) = &metric.corrected {
+        for (source, found) in [("audits", &metric.audited), ("labels", &metric.corrected)] {
+            let Some(found) = found else { continue };
             let difference = signed(Some(found.difference));
             let ends = interval(Some(found.interval));
-            report
-                .text(format!("Corrected by the labels, the difference is {difference} ({ends})."));
+            report.text(format!(
+                "Corrected by the {source}, the difference is {difference} ({ends})."
+            ));
         }
     }
     report

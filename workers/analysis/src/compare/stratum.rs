@@ -48,6 +48,8 @@ pub(super) struct Stratum {
     pub(super) meaning: Meaning,
     /// Each variant's samples from the time in which both had traffic.
     pub(super) arms: [Gathered; 2],
+    /// The key and the observation of each of those samples, if the builder was asked to keep them.
+    pub(super) compared: [Vec<(u64, Observation)>; 2],
     /// How many samples each arm has, at any time and with or without a score.
     pub(super) sizes: [usize; 2],
     /// How far the times of the two variants' traffic overlap.
@@ -106,7 +108,7 @@ impl StratumBuilder {
 
     /// Keeps the samples from the time that the arms share. That time is known only once all the
     /// results have been read, which is why the builder holds its samples in memory.
-    pub(super) fn finish(mut self, reviews: Option<RandomReviews>) -> Stratum {
+    pub(super) fn finish(mut self, reviews: Option<RandomReviews>, keeps_samples: bool) -> Stratum {
         for (arm, failure) in self.once.into_failures() {
             self.samples[arm].push(failure);
         }
@@ -121,11 +123,14 @@ impl StratumBuilder {
         };
         let sizes = self.samples.each_ref().map(Vec::len);
         let mut arms = [(); 2].map(|()| Gathered::new(self.meaning.scale, reviews.clone()));
+        let mut compared = [Vec::new(), Vec::new()];
         for (arm, samples) in self.samples.into_iter().enumerate() {
             for mut counted in samples {
                 let Some(observation) = overlap.weigh(arm, as_dated(&counted)) else { continue };
                 counted.observation.draw = observation.draw;
                 arms[arm].add(&counted);
+                compared[arm]
+                    .extend(keeps_samples.then_some((counted.sample, counted.observation)));
             }
         }
         Stratum {
@@ -134,6 +139,7 @@ impl StratumBuilder {
             scorer: self.representative.scorer.clone(),
             meaning: self.meaning,
             arms,
+            compared,
             sizes,
             overlap,
             lowest: self.lowest,

@@ -49,6 +49,7 @@ pub(super) fn with_labels(
             label,
             is_random: found.is_some_and(|(key, _)| labels.is_random(key)),
             draw: live.draw,
+            label_weight: labels.weight_of(&live.job_id, live.variant.as_deref(), live.sample),
         })
     };
     pairs.iter().map(with_label).collect()
@@ -66,7 +67,7 @@ impl AgainstLabels {
             if let Some((label, candidate)) = sample.label.zip(sample.candidate) {
                 let gain = (sample.live.0 - label.0).abs() - (candidate.0 - label.0).abs();
                 is_nearer.push((f64::from(gain < -1e-9), f64::from(gain > 1e-9)));
-                draws.push(sample.draw);
+                draws.push(sample.labelled_draw());
             }
         }
         let binary = Scale { category: Category::Binary, ..Scale::UNIT };

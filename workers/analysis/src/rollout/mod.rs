@@ -72,7 +72,7 @@ pub struct Study {
     chosen_labels: Option<AgainstLabels>,
     objections: Vec<Objection>,
     flipped: Vec<Flip>,
-    notes: Vec<String>,
+    pub notes: Vec<String>,
     #[serde(skip)]
     confusion: Option<Confusion>,
 }
@@ -174,7 +174,14 @@ impl Study {
         let (scores, draws): (Vec<_>, Vec<_>) =
             pairs.iter().filter_map(|pair| Some((pair.scores()?, pair.live.draw))).unzip();
         let weights = Vec::from_iter(draws.iter().map(|draw| 1.0 / draw.rate));
-        let agreement = Agreement::weighted(&scores, &weights);
+        let has_scores = live.rubric.has_scores();
+        let agreement = match has_scores {
+            true => Agreement::weighted(&scores, &weights),
+            false => Agreement {
+                quadratic_kappa: None,
+                ..Agreement::weighted(&numbered_labels(&pairs), &weights)
+            },
+        };
         let errors = stats::proportions([&outcomes.live, &outcomes.candidate].map(|version| {
             let errors = version.count(Status::Error);
             (errors, errors + version.count(Status::Scored))
@@ -237,8 +244,33 @@ impl Study {
         if candidate.is_some() {
             study.objections = objections::of(&study, &evidence);
         }
+        if !has_scores {
+            study.leave_out_scores();
+        }
         Ok(study)
     }
+}
+
+impl Study {
+    /// Labels with descriptions all stand for the score 0, so only their agreement means anything.
+    fn leave_out_scores(&mut self) {
+        (self.failures, self.confusion, self.labels, self.chosen_labels) = Default::default();
+        for side in [&mut self.live].into_iter().chain(&mut self.candidate) {
+            (side.mean, side.histogram) = Default::default();
+        }
+        self.notes.push("These labels have no scores, so agreement is by their names.".to_owned());
+    }
+}
+
+/// Gives each name of a label a number, for the pairs that have two verdicts.
+fn numbered_labels(pairs: &[Pair<'_>]) -> Vec<(f64, f64)> {
+    let mut numbers = std::collections::HashMap::new();
+    let mut number = |label: &Option<String>| {
+        let next = numbers.len() as f64;
+        *numbers.entry(label.clone()).or_insert(next)
+    };
+    let judged = pairs.iter().filter(|pair| pair.scores().is_some());
+    judged.map(|pair| (number(&pair.live.label), number(&pair.candidate.label))).collect()
 }
 
 /// The pairs split into live traffic and files, which are never pooled.
@@ -301,9 +333,8 @@ impl Side {
 
 /// Reads the reasons and the output of the `limit` pairs whose scores differ most.
 async fn flips(store: &Store, mut pairs: Vec<Pair<'_>>, limit: usize) -> Result<Vec<Flip>> {
-    let width = |pair: &Pair<'_>| pair.scores().map_or(0.0, |(old, new)| (new - old).abs());
-    pairs.retain(|pair| width(pair) > 0.0);
-    pairs.sort_by(|a, b| width(b).total_cmp(&width(a)));
+    pairs.retain(|pair| pair.distance() > 0.0);
+    pairs.sort_by(|a, b| b.distance().total_cmp(&a.distance()));
     let mut flips = Vec::new();
     for Pair { live: old, candidate: new, .. } in pairs.into_iter().take(limit) {
         let [old_key, new_key] = [old, new].map(|it| ResultKey { job_id: &it.job_id, id: &it.id });

@@ -19,6 +19,7 @@ pub(super) struct Outcome {
     pub(super) status: Status,
     /// The score, unless it was given on evidence that Juror cut.
     pub(super) score: Option<f64>,
+    pub(super) label: Option<String>,
     /// The cost of the call, or `None` for a cache hit or a skip.
     pub(super) cost_usd: Option<f64>,
     pub(super) draw: Draw,
@@ -117,6 +118,18 @@ impl Pair<'_> {
         Some((self.live_score, self.candidate_score?))
     }
 
+    /// How far apart the two verdicts are. Labels that differ count even if their scores do not.
+    pub(super) fn distance(&self) -> f64 {
+        let Some((old, new)) = self.scores() else { return 0.0 };
+        let differs = self
+            .live
+            .label
+            .as_ref()
+            .zip(self.candidate.label.as_ref())
+            .is_some_and(|(a, b)| a != b);
+        (new - old).abs().max(if differs { f64::EPSILON } else { 0.0 })
+    }
+
     pub(super) fn is_live_traffic(&self) -> bool {
         self.live.is_live_traffic || self.candidate.is_live_traffic
     }
@@ -197,6 +210,7 @@ impl Outcomes {
             id: result.id.unwrap_or_default(),
             job_id: result.job_id,
             variant: result.variant,
+            label: result.label,
             scorer,
         };
         if !outcome.could_be_by(&self.scorer) {

@@ -19,7 +19,8 @@ use crate::{
 };
 
 /// The tags with which Juror describes a job. They are effects or bookkeeping, and never causes.
-const OWN_TAGS: [&str; 8] = [
+const OWN_TAGS: [&str; 9] = [
+    tags::ALWAYS_TAG,
     tags::SCOPE_TAG,
     tags::SPANS_TAG,
     tags::OPEN_TAG,
@@ -86,13 +87,14 @@ impl<'a> Search<'a> {
                 failure_kinds = Some(sources[1].sorted_by(&follower).await?);
             }
         }
-        // A rubric that has sorted one side more fully would make its topics seem to have grown.
+        // A topic that holds only the few of its samples that were sorted would seem small, and to
+        // have grown if one side was sorted more fully.
         categories.retain(|sorted| {
             let [before, after] = periods.map(|period| {
                 let known = period.rows.iter().filter(|row| sorted.label_of(row.sample).is_some());
                 known.count() as f64 / period.rows.len().max(1) as f64
             });
-            periods[0].rows.is_empty() || before.min(after) >= 0.8 * before.max(after)
+            periods[0].rows.is_empty() || before.min(after) >= 0.8
         });
 
         let mut no_causes = Vec::from(OWN_TAGS.map(|name| SliceKind::Tag(name.to_owned())));

@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use self::findings::{Outcome, Search};
 use crate::{
-    Example, NamedSlice, ResultSource,
+    Example, FeedbackShare, NamedSlice, ResultSource, feedback,
     sliced::{Row, Sliced, traffic_of},
 };
 
@@ -71,6 +71,8 @@ pub struct Why {
     pub no_reply_causes: Vec<FoundSlice>,
     /// The slices that took over all the traffic at that time. Nothing is left to hold them against.
     pub coincides: Vec<NamedSlice>,
+    /// How common the worst of each kind of feedback was. That is an effect, and never a cause.
+    pub feedback: Vec<FeedbackShare>,
     /// The lowest of the later scores.
     pub examples: Vec<Example>,
     pub notes: Vec<String>,
@@ -147,7 +149,7 @@ pub async fn why(source: &ResultSource, request: WhyRequest) -> Result<Why> {
     let (mut before, mut after) = try_join(read(&sources[0]), read(&sources[1])).await?;
     if before.rows.is_empty()
         && after.rows.is_empty()
-        && let Some(message) = source.unknown_tag(source.wanted_tags().collect()).await?
+        && let Some(message) = source.why_nothing_matches(&source.query(None)).await?
     {
         return Err(Error::invalid(message));
     }
@@ -190,6 +192,15 @@ pub async fn why(source: &ResultSource, request: WhyRequest) -> Result<Why> {
             rubric.name
         ));
     }
+    if finding == Finding::Everything
+        && !periods.iter().any(|period| period.has_slices_of_samples())
+    {
+        notes.push(
+            "No tools or documents were seen, so none could be named. They are read from the samples, \
+             which takes `store_samples`, or `juror results --samples` for a file."
+                .to_owned(),
+        );
+    }
     let side = |at: usize| side(&sources[at], &traffic[at], periods[at].read_share);
     let mut why = Why {
         rubric: rubric.name.clone(),
@@ -209,9 +220,13 @@ pub async fn why(source: &ResultSource, request: WhyRequest) -> Result<Why> {
         causes,
         weak,
         no_reply_causes,
+        feedback: Box::pin(feedback::shares(&sources[0], periods)).await?,
         examples: source.examples(lowest(&after, scale)).await?,
         notes,
     };
+    if let Sides::Alarm { since, .. } = sides {
+        why.before.until = Some(since);
+    }
     why.put_in_words(scale);
     Ok(why)
 }

@@ -61,6 +61,13 @@ pub(super) fn notes(why: &Why) -> Vec<String> {
             "The means leave out the traffic that has no score: {from}, and then {to}."
         ));
     }
+    for feedback in &why.feedback {
+        let [from, to] = [feedback.share_before, feedback.share].map(percent);
+        notes.push(format!(
+            "Beside that, the feedback {} went from {from} to {to} of the traffic.",
+            feedback.slice
+        ));
+    }
     if before.read_share.min(after.read_share) < 1.0 {
         notes.push("There are very many results, so an even spread of them was read.".to_owned());
     }
@@ -118,14 +125,22 @@ impl Why {
             )
         };
         let of_replies = |it: &FoundSlice| format!("{} has more runs with no reply.", it.names());
-        let lines = [self.summary.clone()].into_iter().chain(self.causes.iter().map(cause));
+        // The alarm has its own level to compare with, which is from a longer time.
+        let lines = [format!("Against the week before: {}", self.summary)]
+            .into_iter()
+            .chain(self.causes.iter().map(cause));
         let lines = lines.chain(self.no_reply_causes.iter().map(of_replies));
         Vec::from_iter(lines.chain(self.notes.iter().cloned())).join("\n")
     }
 
     pub fn to_report(&self) -> Report {
         let version = self.version.map(|version| format!("@{version}")).unwrap_or_default();
-        let mut report = Report::new(format!("Why {}{version} fell", self.rubric));
+        let mut report = Report::new(match &self.after.variant {
+            Some(candidate) => {
+                format!("Where {candidate} does worse under {}{version}", self.rubric)
+            }
+            None => format!("Why {}{version} fell", self.rubric),
+        });
         let has_fallen = matches!(self.finding, Finding::Causes | Finding::Everything);
         report.verdict(if has_fallen { Tone::Bad } else { Tone::Open }, &self.summary);
         let side = |(name, side): (&str, &Side)| {
@@ -137,7 +152,12 @@ impl Why {
                 interval(side.interval),
             ]
         };
-        let sides = [("Before", &self.before), ("After", &self.after)].map(side);
+        let names = if self.after.variant.is_some() {
+            ["Control", "Candidate"]
+        } else {
+            ["Before", "After"]
+        };
+        let sides = [(names[0], &self.before), (names[1], &self.after)].map(side);
         report.table(&["", "Traffic", "n", "Mean", "95% interval"], sides);
 
         let row = |it: &FoundSlice| {
@@ -169,7 +189,12 @@ impl Why {
             }
         }
         if self.finding == Finding::Causes {
-            report.text(format!("\nUnexplained: {}", figure(self.unexplained)));
+            let meaning = if self.unexplained < Some(0.0) {
+                ", since the rest of the traffic rose"
+            } else {
+                ""
+            };
+            report.text(format!("\nUnexplained: {}{meaning}", figure(self.unexplained)));
         }
         self.notes.iter().for_each(|note| report.text(note));
         report

@@ -5,7 +5,7 @@ use std::{
     num::{NonZeroU32, NonZeroU64},
 };
 
-use juror_core::Rates;
+use juror_core::{Rates, Usd};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -37,10 +37,10 @@ pub struct JudgeConfig {
     /// The protocol that the server speaks. `openai` by default.
     #[serde(default)]
     pub api: Api,
-    /// Defaults to OpenAI's or Anthropic's own, by `api`.
+    /// Defaults to the provider's own, by `api`. For `http`, it is the whole URL to post to.
     #[schemars(with = "Option<String>")]
     pub base_url: Option<Url>,
-    /// The model's name, as the server knows it.
+    /// The model's name, as the server knows it. For `http`, the version of your code.
     pub model: String,
     /// The environment variable that holds the key. A server that needs none may omit it.
     pub api_key_env: Option<String>,
@@ -56,6 +56,8 @@ pub struct JudgeConfig {
     pub headers: BTreeMap<String, HeaderText>,
     /// Optional for a model with a known price.
     pub usd_per_million: Option<Rates>,
+    /// What a call to an `http` judge costs. It is free by default.
+    pub usd_per_call: Option<Usd>,
     /// The provider whose listed prices a gateway or a reseller charges, such as `openai`.
     pub priced_as: Option<String>,
     /// The tier to ask for and to pay for. A reply in a dearer one halts the judge.
@@ -131,6 +133,22 @@ pub enum Api {
     OpenAi,
     /// Anthropic's Messages.
     Anthropic,
+    /// A decision model at TypeSafe, or in llama.cpp.
+    SystemOne,
+    /// A decision model at OpenAI.
+    Decisions,
+    /// Your own service, which gets the job as JSON and answers with a verdict.
+    Http,
+}
+
+impl Api {
+    pub fn is_for_chat(self) -> bool {
+        matches!(self, Self::OpenAi | Self::Anthropic)
+    }
+
+    pub fn is_for_decisions(self) -> bool {
+        matches!(self, Self::SystemOne | Self::Decisions)
+    }
 }
 
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
@@ -243,8 +261,36 @@ impl JudgeConfig {
     pub fn has_logprobs(&self) -> bool {
         match self.api {
             Api::OpenAi => self.logprobs,
-            Api::Anthropic => false,
+            Api::Anthropic | Api::SystemOne | Api::Decisions | Api::Http => false,
         }
+    }
+
+    /// Whether the judge can say how sure it is of a verdict.
+    pub fn gives_confidence(&self) -> bool {
+        self.has_logprobs() || self.api.is_for_decisions()
+    }
+
+    /// Whether the judge's price comes from the table of prices.
+    pub fn has_a_listed_price(&self) -> bool {
+        self.usd_per_million.is_none() && !matches!(self.api, Api::SystemOne | Api::Http)
+    }
+
+    /// Whether the judge is the user's own service and costs nothing, so that it needs no budget.
+    pub fn is_free(&self) -> bool {
+        self.api == Api::Http && self.usd_per_call.is_none_or(|usd| usd == Usd::ZERO)
+    }
+
+    /// Names a key that is set, and that only a chat model has a use for.
+    fn chat_only_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("batch", self.batch),
+            ("temperature", self.temperature.is_some()),
+            ("parameters", !self.parameters.is_empty()),
+            ("service_tier", self.service_tier.is_some()),
+            ("output_cap_field", self.output_cap_field.is_some()),
+            ("max_reason_chars", self.max_reason_chars.is_some()),
+        ];
+        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }
 
     /// Whether the prompt cache is asked to last an hour, for which Anthropic charges more.
@@ -264,7 +310,22 @@ impl JudgeConfig {
         let only_effort = |value: &Value| {
             value.as_object().is_some_and(|fields| fields.keys().all(|key| key == "effort"))
         };
+        if let Some(key) = self.chat_only_key().filter(|_| !self.api.is_for_chat()) {
+            return Err(format!(
+                "`{key}` is for a chat model, and this `api` is not one; remove it"
+            ));
+        }
+        let is_a_service = self.api == Api::Http;
         let mistakes = [
+            (is_a_service && url.is_none(), "`api = \"http\"` needs the service's `base_url`"),
+            (
+                is_a_service && (self.usd_per_million.is_some() || self.priced_as.is_some()),
+                "a service counts no tokens; give its price as `usd_per_call`",
+            ),
+            (
+                !is_a_service && self.usd_per_call.is_some(),
+                "`usd_per_call` is for `api = \"http\"`",
+            ),
             (self.model.trim().is_empty(), "`model` is empty"),
             (
                 self.batch_model.as_ref().is_some_and(|name| name.trim().is_empty()),

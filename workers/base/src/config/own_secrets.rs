@@ -71,10 +71,13 @@ impl OwnSecrets {
 fn key_variable(judge: &JudgeConfig) -> Option<&str> {
     let usual = match judge.base_url.as_ref().map(|url| url.host_str().unwrap_or_default()) {
         None => match judge.api {
-            Api::OpenAi => Some("OPENAI_API_KEY"),
+            Api::OpenAi | Api::Decisions => Some("OPENAI_API_KEY"),
+            Api::SystemOne => Some("TYPESAFE_API_KEY"),
+            Api::Http => None,
             Api::Anthropic => Some("ANTHROPIC_API_KEY"),
         },
         Some(host) if host.ends_with("anthropic.com") => Some("ANTHROPIC_API_KEY"),
+        Some("api.typesafe.ai") => Some("TYPESAFE_API_KEY"),
         Some(host) => host.ends_with("openai.com").then_some("OPENAI_API_KEY"),
     };
     judge.api_key_env.as_deref().or(usual)

@@ -35,6 +35,8 @@ pub struct Jobs {
 pub enum Unanswered {
     Dead,
     DroppedShadow,
+    /// The intake sent the job only in case its rule always judges it.
+    NotDrawn,
 }
 
 impl Jobs {
@@ -85,7 +87,7 @@ impl Jobs {
                 "juror_jobs_unanswered_total",
                 "Jobs that ended without a result.",
                 "end",
-                ["dead", "dropped_shadow"],
+                ["dead", "dropped_shadow", "not_drawn"],
             ),
             causes: series.counter_by(
                 "juror_unscored_total",
@@ -174,6 +176,7 @@ impl Jobs {
         let end = match how {
             Unanswered::Dead => "dead",
             Unanswered::DroppedShadow => "dropped_shadow",
+            Unanswered::NotDrawn => "not_drawn",
         };
         self.unanswered.with_label_values(&[end]).inc();
         self.in_progress.dec();

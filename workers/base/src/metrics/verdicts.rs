@@ -67,7 +67,7 @@ impl Verdicts {
         for (series, is_used) in [
             (&self.pairs, rubric.kind() == RubricKind::Pairwise),
             (&self.juries, rubric.jury().is_some()),
-            (&self.audits, rubric.jury().is_some_and(|jury| jury.audit > 0.0)),
+            (&self.audits, rubric.audit_share() > 0.0),
         ] {
             ["true", "false"]
                 .into_iter()

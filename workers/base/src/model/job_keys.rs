@@ -11,7 +11,7 @@ use serde::{
 /// The most `"name": "value"` pairs that are read from a message that is not valid JSON.
 const MOST_PAIRS: usize = 256;
 
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, PartialEq)]
 #[serde(default)]
 pub struct JobKeys {
     pub job_id: String,

@@ -8,7 +8,11 @@ use std::{
 };
 
 use jiff::Timestamp;
-use juror_core::{Amount, CauseKind, Digest, JobResult, Lane, Usage, Usd, sampling::Chance};
+use juror_core::{
+    Amount, CauseKind, Digest, JobResult, Lane, Usage, Usd,
+    sampling::{Always, Chance, Inclusion},
+};
+use juror_traffic::Rule;
 use serde::{Deserialize, Serialize};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -35,6 +39,12 @@ pub struct JobState {
     pub in_shadow: bool,
     /// The chance with which the job was sampled, or `None` until a rule has drawn it.
     pub chance: Option<Chance>,
+    /// The `always` of the rule that gave the job its `chance`, until a worker has applied it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub always: Option<Box<Always>>,
+    /// This is set if the job is in a slice that its rule always judges.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inclusion: Option<Inclusion>,
     /// Whether the paced budgets have made their own draw, which is then part of `chance`.
     pub paced: bool,
     /// The attempts at all of the job's questions together.
@@ -143,6 +153,8 @@ impl JobState {
             version: None,
             in_shadow: false,
             chance: None,
+            always: None,
+            inclusion: None,
             paced: false,
             attempts: 0,
             answered: 0,
@@ -168,6 +180,7 @@ impl JobState {
         Self {
             received_at: result.received_at,
             was_live: result.is_live_traffic(),
+            inclusion: Inclusion::of(&result.tags),
             ..Self::drawn(Self::chance_of(result))
         }
     }
@@ -179,6 +192,20 @@ impl JobState {
     /// The state of a job that a rule has drawn already, as the intake's jobs are.
     pub fn drawn(chance: Chance) -> Self {
         Self { chance: Some(chance), ..Self::start() }
+    }
+
+    /// The state of a job that the intake has made under `rule`. Without a rule, a worker draws it.
+    pub fn under(rule: Option<&Rule>) -> Self {
+        Self {
+            chance: rule.map(Rule::chance),
+            always: rule.and_then(Rule::always),
+            ..Self::start()
+        }
+    }
+
+    /// The state of a job that is judged whatever any draw says.
+    pub fn included(inclusion: Inclusion) -> Self {
+        Self { inclusion: Some(inclusion), paced: true, ..Self::drawn(Chance::CERTAIN) }
     }
 
     pub fn tries_at(&self, question: u16) -> Tries {

@@ -30,6 +30,10 @@ pub struct Label {
     pub note: Option<String>,
     /// Whether the sample was drawn at random. Only such labels correct an estimate.
     pub random: bool,
+    /// How much it counts in an estimate. The random queue draws low scores more often, and gives
+    /// them less weight. It is 1 if absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<f64>,
     pub at: Timestamp,
     /// The sample's key, as `ResultView::sample_key` gives it.
     #[serde(skip)]

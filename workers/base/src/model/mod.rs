@@ -15,6 +15,7 @@ mod label;
 pub mod memory;
 pub mod models;
 mod observer;
+mod outside_score;
 mod policy;
 pub mod quotes;
 mod readiness;
@@ -37,6 +38,7 @@ pub use self::{
     judge_terms::JudgeTerms,
     label::{Grade, Label, LabelValue},
     observer::{Log, Observer},
+    outside_score::OutsideScore,
     policy::{Origin, Policy, Priority, Waits},
     readiness::Readiness,
     result_view::{EMPTY_OUTPUT, ResultView},

@@ -1,7 +1,7 @@
 //! How a job is treated, which follows from where it came from. The pipeline reads only the
 //! [`Policy`] and never the [`Origin`], so all the differences between origins are listed here.
 
-use juror_core::Lane;
+use juror_core::{Lane, sampling::Inclusion};
 
 use super::JobState;
 
@@ -62,6 +62,8 @@ pub struct Policy {
     pub is_best_effort: bool,
     /// Whether the job's calls go in batches, where the judge has them.
     pub batches: bool,
+    /// Whether the job is judged only for its rule's `always`. Such jobs get half of a budget at most.
+    pub is_beyond_the_draw: bool,
     /// Whether a call ends at once if its judge has an outage, since another judge can serve.
     pub has_alternative: bool,
     /// If this is set, no cached verdict is used. The number is random, and goes into the result's
@@ -82,6 +84,7 @@ impl Policy {
         dead_letters: true,
         is_best_effort: false,
         batches: true,
+        is_beyond_the_draw: false,
         has_alternative: false,
         afresh: None,
     };
@@ -108,7 +111,15 @@ impl Policy {
             Origin::Test { afresh } => Self { afresh, ..Self::TEST },
             Origin::Tuning => Self { stores: false, ..Self::FILE },
         };
-        Self { result_lane: state.replaces_in.unwrap_or(policy.lane), ..policy }
+        // Such jobs do not wait for the next window, where a flood of them would use its share too.
+        let is_beyond_the_draw = policy.samples
+            && matches!(state.inclusion, Some(Inclusion::Added | Inclusion::AddedLate));
+        Self {
+            result_lane: state.replaces_in.unwrap_or(policy.lane),
+            is_beyond_the_draw,
+            defers: policy.defers && !is_beyond_the_draw,
+            ..policy
+        }
     }
 
     /// Whether the job came from the broker, and so can be handed back to it.

@@ -39,6 +39,10 @@ pub struct ResultView {
     pub fallback: bool,
     #[serde(default)]
     votes: Vec<Vote>,
+    pub escalated: Option<bool>,
+    pub audit_agreed: Option<bool>,
+    #[serde(default)]
+    audit_refused: bool,
     pub reason: Option<String>,
     pub cause: Option<CauseView>,
     pub model: Option<String>,
@@ -174,6 +178,13 @@ impl ResultView {
         }
     }
 
+    /// For a verdict that was drawn for an audit, the strong judge's score if it gave one.
+    pub fn audit(&self) -> Option<Option<f64>> {
+        let of_the_strong = || self.votes.last()?.score.map(|score| score.0 + 0.0);
+        (self.audit_agreed.is_some() || self.audit_refused)
+            .then(|| self.audit_agreed.and_then(|_| of_the_strong()))
+    }
+
     /// Whether two of the judges that voted gave different verdicts.
     pub fn is_split(&self) -> bool {
         self.votes
@@ -291,7 +302,13 @@ impl ResultView {
             ("cut", self.cut),
             ("no reply", self.is_no_reply()),
             ("undated", self.is_undated()),
+            ("escalated", self.escalated == Some(true)),
+            ("audit agreed", self.audit_agreed == Some(true)),
         ];
+        let hasher = self
+            .audit()
+            .into_iter()
+            .fold(hasher, |hasher, it| hasher.optional(it.map(f64::to_be_bytes)));
         let marks = marks.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name);
         let others = (self.traffic_lane().map(Lane::as_str).into_iter())
             .chain(self.reply_models.iter().map(String::as_str))
@@ -322,6 +339,9 @@ impl From<&JobResult> for ResultView {
             flipped: result.flipped,
             fallback: result.fallback,
             votes: result.votes.clone(),
+            escalated: result.escalated,
+            audit_agreed: result.audit_agreed,
+            audit_refused: result.audit_refused,
             reason: result.reason.clone(),
             cause: result
                 .cause

@@ -15,6 +15,7 @@ pub struct Skip {
     pub job_id: String,
     /// The sample's key, as `ResultView::sample_key` gives it.
     pub sample: u64,
+    pub weight: Option<f64>,
     pub at: Timestamp,
 }
 
@@ -26,6 +27,10 @@ pub struct DrawnSample {
     pub rubric: String,
     pub by: String,
     pub note: Option<String>,
+    /// How much it counts in an estimate. The random queue draws low scores more often, and gives
+    /// them less weight. It is 1 if absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<f64>,
     pub at: Timestamp,
     /// The sample's key, as `ResultView::sample_key` gives it.
     #[serde(skip)]
@@ -100,6 +105,21 @@ impl Review {
         match self {
             Self::Label(label) => Some(label),
             Self::Skip(_) | Self::Offer(_) => None,
+        }
+    }
+
+    /// The weight with which the sample was drawn, if that is not 1.
+    pub fn weight(&self) -> Option<f64> {
+        match self {
+            Self::Label(label) => label.weight,
+            Self::Skip(drawn) | Self::Offer(drawn) => drawn.weight,
+        }
+    }
+
+    pub fn set_weight(&mut self, weight: Option<f64>) {
+        match self {
+            Self::Label(label) => label.weight = weight,
+            Self::Skip(drawn) | Self::Offer(drawn) => drawn.weight = weight,
         }
     }
 

@@ -116,7 +116,7 @@ impl Route<'_> {
     /// without both.
     pub fn check(&self) -> Result<(), String> {
         self.judge.ready()?;
-        if self.budgets.is_empty() {
+        if self.budgets.is_empty() && !self.judge.config.is_free() {
             let flag = if self.policy.is_queued() { "" } else { ", or pass --max-usd" };
             return Err(format!(
                 "no budget covers the rubric `{}`; add `[[budgets]]` to juror.toml, with `name`, \
@@ -275,7 +275,11 @@ impl Admission {
     ) -> Result<Route<'_>, String> {
         let lane = policy.lane;
         let state = self.judges.get(name).ok_or_else(|| judge::missing(rubric, name))?;
-        let budgets = self.budgets_for(rubric, name, lane, &tags);
+        let mut budgets = self.budgets_for(rubric, name, lane, &tags);
+        if policy.is_beyond_the_draw {
+            let whole = budgets.iter().filter(|budget| Budget::value_of(&budget.name).is_none());
+            budgets = budgets.iter().cloned().chain(whole.map(Budget::share_for_always)).collect();
+        }
         let mut of_values =
             budgets.iter().filter(|budget| Budget::value_of(&budget.name).is_some()).peekable();
         let payer = of_values.peek().is_some().then(|| {
@@ -317,14 +321,17 @@ impl Admission {
 
     /// Whether the config has all that the rubric's calls need, those to fallbacks included.
     pub fn check(&self, rubric: &Rubric, policy: Policy) -> Result<(), String> {
-        for name in rubric.judges() {
+        for name in rubric.every_judge() {
             let route = self.route(name, rubric.name(), 0, policy)?;
+            judge::can_answer((name, route.judge.config.api), name, rubric)?;
             route.check()?;
             if let Some(fallback) = &route.judge.config.fallback {
-                self.route(fallback, rubric.name(), 0, policy)?.check()?;
+                let route = self.route(fallback, rubric.name(), 0, policy)?;
+                judge::can_answer((fallback, route.judge.config.api), name, rubric)?;
+                route.check()?;
             }
             if rubric.jury().is_some_and(|jury| jury.wants_confidence_of(name))
-                && !route.judge.config.has_logprobs()
+                && !route.judge.config.gives_confidence()
             {
                 route.warn_of_no_confidence();
             }

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use juror_base::config::Api;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
@@ -49,6 +50,9 @@ impl Admission {
         else {
             return;
         };
+        if route.judge.config.api == Api::Http {
+            return;
+        }
         let message = message.clone();
         let probing = &route.probing;
         let rejection = Rejection {

@@ -30,6 +30,7 @@ pub(super) enum Host {
     Azure,
     OpenRouter,
     Anthropic,
+    TypeSafe,
     Other,
 }
 
@@ -48,6 +49,8 @@ impl Host {
             Self::OpenRouter
         } else if under("api.anthropic.com") {
             Self::Anthropic
+        } else if under("api.typesafe.ai") {
+            Self::TypeSafe
         } else {
             Self::Other
         }
@@ -266,10 +269,13 @@ pub(super) fn url(config: &JudgeConfig) -> Url {
     let (default, route) = match config.api {
         Api::OpenAi => ("https://api.openai.com/v1", "/chat/completions"),
         Api::Anthropic => ("https://api.anthropic.com", "/v1/messages"),
+        Api::SystemOne => ("https://api.typesafe.ai", "/v1/systemone"),
+        Api::Decisions => ("https://api.openai.com/v1", "/decisions"),
+        Api::Http => return config.base_url.clone().expect("the config's check asks for it"),
     };
     let mut url = config.base_url.clone().unwrap_or_else(|| default.parse().expect("it is a URL"));
     let mut base = url.path().trim_end_matches('/').trim_end_matches(route);
-    if config.api == Api::Anthropic {
+    if route.starts_with("/v1") {
         base = base.trim_end_matches("/v1");
     }
     url.set_path(&format!("{base}{route}"));

@@ -30,8 +30,8 @@ impl Headers {
         let key_name = match (&config.api_key_header, config.api, host) {
             (Some(name), ..) => name.as_str(),
             (None, Api::Anthropic, _) => "x-api-key",
-            (None, Api::OpenAi, Host::Azure) => "api-key",
-            (None, Api::OpenAi, _) => "authorization",
+            (None, _, Host::Azure) => "api-key",
+            (None, ..) => "authorization",
         };
         let key_name =
             HeaderName::try_from(key_name).map_err(|_| "`api_key_header` is not a header name")?;

@@ -134,6 +134,7 @@ fn from_environment(config: &JudgeConfig, host: Host) -> Result<Option<Arc<str>>
     let usual = match host {
         Host::OpenAi => Some("OPENAI_API_KEY"),
         Host::Anthropic => Some("ANTHROPIC_API_KEY"),
+        Host::TypeSafe => Some("TYPESAFE_API_KEY"),
         _ => None,
     };
     let Some(variable) = config.api_key_env.as_deref().or(usual) else { return Ok(None) };

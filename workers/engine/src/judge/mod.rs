@@ -1,8 +1,10 @@
 //! Judges: what to send a model, what a call can cost at most, and what came back.
 
+mod abilities;
 mod anthropic;
 pub mod batch;
 mod bill;
+mod decisions;
 mod endpoint;
 mod fault;
 mod headers;
@@ -31,6 +33,7 @@ use juror_store::Hold;
 use serde_json::{Map, Value, json};
 
 pub use self::{
+    abilities::{can_answer, check_abilities},
     bill::{Bill, Billed},
     endpoint::{describe, retry_after},
     fault::{Fault, misconfiguration_reason, unquoted, without_provider_text},
@@ -157,8 +160,9 @@ impl Judge {
     /// A hash of what is asked and of whom: the messages, the model and its settings.
     pub fn question_digest(&self, ask: &Ask) -> Digest {
         let (purpose, first, second) = match ask {
-            Ask::Verdict(prompt, _) => ("question", &prompt.system, &prompt.user),
-            Ask::Similarity([output, expected]) => ("similarity", output, expected),
+            Ask::Verdict(prompt, _) => ("question", &*prompt.system, &*prompt.user),
+            Ask::Service(job, _) => ("job", &*job.content, ""),
+            Ask::Similarity([output, expected]) => ("similarity", &**output, &**expected),
         };
         Hasher::new(purpose).part(self.identity.as_bytes()).part(first).part(second).finish()
     }
@@ -203,24 +207,29 @@ impl Judge {
         ];
         let dearest =
             |at| cases.iter().map(|usage| self.price.expected(usage, at)).max().unwrap_or_default();
-        let usd = match request.options.in_batch {
+        let mut usd = match request.options.in_batch {
             true => discounted(
                 dearest(at).max(dearest(at + batch::PRICED_WITHIN)),
                 self.batch_discount(),
             ),
             false => dearest(at),
         };
+        usd += self.config.usd_per_call.unwrap_or_default();
         Amount { usd, tokens: most.total_tokens(), calls: 1 }
     }
 
     /// What an ordinary call with this bill cost, at the prices in force at `at`.
     pub fn cost(&self, bill: &Bill, at: Timestamp) -> Amount {
-        Amount { usd: self.price.cost(bill, at), tokens: bill.usage.total_tokens(), calls: 1 }
+        let usd = self.config.usd_per_call.unwrap_or_else(|| self.price.cost(bill, at));
+        Amount { usd, tokens: bill.usage.total_tokens(), calls: 1 }
     }
 
     /// An estimate of what a call with this usage would cost now.
     pub fn likely_cost(&self, usage: &Usage, in_batch: bool) -> Usd {
-        let listed = self.price.expected(usage, Timestamp::now());
+        let listed = self
+            .config
+            .usd_per_call
+            .unwrap_or_else(|| self.price.expected(usage, Timestamp::now()));
         if in_batch { discounted(listed, self.batch_discount()) } else { listed }
     }
 
@@ -269,9 +278,21 @@ impl Judge {
     /// Interprets the response to `request`, whether it came at once or in a batch.
     fn reply(&self, request: &Request, response: &endpoint::Response) -> Reply {
         let body: Value = serde_json::from_str(&response.body).unwrap_or_default();
-        let (text, billed) = self.read(request, response, &body);
+        let (mut text, billed) = self.read(request, response, &body);
         let verdict = request.verdict.as_ref().filter(|_| request.options.with_confidence);
-        let confidence = verdict.and_then(|verdict| verdict.confidence(&openai::logprobs(&body)?));
+        let mut confidence =
+            verdict.and_then(|verdict| verdict.confidence(&openai::logprobs(&body)?));
+        if let (Ok(_), Wants::Probabilities, Some(verdict)) =
+            (&text, request.wants, &request.verdict)
+        {
+            let written = decisions::probabilities(&body, &request.questions).and_then(|given| {
+                verdict
+                    .reply_from_probabilities(&request.questions, &given)
+                    .map_err(Fault::Malformed)
+            });
+            confidence = written.as_ref().ok().map(|(_, confidence)| *confidence);
+            text = written.map(|(reply, _)| reply);
+        }
         let model = body["model"].as_str().filter(|it| !it.is_empty()).map(|it| clip(it, 128));
         Reply { text, billed, raw: Some(clip(&response.body, KEPT_REPLY_BYTES)), confidence, model }
     }
@@ -280,6 +301,8 @@ impl Judge {
         match self.config.api {
             Api::OpenAi => openai::usage(&body["usage"]),
             Api::Anthropic => anthropic::usage(&body["usage"]),
+            Api::SystemOne | Api::Decisions => decisions::usage(&body["usage"]),
+            Api::Http => None,
         }
     }
 
@@ -298,8 +321,15 @@ impl Judge {
             }
             Api::OpenAi => (openai::text(body, must_be_finished), self.usage(body)),
             Api::Anthropic => (anthropic::text(body, must_be_finished), self.usage(body)),
+            // The caller reads the probabilities, once it is known that the reply has no fault.
+            Api::SystemOne | Api::Decisions => (Ok(String::new()), self.usage(body)),
+            Api::Http => return read_service(response, body),
         };
         let billed = Billed::of_reply(body, usage);
+        if response.status == 501 && self.config.api.is_for_decisions() {
+            let why = "HTTP 501: the server's model is no decision model; check `model` and `api`";
+            return (Err(Fault::Blocked(why.to_owned())), Billed::Nothing);
+        }
 
         // An error status decides the fault, and also the bill if the reply reports none.
         if !(200..300).contains(&response.status) {
@@ -327,12 +357,33 @@ impl Judge {
     /// about only part of the sample. OpenAI, Azure and Anthropic reject a prompt that is too long
     /// instead.
     fn prompt_cut(&self, request: &Request, usage: Usage) -> Option<Fault> {
-        let may_cut = matches!(self.endpoint.host(), Host::OpenRouter | Host::Other);
+        let may_cut =
+            matches!(self.endpoint.host(), Host::OpenRouter | Host::TypeSafe | Host::Other);
         if !(may_cut && self.config.detect_cut_prompts) || request.wants == Wants::AnyReply {
             return None;
         }
         Some(Fault::prompt_cut(usage.input_tokens, request.cut_to(usage.input_tokens)?))
     }
+}
+
+/// The verdict's text or the fault in a service's response, and whether the call is charged.
+fn read_service(response: &endpoint::Response, body: &Value) -> (Result<String, Fault>, Billed) {
+    let fault = match response.status {
+        200..300 if response.oversized => Fault::oversized(),
+        200..300 => return (Ok(response.body.clone()), Billed::Reported(Bill::default())),
+        // No probe can tell what a service needs of a job, so its rejection is taken at its word.
+        400 | 413 | 422 => Fault::Rejected(format!(
+            "HTTP {}: {}",
+            response.status,
+            clip(response.body.trim(), 400)
+        )),
+        status => match fault::classify(status, body, response.retry_after) {
+            Fault::Unexplained(message) => Fault::Rejected(message),
+            fault => fault,
+        },
+    };
+    let billed = Billed::of_error(response.status, &fault, Host::Other, "");
+    (Err(fault), billed)
 }
 
 /// Every judge of the config, by name.
@@ -344,7 +395,7 @@ pub fn all(config: &Config) -> Result<BTreeMap<String, Judge>> {
 
 /// Whether price downloads matter: some judge has no configured price and is not on this machine.
 pub fn needs_current_prices(config: &Config) -> bool {
-    let mut listed = config.judges.values().filter(|judge| judge.usd_per_million.is_none());
+    let mut listed = config.judges.values().filter(|judge| judge.has_a_listed_price());
     listed.any(|judge| !endpoint::is_loopback(&endpoint::url(judge)))
 }
 
@@ -365,6 +416,7 @@ pub fn worst_case(
     evaluation.questions.iter().try_fold(Usd::ZERO, |mut sum, question| {
         let judge =
             judges.get(question.judge).ok_or_else(|| missing(rubric.name(), question.judge))?;
+        can_answer((question.judge, judge.config.api), question.judge, rubric)?;
         let options =
             RequestOptions { in_batch: judge.batches(&question.ask), ..RequestOptions::default() };
         let request = judge.build_request(options, &question.ask, rubric.max_output_tokens());

@@ -46,7 +46,7 @@ pub(super) fn body<'a>(
         Host::OpenAi => body["store"] = false.into(),
         // Without this, OpenRouter may route to a provider that ignores the output cap.
         Host::OpenRouter => body["provider"] = json!({"require_parameters": true}),
-        Host::Azure | Host::Anthropic | Host::Other => {}
+        Host::Azure | Host::Anthropic | Host::TypeSafe | Host::Other => {}
     }
     Body::new(body, messages)
 }

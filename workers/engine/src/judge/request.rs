@@ -6,14 +6,14 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use juror_base::config::{Api, ServiceTier};
 use juror_core::{
-    Ask, Usage, VerdictSchema,
+    Ask, TypedQuestion, Usage, VerdictSchema,
     suite::{Message, Speaker},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    Judge, anthropic,
+    Judge, anthropic, decisions,
     endpoint::Host,
     openai,
     tokens::{self, Size},
@@ -21,6 +21,8 @@ use super::{
 
 /// The most tokens that a chat template adds around each message after the first two.
 const MESSAGE_OVERHEAD_TOKENS: u64 = 16;
+/// The output tokens that a decision model may count for each answer that it could give.
+const TOKENS_FOR_AN_ANSWER: u32 = 32;
 /// The messages of a probe. No judge has cause to reject them, so if it does, the configuration is
 /// at fault and not a sample. They are shorter than any rubric's messages.
 const PROBE: [(Speaker, &str); 2] =
@@ -38,6 +40,8 @@ pub struct Request {
     /// The length of the messages' texts, without the JSON around them.
     text_bytes: u64,
     pub(super) verdict: Option<Arc<VerdictSchema>>,
+    /// What a decision model is asked. Any other request has none.
+    pub(super) questions: Vec<TypedQuestion>,
     max_output: u32,
     pub options: RequestOptions,
     /// Whether the request asks for log-probabilities: `options` wants them, and the judge was not
@@ -80,13 +84,21 @@ impl Request {
     /// If the server's count of `reported` input tokens is too low to cover the whole prompt,
     /// returns the fewest tokens that the prompt can have.
     pub(super) fn cut_to(&self, reported: u64) -> Option<u64> {
+        // A server may count the state once for each question, which would hide a cut.
+        let for_each = reported / self.questions.len().max(1) as u64;
+        let reported = if tokens::fills_a_context(for_each) { for_each } else { reported };
         if !Size::could_be_cut_to(self.text_bytes, reported) {
             return None;
         }
         let body: Value = serde_json::from_slice(&self.body).ok()?;
         let all = |field: &str| body[field].as_array().into_iter().flatten();
         let texts = all("messages").map(|message| &message["content"]).chain(all("input"));
-        let texts = texts.chain([&body["system"], &body["system"][0]["text"]]);
+        let texts = texts.chain([
+            &body["system"],
+            &body["system"][0]["text"],
+            &body["state"],
+            &body["input"],
+        ]);
         Size::of(texts.filter_map(Value::as_str)).cut_to(reported)
     }
 
@@ -113,12 +125,22 @@ pub(super) enum Wants {
     /// Whatever the model said, even if it was cut off or refused.
     AnyReply,
     Embeddings,
+    /// The probabilities of the answers to typed questions.
+    Probabilities,
+    /// A verdict that is the whole body of the reply, from the user's own service.
+    BareVerdict,
 }
 
 impl Judge {
     /// The request that puts `ask` to this judge, with an output cap of `max_output` tokens.
     pub fn build_request(&self, options: RequestOptions, ask: &Ask, max_output: u32) -> Request {
         match ask {
+            Ask::Verdict(prompt, verdict) if self.config.api.is_for_decisions() => {
+                self.decisions(&prompt.user, verdict.typed_questions(&prompt.system), Some(verdict))
+            }
+            Ask::Service(job, _) => self.posted(&job.json),
+            // This request is only priced. The one that is sent has the job in place of the prompt.
+            Ask::Verdict(..) if self.config.api == Api::Http => self.posted(""),
             Ask::Verdict(prompt, verdict) => self.chat(
                 &[(Speaker::System, &prompt.system), (Speaker::User, &prompt.user)],
                 Some(verdict),
@@ -147,6 +169,18 @@ impl Judge {
                 self.chat(&PROBE, request.verdict.as_ref(), request.max_output, options)
             }
             Wants::AnyReply => self.chat(&PROBE[1..], None, request.max_output, options),
+            Wants::Probabilities => {
+                let plain = |it: &TypedQuestion| TypedQuestion {
+                    instructions: PROBE[1].1.to_owned(),
+                    ..it.clone()
+                };
+                self.decisions(
+                    PROBE[1].1,
+                    request.questions.iter().map(plain).collect(),
+                    request.verdict.as_ref(),
+                )
+            }
+            Wants::BareVerdict => unreachable!("a service's rejection always blames its job"),
         }
     }
 
@@ -155,6 +189,41 @@ impl Judge {
         let messages: Vec<_> =
             messages.iter().map(|message| (message.role, &*message.content)).collect();
         self.chat(&messages, None, max_output, RequestOptions::default())
+    }
+
+    /// A request to a decision model. A server may bill the state, and all that it adds to a prompt,
+    /// once for each question, so the bound on tokens allows for that.
+    fn decisions(
+        &self,
+        state: &str,
+        questions: Vec<TypedQuestion>,
+        verdict: Option<&Arc<VerdictSchema>>,
+    ) -> Request {
+        let fields = decisions::body(&self.config, state, &questions);
+        let asked = tokens::most(&fields["questions"].to_string());
+        let answers: usize = questions.iter().map(|it| it.answers.count()).sum();
+        let body = Body { fields, messages: None };
+        let mut request = self.finish_request(
+            Wants::Probabilities,
+            body,
+            &[state],
+            0,
+            answers as u32 * TOKENS_FOR_AN_ANSWER,
+        );
+        request.most.input_tokens = request.most.input_tokens * questions.len() as u64 + asked;
+        Request { questions, verdict: verdict.cloned(), ..request }
+    }
+
+    /// A request to the user's own service, which has no tokens to bill.
+    fn posted(&self, job: &str) -> Request {
+        let empty = self.finish_request(
+            Wants::BareVerdict,
+            Body { fields: json!({}), messages: None },
+            &[],
+            0,
+            0,
+        );
+        Request { body: Bytes::copy_from_slice(job.as_bytes()), most: Usage::default(), ..empty }
     }
 
     fn embeddings(&self, texts: [&str; 2]) -> Request {
@@ -174,8 +243,8 @@ impl Judge {
         let config = &self.config;
         let schema = verdict.map(Arc::as_ref);
         let mut whole = match config.api {
-            Api::OpenAi => openai::body(config, self.endpoint.host(), messages, schema, max_output),
             Api::Anthropic => anthropic::body(config, messages, schema, max_output),
+            _ => openai::body(config, self.endpoint.host(), messages, schema, max_output),
         };
         let body = &mut whole.fields;
         if let Some(deployment) = config.batch_model.as_deref().filter(|_| options.in_batch) {
@@ -191,9 +260,9 @@ impl Judge {
         let pinned = self.endpoint.has_tiers().then_some(ServiceTier::Default);
         if let Some(tier) = config.service_tier.or(pinned).filter(|_| !options.in_batch) {
             body["service_tier"] = match (config.api, tier) {
-                (Api::OpenAi, _) => tier.as_str().into(),
                 (Api::Anthropic, ServiceTier::Priority) => "auto".into(),
                 (Api::Anthropic, _) => "standard_only".into(),
+                _ => tier.as_str().into(),
             };
         }
         for (key, value) in &self.parameters {
@@ -229,8 +298,8 @@ impl Judge {
         let text_bytes: u64 = texts.iter().map(|text| text.len() as u64).sum();
         let prompt_tokens = texts.iter().copied().map(tokens::most).sum::<u64>() + extra_tokens;
         let overhead = match self.config.api {
-            Api::OpenAi => 1024,
             Api::Anthropic => 2048,
+            _ => 1024,
         };
         let most = Usage {
             input_tokens: prompt_tokens
@@ -256,6 +325,7 @@ impl Judge {
             likely_tokens,
             text_bytes,
             verdict: None,
+            questions: Vec::new(),
             max_output,
             options: RequestOptions::default(),
             asks_for_logprobs: false,

@@ -60,13 +60,17 @@ impl Size {
     pub(super) fn cut_to(self, reported: u64) -> Option<u64> {
         // Ollama cuts a prompt to its whole context, or to half of it and two tokens. A count at or
         // just above a power of two is thus a sign of a cut, and a smaller shortfall is enough.
-        let fills_a_context = (reported - reported % 4).is_power_of_two();
-        let least = match fills_a_context {
+        let least = match fills_a_context(reported) {
             true => self.pieces * 9 / 10,
             false => (self.pieces * 3 / 4).min(self.bytes / 5),
         };
         (reported >= SHORTEST_CUT && reported.saturating_add(TOLERANCE) < least).then_some(least)
     }
+}
+
+/// Whether a count of tokens is at or just above a power of two, as the sizes of contexts are.
+pub(super) fn fills_a_context(tokens: u64) -> bool {
+    (tokens - tokens % 4).is_power_of_two()
 }
 
 /// Counts the words, numbers and runs of punctuation in `text`.

@@ -2,7 +2,7 @@
 //! reports.
 
 use juror_base::model::{JobState, Policy};
-use juror_core::{Ask, Conclusion, JobResult, Jury, Usage, Usd};
+use juror_core::{Conclusion, JobResult, Jury, Usage, Usd};
 use juror_store::SavedBy;
 
 use super::{Pipeline, prepared_call::PreparedCall, rounds::Rounds};
@@ -54,8 +54,7 @@ impl Pipeline {
             return;
         }
         let escalated = conclusion.escalated == Some(true);
-        let is_for_a_verdict =
-            |call: &PreparedCall<'_>| matches!(call.question.ask, Ask::Verdict(..));
+        let is_for_a_verdict = |call: &PreparedCall<'_>| call.question.ask.verdict().is_some();
 
         // Every call but an escalation is one that the strong judge alone would not have needed.
         for (call, answered) in rounds.answers().filter(|(call, _)| is_for_a_verdict(call)) {
@@ -75,7 +74,7 @@ impl Pipeline {
             ..Usage::default()
         };
         for call in rounds
-            .calls
+            .scoring_calls()
             .iter()
             .filter(|call| !escalated && call.question.judge == strong && is_for_a_verdict(call))
         {

@@ -49,7 +49,14 @@ impl Pipeline {
         for (job, mut state) in jobs {
             let outcome = Box::pin(self.score(&job, "", &mut state)).await;
             *spent += state.cost_usd;
-            outcome.into_result()?;
+            if let Some(cause) = outcome.into_result()?.cause {
+                // Only the first is reported, since a spent budget fails them all.
+                static REPORTED: std::sync::Once = std::sync::Once::new();
+                let follower = job.rubric.as_deref().unwrap_or_default();
+                REPORTED.call_once(|| {
+                    tracing::warn!("`{follower}` follows this rubric, and has left some failures unsorted as {}; `juror retry` sorts them", cause.kind.as_str())
+                });
+            }
         }
         Ok(())
     }

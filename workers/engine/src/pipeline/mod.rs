@@ -5,7 +5,7 @@
 //!
 //! 1. Pick the version of its rubric (`versions`).
 //! 2. Redact it (`secrets`), and recognise a sample that the store already has (`identity`).
-//! 3. Let the rules decide whether it is in the sample of traffic to score (`sampling`).
+//! 3. Let the rules decide whether it is in the sample of traffic to score (`sampling`, `always`).
 //! 4. Run the rubric's exact evaluators, and render its questions for the judges (`checks`).
 //! 5. Return the stored result, if this very job has been scored before.
 //! 6. Ask the questions, a round at a time, until the rubric has a verdict (`rounds`).
@@ -20,6 +20,7 @@
 //! Any step can end the path early with a `StepError`. The job then either gets a result without a
 //! score, or has to come back later. A judge's failure never becomes a score.
 
+mod always;
 mod attempts;
 mod cache;
 mod checks;
@@ -107,6 +108,9 @@ pub enum Outcome {
     Snooze { after: Duration, why: String },
     /// The job waits in the store for a batch of calls, and is queued again when that has ended.
     Parked,
+    /// The intake sent the job only in case its rule always judges it. It was not drawn, so it has
+    /// no result unless an outside score brings it back.
+    Held,
 }
 
 impl Pipeline {
@@ -159,8 +163,9 @@ impl Pipeline {
         };
 
         let verdict_keys = &builder.content_hashes;
-        let outcome = match evaluated {
+        let mut outcome = match evaluated {
             Ok(outcome) => outcome,
+            Err(StepError::Held) => Outcome::Held,
             Err(StepError::Final(failure) | StepError::RetriesExhausted(failure)) => {
                 // A failure keeps its sample for `juror retry`. A job that was passed over does
                 // not.
@@ -176,6 +181,12 @@ impl Pipeline {
                 Outcome::Snooze { after: Duration::ZERO, why: error.into_message() }
             }
         };
+        if let Outcome::Ended { result, is_repeat: true, .. } = &mut outcome
+            && state.inclusion.is_some()
+            && let Err(error) = Box::pin(self.reweigh(result, state, policy)).await
+        {
+            outcome = Outcome::Snooze { after: STORE_WAIT, why: error.into_message() };
+        }
         if matches!(outcome, Outcome::Snooze { .. }) {
             state.note_verdicts(verdict_keys);
         }
@@ -198,7 +209,8 @@ impl Pipeline {
         let judges = || rubric.judges().filter_map(|name| self.admission.judge(name));
         builder.set_version(version);
         following::check_was_sent_by_its_leader(rubric, job, policy)?;
-        self.sample(job, state, policy)?;
+        self.sample(job, version, state, policy).await?;
+        let policy = self.policy(state);
 
         // If the user got no reply, there is nothing to judge. The result still names the judges
         // that would have been asked, so that statistics count it among their scores.
@@ -209,10 +221,13 @@ impl Pipeline {
         }
 
         // Do all that costs nothing: run the exact evaluators, and render the questions.
-        let evaluation = checks::evaluate_job(rubric, job, state).await?;
+        let mut evaluation = checks::evaluate_job(rubric, job, state).await?;
+        if !policy.stores {
+            evaluation = evaluation.without_an_audit();
+        }
         let mut rounds = Rounds::new(self, job, version, &evaluation, policy)?;
         let calls = &rounds.calls;
-        builder.set_calls(calls);
+        builder.set_calls(rounds.scoring_calls());
         if rubric.kind() == RubricKind::Pairwise && calls.is_empty() {
             // Two equal outputs tie without a call. That too counts among the judges' scores.
             builder.set_judges(judges());
@@ -344,6 +359,7 @@ impl Outcome {
             Self::Ended { result, .. } => Ok(*result),
             Self::Snooze { why, .. } => Err(why),
             Self::Parked => Err("it waits for a batch".to_owned()),
+            Self::Held => Err("it was not drawn".to_owned()),
         }
     }
 }

@@ -51,7 +51,8 @@ impl Pipeline {
         policy: Policy,
         state: &mut JobState,
     ) -> Result<Said, String> {
-        let evaluation = Box::pin(checks::evaluate(&version.rubric, job)).await?;
+        let evaluation =
+            Box::pin(checks::evaluate(&version.rubric, job)).await?.for_the_score_alone();
         let rounds = Rounds::new(self, job, version, &evaluation, policy);
         let mut rounds = rounds.map_err(|error| error.into_message())?;
         let verdict = rounds.run(state).await;

@@ -3,8 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use juror_base::model::{JobState, Policy};
-use juror_core::{Answer, Ask, CauseKind, Digest, Hasher, Job, Question, Usd, suite::Message};
+use juror_base::{
+    config::Api,
+    model::{JobState, Policy},
+};
+use juror_core::{
+    Answer, Ask, CauseKind, Digest, Hasher, Job, PostedJob, Question, Usd, suite::Message,
+};
 use juror_store::Asker;
 use parking_lot::Mutex;
 
@@ -36,6 +41,8 @@ pub(super) struct PreparedCall<'a> {
     /// What is known of the verdict in the store. It serves one look at the cache, and is then stale.
     pub(super) in_store: Mutex<InStore>,
     pub(super) question: &'a Question<'a>,
+    /// What is sent in place of the question's prompt, if the judge is the user's own service.
+    for_a_service: Option<Box<Ask>>,
     /// The key under which [`JobState::tries`] counts the call's attempts.
     pub(super) number: u16,
     /// Whether the request asks for log-probabilities, which tell how sure the judge is.
@@ -52,7 +59,7 @@ impl PreparedCall<'_> {
         let options = RequestOptions { in_batch, with_confidence: self.wants_confidence };
         self.route.judge.build_request(
             options,
-            &self.question.ask,
+            self.for_a_service.as_deref().unwrap_or(&self.question.ask),
             self.version.rubric.max_output_tokens(),
         )
     }
@@ -63,12 +70,14 @@ impl Pipeline {
     pub(super) fn prepare_fallback<'a>(
         &'a self,
         first: &PreparedCall<'a>,
+        job: &Job,
         policy: Policy,
     ) -> Result<Option<PreparedCall<'a>>, StepError> {
         let Some(fallback) = &first.route.judge.config.fallback else { return Ok(None) };
         let number = first.number + FALLBACK_NUMBERS;
         let tags = first.route.tags.clone();
-        self.prepare_call(fallback, first.question, number, first.version, policy, tags).map(Some)
+        self.prepare_call(fallback, (first.question, number), job, first.version, policy, tags)
+            .map(Some)
     }
 
     /// Prepares `question` for `judge`, which is the question's own judge or that judge's fallback.
@@ -76,8 +85,8 @@ impl Pipeline {
     pub(super) fn prepare_call<'a>(
         &'a self,
         judge: &str,
-        question: &'a Question<'a>,
-        number: u16,
+        (question, number): (&'a Question<'a>, u16),
+        job: &Job,
         version: &'a Version,
         policy: Policy,
         tags: Arc<BTreeMap<String, String>>,
@@ -88,6 +97,14 @@ impl Pipeline {
         let route = self.admission.route_for(judge, (rubric.name(), version.number), policy, tags);
         let mut route = route.map_err(StepError::of(CauseKind::NotConfigured))?;
         let config = &route.judge.config;
+        judge::can_answer((judge, config.api), seat, rubric)
+            .map_err(StepError::of(CauseKind::NotConfigured))?;
+        let for_a_service = match &question.ask {
+            Ask::Verdict(_, schema) if config.api == Api::Http => {
+                Some(Box::new(Ask::Service(PostedJob::of(job), schema.clone())))
+            }
+            _ => None,
+        };
         let jury = rubric.jury().filter(|jury| jury.jurors.iter().any(|it| it == seat));
 
         // A call need not wait out an outage if a fallback or the rest of a jury can decide.
@@ -95,13 +112,13 @@ impl Pipeline {
             || jury.is_some_and(|jury| jury.escalate_to.is_some() || jury.jurors.len() > 2);
         let needs_confidence = jury.is_some_and(|jury| jury.wants_confidence_of(seat));
         let wants_confidence = needs_confidence && config.has_logprobs();
-        if needs_confidence && !wants_confidence {
+        if needs_confidence && !config.gives_confidence() {
             route.warn_of_no_confidence();
         }
 
         // A verdict without a confidence must not be served to a jury that needs one. A call that
         // has to be made afresh gets a random key, which no cached verdict or batched call has.
-        let digest = route.judge.question_digest(&question.ask);
+        let digest = route.judge.question_digest(for_a_service.as_deref().unwrap_or(&question.ask));
         let mut content_hash = route.judge.content_hash(rubric.digest_for(seat), &digest);
         if wants_confidence {
             content_hash = Hasher::new("with confidence").part(content_hash.as_bytes()).finish();
@@ -118,6 +135,7 @@ impl Pipeline {
             content_hash,
             in_store: Mutex::default(),
             question,
+            for_a_service,
             number,
             wants_confidence,
             version,
@@ -180,7 +198,7 @@ impl Pipeline {
         let route = &prepared.route;
         let nanos_before = state.cost_usd.nanos();
         let read = |text: &str| {
-            let Ask::Verdict(_, schema) = &prepared.question.ask else {
+            let Some(schema) = prepared.question.ask.verdict() else {
                 return Ok((Answer::from(judge::similarity(text)?), None));
             };
             let (answer, fenced) = schema
@@ -251,6 +269,10 @@ impl Pipeline {
 
     /// Checks that the config has all that [`Pipeline::reply`] needs.
     pub fn can_reply(&self, model: &str, purpose: &str) -> Result<(), String> {
-        self.admission.route(model, purpose, 0, self.policy(&JobState::start()))?.check()
+        let route = self.admission.route(model, purpose, 0, self.policy(&JobState::start()))?;
+        if !route.judge.config.api.is_for_chat() {
+            return Err(format!("the judge `{model}` is no chat model, so it writes no reply"));
+        }
+        route.check()
     }
 }

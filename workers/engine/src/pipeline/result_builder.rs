@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use juror_base::model::{JobState, Policy, models};
 use juror_core::{
     CauseKind, Conclusion, Digest, Hasher, InvalidJob, Job, JobResult, Lane, Rubric, RubricId,
-    RubricRef, Score, Status, tags::SPANS_TAG,
+    RubricRef, Score, Status,
+    tags::{ALWAYS_TAG, SPANS_TAG},
 };
 
 use super::{prepared_call::PreparedCall, rounds::Rounds, step_error::Failure};
@@ -137,7 +138,7 @@ impl<'a> ResultBuilder<'a> {
     ) -> JobResult {
         let mut result = self.finish(Status::Scored, state);
         result.cut = self.is_cut;
-        let judges = || distinct(rounds.calls.iter().map(|call| call.route.judge));
+        let judges = || distinct(rounds.scoring_calls().iter().map(|call| call.route.judge));
         // Statistics keep scores apart by model. So a fallback that runs the same model as its
         // judge is given another name.
         let model_for = |seat: &Judge| {
@@ -160,6 +161,7 @@ impl<'a> ResultBuilder<'a> {
             result.model =
                 models::join(Vec::from_iter(judges().map(model_for)).iter().map(String::as_str));
         }
+        result.audit_refused = rounds.audit_refused;
         result.reply_models = rounds.reply_models();
         result.cached = !rounds.calls.is_empty() && state.answered == 0;
         result.concluded(conclusion, rubric.has_scores())
@@ -192,6 +194,8 @@ impl<'a> ResultBuilder<'a> {
     /// The fields that every result has, with no verdict and no cause yet.
     fn finish(&self, status: Status, state: &JobState) -> JobResult {
         let job = self.job.map(|(job, _)| job);
+        let mut tags = job.map(|job| job.tags.clone()).unwrap_or_default();
+        tags.extend(state.inclusion.map(|it| (ALWAYS_TAG.to_owned(), it.as_str().to_owned())));
         JobResult {
             id: self.fixed_id.clone().unwrap_or_else(|| self.id()),
             job_id: self.job_id.to_owned(),
@@ -215,7 +219,7 @@ impl<'a> ResultBuilder<'a> {
             usage: state.usage,
             attempts: state.attempts,
             session: job.and_then(|job| job.session.clone()),
-            tags: job.map(|job| job.tags.clone()).unwrap_or_default(),
+            tags,
             timestamp: job.and_then(|job| job.timestamp),
             received_at: state.received_at,
             finished_at: Timestamp::now(),
@@ -225,6 +229,7 @@ impl<'a> ResultBuilder<'a> {
             failed_jurors: Vec::new(),
             escalated: None,
             audit_agreed: None,
+            audit_refused: false,
             fallback: false,
             reply_models: Vec::new(),
             judge_settings: self.judge_settings.clone(),

@@ -13,7 +13,7 @@ use std::{
 
 use futures_util::future::join_all;
 use juror_base::model::{JobState, Policy, Priority};
-use juror_core::{CauseKind, Conclusion, Digest, Evaluation, Job, Next, QuestionState};
+use juror_core::{CauseKind, Conclusion, Digest, Evaluation, Job, Need, Next, QuestionState};
 
 use super::{
     Pipeline,
@@ -37,6 +37,8 @@ pub(super) struct Rounds<'a> {
     policy: Policy,
     /// The call for each of the evaluation's questions, in the same order.
     pub(super) calls: Vec<PreparedCall<'a>>,
+    /// Whether the strong judge was asked for an audit, and gave no verdict on this sample.
+    pub(super) audit_refused: bool,
     /// What came of each call, or `None` while it has not been made.
     outcomes: Vec<Option<Result<Answered<'a>, StepError>>>,
 }
@@ -64,11 +66,40 @@ impl<'a> Rounds<'a> {
         let tags = Arc::new(job.tags.clone());
         let calls = evaluation.questions.iter().enumerate().map(|(number, question)| {
             let number = number as u16;
-            pipeline.prepare_call(question.judge, question, number, version, policy, tags.clone())
+            pipeline.prepare_call(
+                question.judge,
+                (question, number),
+                job,
+                version,
+                policy,
+                tags.clone(),
+            )
         });
         let calls = calls.collect::<Result<Vec<_>, _>>()?;
         let outcomes = calls.iter().map(|_| None).collect();
-        Ok(Self { pipeline, job, version, evaluation, policy, calls, outcomes })
+        Ok(Self {
+            pipeline,
+            job,
+            version,
+            evaluation,
+            policy,
+            calls,
+            audit_refused: false,
+            outcomes,
+        })
+    }
+
+    /// The calls on which the score may rest, which are all but the one for a reason.
+    pub(super) fn scoring_calls(&self) -> &[PreparedCall<'a>] {
+        &self.calls[..self.evaluation.scoring_questions()]
+    }
+
+    /// The [`Self::answers`] to the [`Self::scoring_calls`].
+    pub(super) fn scoring_answers(
+        &self,
+    ) -> impl Iterator<Item = (&PreparedCall<'a>, &Answered<'a>)> {
+        let count = self.evaluation.scoring_questions();
+        self.answers().filter(move |(call, _)| usize::from(call.number) < count)
     }
 
     /// The answers so far. Each comes with the call to the question's own judge, even if a fallback
@@ -82,7 +113,8 @@ impl<'a> Rounds<'a> {
 
     /// The models that the replies say they came from, sorted and without repeats.
     pub(super) fn reply_models(&self) -> Vec<String> {
-        let named = self.answers().filter_map(|(_, answered)| answered.paid.answer.model.clone());
+        let named =
+            self.scoring_answers().filter_map(|(_, answered)| answered.paid.answer.model.clone());
         BTreeSet::from_iter(named).into_iter().collect()
     }
 
@@ -96,8 +128,8 @@ impl<'a> Rounds<'a> {
     /// Asks round after round, until the rubric has its verdict or the job cannot go on for now.
     pub(super) async fn run(&mut self, state: &mut JobState) -> Result<Conclusion, StepError> {
         loop {
-            let (questions, is_audit) = match self.next() {
-                Next::Ask { questions, is_audit } => (questions, is_audit),
+            let (questions, need) = match self.next() {
+                Next::Ask { questions, need } => (questions, need),
                 Next::Done(conclusion) => return Ok(*conclusion),
                 Next::Split(why) => return Err(CauseKind::InvalidVerdict.because(why).into()),
                 Next::Failed(question) => {
@@ -107,8 +139,9 @@ impl<'a> Rounds<'a> {
                         .expect("the rubric names only a question that has failed"));
                 }
             };
-            if is_audit {
-                self.make_audit(&questions);
+            let is_optional = need != Need::Score;
+            if is_optional {
+                self.make_optional(&questions);
             }
 
             // Record the answers and the lost votes. Any other error stops the job after this
@@ -116,17 +149,23 @@ impl<'a> Rounds<'a> {
             let mut stop: Option<StepError> = None;
             let mut open_call = None;
             let mut has_lost_a_vote = false;
-            for (question, outcome) in self.ask_all(&questions, is_audit, state).await {
+            for (question, outcome) in self.ask_all(&questions, is_optional, state).await {
                 match outcome {
                     Err(StepError::Redirected(Redirect::Batch(key))) => {
                         open_call = Some((question, key))
                     }
-                    Err(error) if !is_audit && !self.is_no_vote(&error) => {
+                    Err(error) if !is_optional && !self.is_no_vote(&error) => {
                         // A failure outranks a wait, since waiting would not save the job.
                         stop = stop.filter(|first| first.kind().is_some()).or(Some(error));
                     }
                     outcome => {
                         has_lost_a_vote |= outcome.is_err();
+                        let cause = outcome.as_ref().err().and_then(StepError::kind);
+                        self.audit_refused |= need == Need::Audit
+                            && matches!(
+                                cause,
+                                Some(CauseKind::InvalidVerdict | CauseKind::JudgeRejected)
+                            );
                         self.outcomes[question] = Some(outcome);
                     }
                 }
@@ -157,9 +196,9 @@ impl<'a> Rounds<'a> {
             && error.kind().is_some_and(|kind| NO_VOTE.contains(&kind))
     }
 
-    /// An audit asks the strong judge only to check a jury that has decided already. It changes no
-    /// score, so it leaves the last of a budget to other jobs, and does not wait out an outage.
-    fn make_audit(&mut self, questions: &[usize]) {
+    /// An audit, or a call for a reason, changes no score. So it leaves the last of a budget to
+    /// other jobs, and does not wait out an outage.
+    fn make_optional(&mut self, questions: &[usize]) {
         for &question in questions {
             let policy = &mut self.calls[question].route.policy;
             *policy =
@@ -177,7 +216,7 @@ impl<'a> Rounds<'a> {
         let fallback = if first.content_hash == key {
             None
         } else {
-            self.pipeline.prepare_fallback(first, self.policy)?
+            self.pipeline.prepare_fallback(first, self.job, self.policy)?
         };
         let waited = self
             .pipeline
@@ -192,12 +231,12 @@ impl<'a> Rounds<'a> {
     async fn ask_all(
         &self,
         questions: &[usize],
-        is_audit: bool,
+        is_optional: bool,
         state: &mut JobState,
     ) -> Outcomes<'a> {
         let judge = |question: &usize| self.calls[*question].question.judge;
         if questions.iter().all(|question| judge(question) == judge(&questions[0])) {
-            return self.ask_in_sequence(questions, is_audit, state).await;
+            return self.ask_in_sequence(questions, is_optional, state).await;
         }
         let mut by_judge = BTreeMap::<_, Vec<_>>::new();
         for question in questions {
@@ -205,7 +244,9 @@ impl<'a> Rounds<'a> {
         }
         let asking = by_judge.into_values().map(|own| {
             let mut fork = state.fork();
-            Box::pin(async move { (self.ask_in_sequence(&own, is_audit, &mut fork).await, fork) })
+            Box::pin(
+                async move { (self.ask_in_sequence(&own, is_optional, &mut fork).await, fork) },
+            )
         });
         let before = Box::new(state.clone());
         let mut all = Vec::new();
@@ -221,12 +262,12 @@ impl<'a> Rounds<'a> {
     async fn ask_in_sequence(
         &self,
         questions: &[usize],
-        is_audit: bool,
+        is_optional: bool,
         state: &mut JobState,
     ) -> Outcomes<'a> {
         let mut outcomes = Vec::with_capacity(questions.len());
         for &question in questions {
-            let outcome = self.ask(&self.calls[question], is_audit, state).await;
+            let outcome = self.ask(&self.calls[question], is_optional, state).await;
             let goes_on = matches!(outcome, Ok(_) | Err(StepError::Redirected(_)));
             outcomes.push((question, outcome));
             if !goes_on {
@@ -240,15 +281,16 @@ impl<'a> Rounds<'a> {
     async fn ask(
         &self,
         call: &PreparedCall<'a>,
-        is_audit: bool,
+        is_optional: bool,
         state: &mut JobState,
     ) -> Result<Answered<'a>, StepError> {
         let outcome = self.ask_unless_ended(call, state).await;
-        if !is_audit
+        if !is_optional
             && outcome
                 .as_ref()
                 .is_err_and(|error| error.kind() == Some(CauseKind::JudgeUnavailable))
-            && let Some(fallback) = self.pipeline.prepare_fallback(call, self.policy)?.map(Box::new)
+            && let Some(fallback) =
+                self.pipeline.prepare_fallback(call, self.job, self.policy)?.map(Box::new)
         {
             let answered = Box::pin(self.ask_unless_ended(&fallback, state)).await?;
             return Ok(Answered { fallback: Some(fallback), ..answered });

@@ -7,22 +7,34 @@ use juror_core::{CauseKind, Job, sampling::Chance};
 use juror_traffic::Rule;
 
 use super::{Pipeline, prepared_call::PreparedCall, step_error::StepError};
-use crate::admission::SpendEstimate;
+use crate::{admission::SpendEstimate, catalog::Version};
 
 impl Pipeline {
-    /// Fails with `SampledOut` unless the job is drawn at its rule's rate.
-    pub(super) fn sample(
+    /// Fails unless the job is drawn at its rule's rate, or its rule always judges it.
+    pub(super) async fn sample(
         &self,
         job: &Job,
+        version: &Version,
         state: &mut JobState,
         policy: Policy,
     ) -> Result<(), StepError> {
-        if !policy.samples || state.chance.is_some() {
+        let is_from_the_intake = state.chance.is_some();
+        if !policy.samples || (is_from_the_intake && state.always.is_none()) {
             return Ok(());
         }
-        let rule = Rule::first_for(&self.rules, job);
+        let rule = Rule::first_for(&self.rules, job).filter(|_| !is_from_the_intake);
         rule.iter().for_each(|rule| self.metrics.activity.rule_matched(&rule.name));
-        draw(rule.map_or(Chance::CERTAIN, Rule::chance), job, state, "its rule")
+        let chance = state.chance.or(rule.map(Rule::chance)).unwrap_or(Chance::CERTAIN);
+        // The state changes only once this step is through, so that a job which waits makes it again.
+        if let Some(always) = state.always.clone().or_else(|| rule?.always()) {
+            Box::pin(self.apply_always(job, version, (&always, chance), state)).await?;
+            state.always = None;
+        }
+        match state.inclusion {
+            Some(_) => Ok(()),
+            None => draw(chance, job, state, "its rule")
+                .map_err(|out| if is_from_the_intake { StepError::Held } else { out }),
+        }
     }
 
     /// Lets the paced budgets leave the job out, or delay it. The caller tells the returned

@@ -22,6 +22,8 @@ pub(super) enum StepError {
     Snooze { after: Duration, why: String },
     /// The answer has to be got in another way, such as from a batch.
     Redirected(Redirect),
+    /// The job ends as [`Outcome::Held`](super::Outcome::Held).
+    Held,
 }
 
 /// What goes into the result of a job that ends without a score.
@@ -65,7 +67,7 @@ impl StepError {
     pub(super) fn kind(&self) -> Option<CauseKind> {
         match self {
             Self::Final(failure) | Self::RetriesExhausted(failure) => Some(failure.cause.kind),
-            Self::Snooze { .. } | Self::Redirected(_) => None,
+            Self::Snooze { .. } | Self::Redirected(_) | Self::Held => None,
         }
     }
 
@@ -74,6 +76,7 @@ impl StepError {
             Self::Final(failure) | Self::RetriesExhausted(failure) => failure.cause.message,
             Self::Snooze { why, .. } => why,
             Self::Redirected(_) => "its answer is to be had in another way".to_owned(),
+            Self::Held => "it was not drawn".to_owned(),
         }
     }
 

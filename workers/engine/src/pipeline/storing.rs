@@ -1,7 +1,9 @@
 //! The ways in which a job leaves the pipeline for the store: as a result, or parked for a batch.
 
 use juror_base::model::{JobKeys, JobState, Policy};
-use juror_core::{Cause, Digest, InvalidJob, Job, JobResult, Status, Usage, Usd};
+use juror_core::{
+    Cause, Digest, InvalidJob, Job, JobResult, Status, Usage, Usd, sampling::Inclusion,
+};
 use juror_store::SavedResult;
 
 use super::{
@@ -59,6 +61,7 @@ impl Pipeline {
         let outcome = self.save(result, Some(job), verdict_keys, false, policy).await;
         if let Outcome::Ended { result, is_repeat: false, .. } = &outcome
             && result.status == Status::Scored
+            && Inclusion::of(&result.tags) != Some(Inclusion::AddedLate)
         {
             self.metrics.jobs.scored(result, version.rubric.scale());
             self.metrics.verdicts.scored(result, &version.rubric);

@@ -5,6 +5,7 @@
 //! a cycle that is due, and only the first to save it counts. So there is no leader, and no alarm
 //! is raised twice.
 
+mod audits;
 mod budgets;
 pub mod drift;
 mod evidence;
@@ -29,6 +30,7 @@ use juror_store::{Author, Store, StoredVersion};
 use serde::{Deserialize, Serialize};
 
 use self::{
+    audits::Audits,
     budgets::Budgets,
     failures::Failures,
     overtaking::Overtaking,
@@ -62,6 +64,7 @@ struct State {
     scorers: Scorers,
     unscored: Unscored,
     overtaking: Overtaking,
+    audits: Audits,
     budgets: Budgets,
     failures: Failures,
 }
@@ -75,9 +78,13 @@ pub async fn watch(store: &Store, config: &Config, feed: &mut Feed) -> Result<Du
     }
     let now = cycle.now;
     let state = &mut cycle.state;
-    let watched = watched(store).await?;
+    let in_use =
+        Vec::from_iter(store.rubrics.in_use().await?.into_iter().map(|(version, _)| version));
+    let escalating = Vec::from_iter(in_use.iter().filter(|it| it.rubric.escalates()).cloned());
+    let watched = Vec::from_iter(in_use.into_iter().filter(|it| it.role != Role::Info));
     let open = store.alarms.open().await?;
-    let reader = Reader { store, config, watched: &watched, open: &open, now };
+    let reader =
+        Reader { store, config, watched: &watched, escalating: &escalating, open: &open, now };
     let progress = Box::pin(reader.read(state, feed)).await?;
 
     // Nothing is raised while a new watch still learns from old results, which are no news.
@@ -87,6 +94,7 @@ pub async fn watch(store: &Store, config: &Config, feed: &mut Feed) -> Result<Du
         let mut found = state.scores.alarms(store, config, &open, now).await?;
         found.extend(state.scorers.alarms(&state.scores, &open, now));
         found.extend(state.unscored.alarms(store, &open, now).await?);
+        found.extend(state.audits.alarms(&escalating, &open, now));
         found.extend(state.budgets.alarms(store, config, &workers, &open).await?);
         found.extend(state.failures.alarms(store, config, &workers, &open, now).await?);
         // The drift check raises and resolves its own alarms, so they stay while it runs.
@@ -161,6 +169,9 @@ impl State {
                 "The scores are back at their level."
             }
             AlarmKind::JudgeDrift if self.scorers.raised(alarm) => "The judge is as it was before.",
+            AlarmKind::JudgeDrift if self.audits.raised(alarm) => {
+                "The audits agree as often as they should."
+            }
             AlarmKind::Unscored if self.unscored.has(rubric) => "The share is back at its level.",
             AlarmKind::ScoreDrop | AlarmKind::JudgeDrift | AlarmKind::Unscored => {
                 "That version is no longer watched."
@@ -203,7 +214,10 @@ pub async fn watched_scores(store: &Store) -> Result<Vec<WatchedScores>> {
 /// alarms that this resolves.
 pub async fn accept(app: &App, rubric: &str, by: &Author) -> Result<Vec<Notice>> {
     let store = app.known_store().await?;
-    if !watches_rubric(&watched(store).await?, rubric) {
+    let is_watched = |it: &StoredVersion| {
+        it.rubric.name() == rubric && (it.role != Role::Info || it.rubric.escalates())
+    };
+    if !store.rubrics.in_use().await?.iter().any(|(version, _)| is_watched(version)) {
         return Err(Error::not_found(format!(
             "no guardrail or goal is named `{rubric}`; `juror rubric list` shows them"
         )));
@@ -215,6 +229,7 @@ pub async fn accept(app: &App, rubric: &str, by: &Author) -> Result<Vec<Notice>>
         cycle.state.scores.forget(rubric);
         cycle.state.scorers.accept(rubric);
         cycle.state.unscored.accept(rubric);
+        cycle.state.audits.accept(rubric);
         let mut open = store.alarms.open().await?;
         open.retain(|alarm| {
             matches!(alarm.kind, AlarmKind::ScoreDrop | AlarmKind::JudgeDrift | AlarmKind::Unscored)

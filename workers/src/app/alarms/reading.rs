@@ -38,6 +38,8 @@ pub(super) struct Reader<'a> {
     pub(super) store: &'a Store,
     pub(super) config: &'a Config,
     pub(super) watched: &'a [StoredVersion],
+    /// The versions in use that escalate, whatever their role.
+    pub(super) escalating: &'a [StoredVersion],
     pub(super) open: &'a [Alarm],
     pub(super) now: Timestamp,
 }
@@ -79,6 +81,7 @@ impl Reader<'_> {
             let reached = self.read_step(state, feed, cursors).await?;
             let endings = self.store.alarms.endings(cursors.done.max(cursors.history), reached);
             state.failures.count(endings.await?, self.now);
+            state.audits.read(self.store, self.escalating, cursors.done, reached).await?;
             cursors.done = reached;
             is_behind = reached < cursors.ripe;
         }

@@ -42,7 +42,7 @@ impl Forecaster {
             let rubric =
                 self.rubrics.current(&RubricRef { name: cost.rubric.clone(), version: None });
             let covers = |judge| budget.scope.covers(&cost.rubric, judge, Lane::Live);
-            rubric.is_ok_and(|rubric| rubric.judges().any(covers))
+            rubric.is_ok_and(|rubric| rubric.every_judge().any(covers))
         };
         let rubrics = Vec::from_iter(self.costs.as_ref()?.iter().filter(is_covered).cloned());
         rubrics.first()?;

@@ -48,10 +48,22 @@ pub(super) fn usable_kinds(
     app: &App,
 ) -> Result<Vec<DraftedKind>> {
     let known = RubricText::new(&plan.earlier.map(|it| it.to_json()).unwrap_or_default(), "");
+    // People write their names in lower case too, and some scripts have no capitals.
+    let is_rare = |word: &String| {
+        let having = material.iter().filter(|it| it.text.has_the_word(word));
+        HashSet::<u64>::from_iter(having.map(|item| item.owner)).len() < OWNERS_OF_A_COMMON_WORD
+    };
+    let has_a_rare_pair = |text: &str| {
+        material
+            .iter()
+            .flat_map(|it| it.text.pairs_shared_with(text))
+            .any(|pair| pair.iter().all(is_rare))
+    };
     let quotes_a_sample = |text: &str| {
         let with_a_detail = material.iter().filter(|it| it.text.has_a_detail_in(text, &known));
         let owners = HashSet::<u64>::from_iter(with_a_detail.map(|item| item.owner));
         (1..OWNERS_OF_A_COMMON_WORD).contains(&owners.len())
+            || has_a_rare_pair(text)
             || material.iter().any(|item| item.text.has_a_phrase_in(text, &known))
             || redacted(text, &app.config.redactor) != text
     };

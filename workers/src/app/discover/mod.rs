@@ -35,7 +35,7 @@ pub struct Request {
     pub writer: Option<String>,
     pub max_usd: Option<Usd>,
     pub dry_run: bool,
-    /// The file to write, if not one in the rubrics folder.
+    /// The file to write, if not one in `drafts` in the rubrics folder.
     pub output: Option<PathBuf>,
 }
 
@@ -116,7 +116,7 @@ pub async fn run(app: &App, request: Request) -> Result<Discovered> {
         None => unused_path(&app.config.rubrics, &plan.name, version, &text)?,
     };
     juror_files::write_text(&path, &text)?;
-    discovered.next_steps = next_steps(&plan, version, &path);
+    discovered.next_steps = next_steps(&plan, &path);
     Ok(Discovered { version: Some(version), file: Some(path), ..discovered })
 }
 
@@ -148,6 +148,7 @@ impl<'a> Plan<'a> {
             return Ok(Self { name, leader: None, earlier });
         };
         let kept = earlier.and_then(|earlier| earlier.follows()?.max_score);
+        let kept = kept.filter(|most| (leader.scale().min..leader.scale().max).contains(most));
         let mut follows =
             Follows { rubric: leader.name().to_owned(), max_score: max_score.map(Score).or(kept) };
         follows.check(Some(leader)).map_err(Error::invalid)?;
@@ -178,21 +179,20 @@ async fn ask(
     }
 }
 
-/// Chooses a file in the rubrics folder that holds nobody's edits. Beside the file that is named for
-/// a rubric, another one is only a draft.
-fn unused_path(folder: &Path, name: &str, version: u32, text: &str) -> Result<PathBuf> {
-    std::fs::create_dir_all(folder).map_err(|it| Error::invalid(it).context(folder.display()))?;
-    let is_in_use =
-        Catalog::of_files(folder, Some(name))?.0.file(name).is_some_and(|it| it.source != text);
-    let own = (!is_in_use).then(|| format!("{name}.yaml"));
-    let names = own.into_iter().chain((version..).map(|number| format!("{name}.v{number}.yaml")));
+/// Chooses a file that holds nobody's edits. A file in the rubrics folder itself would be in use, and
+/// paid for, before anyone had read it.
+fn unused_path(rubrics: &Path, name: &str, version: u32, text: &str) -> Result<PathBuf> {
+    let folder = rubrics.join("drafts");
+    std::fs::create_dir_all(&folder).map_err(|it| Error::invalid(it).context(folder.display()))?;
+    let numbered = (version..).map(|number| format!("{name}.v{number}.yaml"));
+    let names = [format!("{name}.yaml")].into_iter().chain(numbered);
     let is_free = |path: &PathBuf| {
         !path.exists() || std::fs::read(path).is_ok_and(|it| it == text.as_bytes())
     };
     Ok(names.map(|name| folder.join(name)).find(is_free).expect("the numbers never end"))
 }
 
-fn next_steps(plan: &Plan<'_>, version: u32, path: &Path) -> String {
+fn next_steps(plan: &Plan<'_>, path: &Path) -> String {
     let (name, path) = (&plan.name, path.display());
     let promote = match plan.earlier {
         Some(_) => format!(", and `juror rollout promote {name}@N`,"),
@@ -201,12 +201,12 @@ fn next_steps(plan: &Plan<'_>, version: u32, path: &Path) -> String {
     match &plan.leader {
         Some((leader, _)) => format!(
             "Read and edit {path}. After `juror rubric publish {path}`{promote} it sorts each new failure.\n\
-             `juror backfill {name}@{version} --max-usd USD` sorts the stored ones, and `juror failures {}` shows them.",
+             With the version that this prints, `juror backfill {name}@N --max-usd USD` sorts the stored ones, and `juror failures {}` shows them.",
             leader.name()
         ),
         None => format!(
             "Read and edit {path}. After `juror rubric publish {path}`{promote} add it to a rule's `rubrics`.\n\
-             `juror backfill {name}@{version} --from RUBRIC --max-usd USD` sorts stored samples, and \
+             With the version that this prints, `juror backfill {name}@N --from RUBRIC --max-usd USD` sorts stored samples, and \
              `juror summary --by category:{name}` shows each topic."
         ),
     }

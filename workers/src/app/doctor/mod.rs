@@ -1,14 +1,15 @@
 //! Checks all that scoring needs, and says how to mend what is wrong.
 
 mod fixes;
+mod trial;
 
 use std::sync::Arc;
 
 use juror_base::{
-    config::{Config, JudgeConfig, Location},
+    config::{Api, Config, JudgeConfig, Location},
     model::{Error, ErrorCause, JobState, Observer, Origin, Result},
 };
-use juror_core::{Job, JobIds, Lane, Rubric, RubricRef, Usd};
+use juror_core::{Lane, RubricRef, Usd};
 use juror_engine::{
     catalog::{Catalog, Found, Version},
     judge::{Judge, batch::Kind},
@@ -26,7 +27,6 @@ use crate::broker::JobSender;
 
 /// The most that all the trial calls together may cost. The config's budgets apply too.
 const MAX_USD: Usd = Usd::from_nanos(250_000_000);
-const SAMPLE: &str = r#"{"output": "Hello", "expected": "Hi"}"#;
 
 /// One line of the doctor's report.
 #[derive(Serialize)]
@@ -116,19 +116,19 @@ async fn examine(mut app: App, checks: &mut Checks) {
         checks.add(&format!("price of {name}"), fixes::price, price(name, judge)).is_some()
     });
 
-    // Call each judge once. Its name or its model tells whether it gives embeddings or verdicts.
+    // Call each judge once.
     let Some(store) = store else { return };
     let judges: Vec<_> = config
         .judges
         .iter()
-        .map(|(name, judge)| (name.clone(), name == "embeddings" || judge.model.contains("embed")))
+        .map(|(name, judge)| (name.clone(), trial::of(name, judge, &config.rubrics)))
         .collect();
     // A check must not change what it checks, so this run applies no retention.
     let origin = Origin::Test { afresh: Some(fastrand::u64(..)) };
     let run = offline::start_run(&app, Catalog::empty(), &[], origin, Some(MAX_USD)).await;
-    for (name, embeds) in judges {
+    for (name, trial) in judges {
         let called = match &run {
-            Ok(run) => call(run.pipeline(), &store, &name, embeds).await,
+            Ok(run) => call(run.pipeline(), &store, &name, trial).await,
             Err(error) => Err(error.clone()),
         };
         checks.add(&format!("judge {name}"), fixes::judge, called.map(|detail| ((), detail)));
@@ -188,7 +188,7 @@ async fn open_store(app: &App) -> Result<(Store, String)> {
 /// Checks that the user's own rubrics, and those that the rules name, each have their judges and a
 /// budget, and that the rubrics that sinks name exist.
 async fn rubrics(config: &Config, store: Option<&Store>) -> Result<String> {
-    if !config.judges.is_empty() && config.budgets.is_empty() {
+    if config.judges.values().any(|judge| !judge.is_free()) && config.budgets.is_empty() {
         return Err(Error::invalid(
             "no judge is called without a budget; add `[[budgets]]` to juror.toml",
         )
@@ -203,9 +203,14 @@ async fn rubrics(config: &Config, store: Option<&Store>) -> Result<String> {
     for name in config.broker.feeds.iter().flat_map(|feed| &feed.sink.rubrics) {
         find(&catalog, name).await?;
     }
+    for follower in catalog.followers().await?.iter() {
+        catalog.check_leader(follower).await.map_err(|error| error.context(follower.name()))?;
+    }
     for name in &names {
         let found = find(&catalog, name).await?;
-        for judge in found.rubric().judges() {
+        juror_engine::judge::check_abilities(&config.judges, found.rubric())
+            .map_err(Error::invalid)?;
+        for judge in found.rubric().every_judge() {
             let rubric = found.rubric().name();
             if !config.judges.contains_key(judge) {
                 return Err(Error::invalid(juror_engine::judge::missing(rubric, judge))
@@ -213,7 +218,7 @@ async fn rubrics(config: &Config, store: Option<&Store>) -> Result<String> {
             }
             let is_capped =
                 config.budgets.iter().any(|budget| budget.scope.covers(rubric, judge, Lane::Live));
-            if !is_capped {
+            if !is_capped && !config.judges[judge].is_free() {
                 return Err(Error::invalid(format!(
                     "no budget covers `{rubric}`; add `[[budgets]]` to juror.toml"
                 ))
@@ -238,21 +243,15 @@ async fn broker(config: &Config) -> Result<(bool, String)> {
     Ok((has_workers, format!("{workers} jobs from {}.jobs", config.broker.namespace)))
 }
 
-/// Makes one real call to the judge, with a tiny rubric, and says how it went.
-async fn call(pipeline: &Pipeline, store: &Store, judge: &str, embeds: bool) -> Result<String> {
-    let asks = match embeds {
-        true => format!("evaluators: [cosine-similarity], embedder: '{judge}'"),
-        false => format!(
-            "category: binary, judge: '{judge}', prompt: 'Score 1 for a greeting: {{{{ output }}}}'"
-        ),
-    };
-    let version = Version {
-        number: 0,
-        rubric: Arc::new(
-            Rubric::from_yaml(&format!("{{name: doctor, {asks}}}")).map_err(Error::invalid)?,
-        ),
-    };
-    let job = Job::decode(SAMPLE.as_bytes(), &mut JobIds::default()).map_err(Error::invalid)?;
+/// Makes one real call to the judge, and says how it went.
+async fn call(
+    pipeline: &Pipeline,
+    store: &Store,
+    judge: &str,
+    trial: Result<trial::Trial>,
+) -> Result<String> {
+    let trial::Trial { rubric, job } = trial?;
+    let version = Version { number: 0, rubric: Arc::new(rubric) };
     let outcome = pipeline.score_with(&job, version.into(), &mut JobState::start()).await;
     // A reply can be valid and still halt the judge, as when it costs more than its hold.
     let blocks = store.controls.blocks().await?;
@@ -278,10 +277,14 @@ async fn call(pipeline: &Pipeline, store: &Store, judge: &str, embeds: bool) -> 
     match outcome.into_result() {
         Ok(result) => match result.cause.clone() {
             Some(cause) => Err(Error::unavailable(cause).caused_by(error_cause)),
-            None if result.usage.input_tokens == 0 => Err(Error::unavailable(
-                "it reports no usage, so each call is charged its worst case",
-            )
-            .caused_by(ErrorCause::NoUsage)),
+            None if result.usage.input_tokens == 0
+                && asked.is_some_and(|it| it.config.api != Api::Http) =>
+            {
+                Err(Error::unavailable(
+                    "it reports no usage, so each call is charged its worst case",
+                )
+                .caused_by(ErrorCause::NoUsage))
+            }
             None => Ok(format!("it gave a valid answer, for {}", result.cost_usd)),
         },
         Err(_) if takes_only_batches => {

@@ -46,7 +46,7 @@ const SAMPLE_COLUMNS: [Column; 3] = [
 ];
 /// The columns after the sample's. Add new ones at the end, so that none moves. The name `label` is
 /// left free for a person's label.
-const LAST_COLUMNS: [Column; 23] = [
+const LAST_COLUMNS: [Column; 24] = [
     ("judge_label", "/label", Kind::Text),
     ("no_reply", "/no_reply", Kind::Flag),
     ("cut", "/cut", Kind::Flag),
@@ -54,6 +54,7 @@ const LAST_COLUMNS: [Column; 23] = [
     ("flipped", "/flipped", Kind::Flag),
     ("escalated", "/escalated", Kind::Flag),
     ("audit_agreed", "/audit_agreed", Kind::Flag),
+    ("audit_refused", "/audit_refused", Kind::Flag),
     ("fallback", "/fallback", Kind::Flag),
     ("votes", "/votes", Kind::Text),
     ("failed_jurors", "/failed_jurors", Kind::Text),

@@ -28,8 +28,8 @@ pub fn line(values: &[Value], into: &mut Vec<u8>) -> io::Result<()> {
 
 /// Writes labels and skips in the form that `juror label import` reads.
 pub fn labels(labels: &[Value], into: &mut Vec<u8>) -> io::Result<()> {
-    const COLUMNS: [&str; 9] =
-        ["job_id", "variant", "rubric", "label", "by", "random", "at", "note", "skipped"];
+    const COLUMNS: [&str; 10] =
+        ["job_id", "variant", "rubric", "label", "by", "random", "at", "note", "skipped", "weight"];
     write(COLUMNS.into_iter().map(str::to_owned), into)?;
     labels
         .iter()

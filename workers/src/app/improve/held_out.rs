@@ -1,7 +1,7 @@
 //! Holds half of the labels back from a draft, and measures the draft on them.
 
 use juror_analysis::Basis;
-use juror_base::model::{Error, Result, ResultView, counted};
+use juror_base::model::{Error, Result, counted};
 use juror_core::{
     Category, Hasher, JobResult, Rubric, Scale,
     stats::{self, Difference},
@@ -92,7 +92,7 @@ impl Measured {
             // A draft that gives no verdict where its base gave one has not agreed.
             let draft_agrees = agrees(sample, after, rubric).unwrap_or(false);
             pairs.push((f64::from(base_agrees), f64::from(draft_agrees)));
-            draws.push(basis.draw_of(ResultView::from(&sample.result).draw()));
+            draws.push(basis.draw_of(sample.draw()));
         }
         // A sample that was drawn at a low rate stands for more traffic, and weighs more.
         let weight: f64 = draws.iter().map(|draw| 1.0 / draw.rate).sum();

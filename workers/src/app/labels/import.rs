@@ -133,6 +133,7 @@ impl<'a> Import<'a> {
             by: by.to_owned(),
             note: row.note.clone(),
             random: Some(random),
+            weight: row.weight,
             variant: row.variant.clone(),
             result_id: None,
         }))

@@ -45,6 +45,8 @@ pub struct NewLabel {
     /// Whether the sample was drawn at random. Only such labels correct an estimate. A sample that
     /// was drawn once stays so, whatever later labels say here.
     pub random: Option<bool>,
+    /// How much a random label counts, as `juror label export` gives it. 1 by default.
+    pub weight: Option<f64>,
     /// Needed where several variants have the job's id.
     pub variant: Option<String>,
     /// The `id` of one of the sample's results. Without it, the job's latest sample is meant.
@@ -196,6 +198,10 @@ impl<'a> Checker<'a> {
 
         // For a sample that was drawn at random, a word that declines to grade it counts as a skip.
         let random = new.random.unwrap_or(false);
+        let weight = new.weight;
+        if weight.is_some_and(|weight| !(1e-6..=1e6).contains(&weight)) {
+            return Err(Error::invalid("`weight` must be above 0, and at most a million"));
+        }
         let is_declined = |given: &Given| matches!(given, Given::Text(text) if Grade::is_declined(text.trim(), Some(rubric)));
         let review = match (new.label, new.skipped.unwrap_or(false)) {
             (None, false) => return Err(Error::invalid("give `label`, or `\"skipped\": true`")),
@@ -218,6 +224,7 @@ impl<'a> Checker<'a> {
                     by,
                     note,
                     random,
+                    weight,
                     at: Timestamp::now(),
                     sample: 0,
                 })
@@ -228,6 +235,7 @@ impl<'a> Checker<'a> {
                 rubric: rubric.name().to_owned(),
                 by,
                 note,
+                weight,
                 at: Timestamp::now(),
                 sample: 0,
             }),

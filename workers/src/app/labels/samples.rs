@@ -31,6 +31,14 @@ pub struct LabelledSample {
     pub key: u64,
 }
 
+impl LabelledSample {
+    /// The draw by which the sample's random label stands for the traffic.
+    pub fn draw(&self) -> juror_core::stats::Draw {
+        let weight = self.labels.iter().find_map(|label| label.weight);
+        ResultView::from(&self.result).draw().times(weight.unwrap_or(1.0))
+    }
+}
+
 /// Reads a rubric's labelled samples, with their grades on this version's scale. They are in the
 /// order of their hashes, which is fixed and as good as random. A sample is left out if its
 /// reviewers are evenly split, or if its text is not kept.

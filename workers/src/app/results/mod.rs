@@ -105,10 +105,9 @@ pub async fn page(
     Ok((rows.into_iter().map(listed).collect::<Result<_, _>>()?, next))
 }
 
-/// For a query that matched nothing, a message if that is because one of its tags does not exist.
-pub async fn unknown_tag(app: &App, query: &ResultQuery) -> Result<Option<String>> {
-    let names = Vec::from_iter(query.wanted_tags().map(|(name, _)| name));
-    ResultSource::of(app.store().await?).await?.unknown_tag(names).await
+/// For a query that matched nothing, a message if that is because one of its tags or slices does not exist.
+pub async fn why_nothing_matches(app: &App, query: &ResultQuery) -> Result<Option<String>> {
+    ResultSource::of(app.store().await?).await?.why_nothing_matches(query).await
 }
 
 /// Checks a query, and limits it to the samples that a person gave the label `reviewed`.

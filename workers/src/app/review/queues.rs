@@ -62,8 +62,15 @@ pub async fn next(app: &App, request: Request<'_>) -> Result<Option<JobResult>> 
     let query = ResultQuery { since, ..ResultQuery::of_rubric(Some(&rubric)) };
     let is_own = |label: &&Label| label.by == reviewer;
     let mut done: HashSet<_> = labels.iter().filter(is_own).map(|label| label.sample).collect();
+    let mut weight = None;
     let cursor = match queue {
-        Queue::Random => random::next(store, &rubric.name, query, reviewer, &labels).await?,
+        Queue::Random => {
+            let source = ResultSource::of(store).await?;
+            let drawn =
+                random::next(store, source.current(&rubric)?, query, reviewer, &labels).await?;
+            weight = drawn.and_then(|it| it.weight);
+            drawn.map(|it| it.result)
+        }
         Queue::Second => {
             let all_skips = store.labels.unlabelled(Some(&rubric.name), ReviewKind::Skip).await?;
             done.extend(all_skips.iter().filter(|it| it.by == reviewer).map(|it| it.sample));
@@ -88,7 +95,7 @@ pub async fn next(app: &App, request: Request<'_>) -> Result<Option<JobResult>> 
     let Some(row) = store.records.row_at(cursor).await? else { return Ok(None) };
     let (result, _) = row.parse()?;
     if queue == Queue::Random && may_label {
-        offer(store, &rubric.name, reviewer, &result, cursor).await?;
+        offer(store, &rubric.name, reviewer, &result, cursor, weight).await?;
     }
     Ok(Some(result))
 }
@@ -107,6 +114,7 @@ async fn offer(
     reviewer: &str,
     result: &JobResult,
     cursor: Cursor,
+    weight: Option<f64>,
 ) -> Result<()> {
     let review = Review::Offer(DrawnSample {
         job_id: result.job_id.clone(),
@@ -114,6 +122,7 @@ async fn offer(
         rubric: rubric.to_owned(),
         by: reviewer.to_owned(),
         note: None,
+        weight,
         at: Timestamp::now(),
         sample: ResultView::from(result).sample_key(),
     });

@@ -8,7 +8,7 @@ mod versions;
 
 use std::path::Path;
 
-use juror_base::model::Result;
+use juror_base::model::{Error, Result};
 use juror_engine::catalog::{Catalog, Found, Written};
 
 pub use self::{
@@ -20,9 +20,11 @@ pub use self::{
 };
 use super::App;
 
-/// Reads a rubric's file, and checks that any rubric that it follows can be followed.
+/// Reads a rubric's file, and checks that its judges can answer it, and that any rubric that it follows can be followed.
 async fn read_checked(app: &App, file: &Path) -> Result<Written> {
     let written = Written::read(file)?;
+    let answerable = juror_engine::judge::check_abilities(&app.config.judges, &written.rubric);
+    answerable.map_err(|why| Error::invalid(why).context(file.display()))?;
     if let Some(follows) = written.rubric.follows() {
         let (catalog, _) = Catalog::of_files(&app.config.rubrics, Some(&follows.rubric))?;
         let checked =

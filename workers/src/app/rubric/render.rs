@@ -32,13 +32,13 @@ impl Rendered {
             .into_iter()
             .flat_map(|jury| jury.jurors[1..].iter().chain(&jury.escalate_to));
         let others = Vec::from_iter(others.map(String::as_str));
-        let questions = evaluation
-            .questions
+        let questions = evaluation.questions[..evaluation.scoring_questions()]
             .iter()
-            .filter(|it| !(others.contains(&it.judge) && matches!(it.ask, Ask::Verdict(..))));
+            .filter(|it| !(others.contains(&it.judge) && it.ask.verdict().is_some()));
         let messages = questions.flat_map(|question| match question.ask.clone() {
-            Ask::Verdict(Prompt { system, user }, _) => [("system", system), ("user", user)],
-            Ask::Similarity(texts) => texts.map(|text| ("embedded", text)),
+            Ask::Verdict(Prompt { system, user }, _) => vec![("system", system), ("user", user)],
+            Ask::Service(job, _) => vec![("posted", job.json)],
+            Ask::Similarity(texts) => texts.map(|text| ("embedded", text)).into(),
         });
         let messages = messages.map(|(role, content)| Message { role, content });
         let digest = rubric.digest().to_owned();

@@ -116,6 +116,12 @@ fn measuring(
     let mut judging = Vec::new();
     for Weighted { version, weight } in rubrics {
         let rubric = &version.rubric;
+        if !rubric.has_scores() {
+            return Err(format!(
+                "`{}` gives labels and no scores, so it cannot grade a case",
+                rubric.name()
+            ));
+        }
         let identity = |name| {
             judges.get(name).map(Judge::identity).ok_or_else(|| judge::missing(rubric.name(), name))
         };

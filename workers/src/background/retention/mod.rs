@@ -18,6 +18,8 @@ use super::{Next, Stepped, Task, parked_jobs};
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(600);
 const LONGEST_SPANS_INTERVAL: Duration = Duration::from_secs(60);
+/// The most text that the store keeps of the jobs that are held for feedback.
+const HELD_BYTES: u64 = 1 << 30;
 const BATCH_CALLS_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A kind of data that expires. Its string is the name of its task.
@@ -32,6 +34,10 @@ pub enum Expiring {
     Ledger,
     /// The spans of traces and sessions.
     Spans,
+    /// Feedback and other scores from outside.
+    OutsideScores,
+    /// The jobs that were held for an outside score.
+    HeldJobs,
     /// Resolved alarms, and the evidence of old ones.
     Alarms,
     /// Batched calls that have ended.
@@ -52,10 +58,13 @@ impl Expiring {
         match self {
             Self::Ledger => LONGEST_INTERVAL,
             Self::Spans => tenth(retention.min(config.keep_spans), LONGEST_SPANS_INTERVAL),
-            Self::BatchCalls => BATCH_CALLS_INTERVAL,
-            Self::Results | Self::Labels | Self::Alarms | Self::Forgettings | Self::Queues => {
-                tenth(retention, LONGEST_INTERVAL)
-            }
+            Self::BatchCalls | Self::HeldJobs => BATCH_CALLS_INTERVAL,
+            Self::Results
+            | Self::Labels
+            | Self::OutsideScores
+            | Self::Alarms
+            | Self::Forgettings
+            | Self::Queues => tenth(retention, LONGEST_INTERVAL),
         }
     }
 
@@ -66,6 +75,8 @@ impl Expiring {
             Self::Labels => "no labels were pruned",
             Self::Ledger => "the ledger's ended windows were not pruned",
             Self::Spans => "no spans have expired",
+            Self::OutsideScores => "no outside scores were pruned",
+            Self::HeldJobs => "no jobs that were held for feedback have expired",
             Self::Alarms => "no alarms have expired",
             Self::BatchCalls => "no batched calls have expired",
             Self::Forgettings => "the records of `juror forget` have not expired",
@@ -91,7 +102,7 @@ pub fn of(kinds: &[Expiring], store: &Store, settings: &Settings) -> Vec<Task> {
             retention.step().map(move |stepped| stepped.context(failure)).boxed()
         });
         match kind {
-            Expiring::Spans | Expiring::Alarms => task.waiting_first(),
+            Expiring::Spans | Expiring::HeldJobs | Expiring::Alarms => task.waiting_first(),
             // A reload may turn batches on.
             Expiring::BatchCalls => task.woken_by(settings.clone()),
             _ => task,
@@ -114,7 +125,11 @@ impl Retention {
         let store = &self.store;
         match (self.kind, config.retention) {
             // Without `retention_days`, these kinds are kept for ever.
-            (Expiring::Results | Expiring::Labels | Expiring::Queues, None) => {}
+            (
+                Expiring::Results | Expiring::Labels | Expiring::OutsideScores | Expiring::Queues,
+                None,
+            ) => {}
+            (Expiring::OutsideScores, Some(age)) => store.feedback.prune(age).await?,
             (Expiring::Results, Some(age)) => {
                 let results = store.erasure.prune(age).await?;
                 if results > 0 {
@@ -129,6 +144,7 @@ impl Retention {
             }
             (Expiring::Ledger, age) => store.ledger.prune(age).await?,
             (Expiring::Spans, age) => store.spans.expire(age).await?,
+            (Expiring::HeldJobs, _) => store.feedback.expire_held_jobs(HELD_BYTES).await?,
             (Expiring::Alarms, age) => store.alarms.sweep(age).await?,
             (Expiring::Forgettings, _) => store.forgettings.expire().await?,
             (Expiring::BatchCalls, age) => return self.sweep_batch_calls(age).await,

@@ -51,6 +51,7 @@ pub(super) fn document(takes_jobs: bool) -> Value {
     });
     if takes_jobs {
         paths["/v1/jobs"] = json!({"post": submit_jobs()});
+        paths["/v1/scores"] = json!({"post": submit_scores()});
     }
     json!({
         "openapi": "3.1.0",
@@ -60,6 +61,25 @@ pub(super) fn document(takes_jobs: bool) -> Value {
         "components": {
             "schemas": types.take_definitions(true),
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    })
+}
+
+fn submit_scores() -> Value {
+    let score = json!(inline().subschema_for::<juror_base::model::OutsideScore>());
+    let count = json!({"type": "integer", "minimum": 0});
+    let answer = |description: &str, required: &str| {
+        let errors = json!({"type": "array", "items": {"type": "string"}});
+        let properties = json!({"accepted": count, "message": {"type": "string"}, "invalid": count, "errors": errors});
+        json!({"description": description, "content": content(json!({"type": "object", "required": [required], "properties": properties}))})
+    };
+    json!({
+        "operationId": "submitScores",
+        "summary": "Takes users' feedback, or other scores from outside.",
+        "requestBody": {"required": true, "content": content(json!({"anyOf": [score, {"type": "array", "items": score}]}))},
+        "responses": {
+            "202": answer("All of the scores are stored.", "accepted"),
+            "default": answer("Some scores are not valid, and the others are stored. With any status but 400, none is.", "message"),
         },
     })
 }

@@ -7,6 +7,7 @@ mod grpc;
 mod limits;
 mod otlp;
 mod routing;
+mod scores;
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,7 +22,7 @@ use axum::{
 use futures_util::{Stream, StreamExt, stream};
 use juror_base::{config::Config, metrics::IntakeMetrics, model::JobState};
 use juror_files::otlp::{Encoding, Signal};
-use juror_store::{Spans, StoreError};
+use juror_store::{Feedback, Spans, Store, StoreError};
 use juror_traffic::{Routing, WaitingSpan};
 use serde_json::json;
 use tokio::{
@@ -56,6 +57,9 @@ pub struct Intake {
     routing: watch::Receiver<Arc<Routing>>,
     publisher: IntakePublisher,
     spans: Spans,
+    feedback: Feedback,
+    /// Whether text from users may be stored, such as the reason for their feedback.
+    keeps_samples: bool,
     store_is_open: watch::Receiver<bool>,
     /// How long the store keeps a span.
     keep_spans: Duration,
@@ -115,20 +119,22 @@ async fn export(
 }
 
 impl Intake {
-    /// `store_is_open` says whether the store of `spans` has been opened yet. Traffic whose spans
+    /// `store_is_open` says whether the store has been opened yet. Traffic whose spans
     /// need not be stored is taken before that.
     pub fn new(
         config: &Config,
         routing: watch::Receiver<Arc<Routing>>,
         publisher: IntakePublisher,
-        (spans, store_is_open): (Spans, watch::Receiver<bool>),
+        (store, store_is_open): (&Store, watch::Receiver<bool>),
         metrics: IntakeMetrics,
         capture: Option<Capture>,
     ) -> Self {
         Self {
             routing,
             publisher,
-            spans,
+            spans: store.spans.clone(),
+            feedback: store.feedback.clone(),
+            keeps_samples: config.store_samples,
             store_is_open,
             keep_spans: config.keep_spans,
             metrics,
@@ -140,7 +146,8 @@ impl Intake {
 
     pub fn routes(self) -> Router {
         let bytes = self.limits.body_bytes();
-        let mut routes = Router::new().route("/v1/jobs", post(jobs));
+        let mut routes =
+            Router::new().route("/v1/jobs", post(jobs)).route("/v1/scores", post(scores::post));
         for (path, signal) in otlp::ROUTES {
             routes = routes
                 .route(path, post(move |State(intake), request| export(intake, signal, request)));
@@ -310,8 +317,9 @@ impl Intake {
 
     /// Publishes `jobs`, and returns once the broker has confirmed them all.
     async fn send(&self, jobs: impl Stream<Item = JobMessage> + Unpin) -> Result<(), Refusal> {
-        let jobs =
-            jobs.map(|job| (job.json, job.chance.map_or_else(JobState::start, JobState::drawn)));
+        let jobs = jobs.map(|job| {
+            (job.json, JobState { chance: job.chance, always: job.always, ..JobState::start() })
+        });
         self.publisher.send(jobs).await.map_err(|error| unavailable(format!("{error:#}")))
     }
 }

@@ -4,7 +4,11 @@ use std::io::Cursor;
 
 use axum::{body::Bytes, http::StatusCode};
 use juror_base::metrics::TrafficTally;
-use juror_core::{limits::JOB_BYTES, sampling::Chance, size};
+use juror_core::{
+    limits::JOB_BYTES,
+    sampling::{Always, Chance},
+    size,
+};
 use juror_engine::catalog;
 use juror_files::{
     Content, Input,
@@ -31,6 +35,7 @@ pub(super) struct JobMessage {
     pub(super) json: Box<str>,
     /// The chance with which a rule sampled the job. `None` if a worker is still to sample it.
     pub(super) chance: Option<Chance>,
+    pub(super) always: Option<Box<Always>>,
 }
 
 /// Something that a body gives: a job for the broker, or a span for the store.
@@ -167,7 +172,11 @@ impl Output<'_> {
         match event {
             Event::Job(job, rule) => match catalog::message(&job) {
                 Ok(json) => {
-                    let message = JobMessage { json: json.into(), chance: rule.map(Rule::chance) };
+                    let message = JobMessage {
+                        json: json.into(),
+                        chance: rule.map(Rule::chance),
+                        always: rule.and_then(Rule::always),
+                    };
                     (self.send)(Made::Job(message)).map_err(Failure::Refused)?;
                     self.routed.tally.add_job(&job);
                 }

@@ -130,6 +130,13 @@ fn means(figures: &Figures, rubric: &str, scale: Scale) -> Markup {
                 dd.big { (figure(figures.mean)) }
                 dd.quiet { (interval(figures.interval)) }
             }
+            @if let Some(audited) = figures.audited {
+                div {
+                    dt { "Corrected by audits" }
+                    dd.big.quiet[audited.mean.is_none()] { (figure(audited.mean)) }
+                    dd.quiet { @if let Some(it) = audited.figure() { (interval(Some([it.low, it.high]))) " · " } (counted(audited.audits, "audit")) }
+                }
+            }
             div.corrected {
                 dt { "Corrected by labels" }
                 @if let Some(it) = figures.corrected {

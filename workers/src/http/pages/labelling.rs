@@ -177,6 +177,7 @@ pub(super) async fn label(
         rubric: sent.rubric,
         by,
         note: sent.note,
+        weight: None,
         variant: None,
         result_id: Some(own.unwrap_or(&case.results[0]).id.clone()),
     };

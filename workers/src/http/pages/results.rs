@@ -103,8 +103,8 @@ pub(super) async fn page(
     let position = (params::cursor(&choice.filter.cursor)?, choice.sort(), choice.position.skip);
     let listing = results::listing(&app, (query.clone(), reviewed), position, SHOWN, &source);
     let listing = Box::pin(listing).await?;
-    let unknown_tag =
-        if listing.results == 0 { results::unknown_tag(&app, &query).await? } else { None };
+    let why_nothing_matches =
+        if listing.results == 0 { results::why_nothing_matches(&app, &query).await? } else { None };
 
     let cursor = choice.filter.cursor.as_deref().unwrap_or_default();
     let next = choice.position.skip.saturating_add(SHOWN);
@@ -131,7 +131,7 @@ pub(super) async fn page(
                 div.actions { (tabs("Order", sorts)) a.button href=(choice.link("/results.csv", &[])) download { "Save as CSV" } }
             }
             (list(listing.shown.iter().map(Vec::as_slice), &source))
-        } @else if let Some(why) = &unknown_tag {
+        } @else if let Some(why) = &why_nothing_matches {
             (empty("No result matches", html! { "That is because " (super::health::with_code(why)) "." }))
         } @else if further.is_some() {
             (empty("None so far", html! { "The latest results have no match. Look further back, or narrow the time." }))

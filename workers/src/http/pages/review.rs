@@ -32,6 +32,8 @@ use crate::{
 
 /// With this many random labels, a confidence interval is about a tenth of the scale wide.
 const PLENTY: usize = 300;
+/// The page says what this many more labels would gain.
+const NEXT_LABELS: usize = 50;
 
 /// The page's query parameters.
 #[derive(Deserialize)]
@@ -76,7 +78,7 @@ fn words(queue: Queue) -> QueueWords {
     match queue {
         Queue::Random => QueueWords {
             title: "Random",
-            description: "Drawn at random, so these labels correct the estimate. The judge's score shows once yours is in.",
+            description: "Drawn at random, so these labels correct the estimate. Likely failures come more often, and weigh less. The judge's score shows once yours is in.",
             when_empty: "Every sample whose text is stored has a label or your skip. Come back when there are more.",
         },
         Queue::Worst => QueueWords {
@@ -288,7 +290,8 @@ fn progress(ReviewProgress { labels, skips }: &ReviewProgress, reviewer: Option<
         p.quiet {
             @if drawn < least { (least - drawn) " more give a corrected estimate." } @else {
                 "The " a href="/" { "overview" } " has the corrected estimate."
-                @if drawn < PLENTY { " " (PLENTY) " labels make it a sharp one." }
+                " The next " (NEXT_LABELS) " labels would make its interval about "
+                (format!("{:.0}%", 100.0 * (1.0 - (drawn as f64 / (drawn + NEXT_LABELS) as f64).sqrt()))) " narrower."
             }
             @if *skips > 0 { " Its interval is wider for " (counted(*skips as u64, "skipped sample")) "." }
             " You have given " (counted(own as u64, "label")) "."

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use juror_analysis::{
-    Basis, Calibration, CalibrationFigures,
+    Basis, Calibration, CalibrationFigures, Selection,
     report::{figure, interval, percent, signed},
 };
 use juror_base::model::{Error, counted};
@@ -15,12 +15,16 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use similar::{ChangeTag, TextDiff};
 
-use super::layout::{self, Page, empty, link, number, when};
+use super::{
+    layout::{self, Page, empty, link, number, when},
+    scores,
+};
 use crate::http::error::Handled;
 use crate::{
     app::{
         browsing,
         review::{self, History, Rival},
+        why,
     },
     http::{Server, params::Query},
 };
@@ -68,6 +72,9 @@ pub(super) async fn page(
     let history = Box::pin(review::history(&server.app(), name)).await?;
     let History { versions, trial, rival, .. } = &history;
     let current = versions.iter().max_by_key(|it| (it.live, it.version)).expect("it has a version");
+    let live = RubricRef { name: name.clone(), version: Some(current.version) };
+    let predictions =
+        why::predictions(&server.app(), Selection::default(), &live, scores::MOST_RESULTS).await?;
     let body = html! {
         div.heading {
             h1 { (name) }
@@ -83,6 +90,7 @@ pub(super) async fn page(
         }
         h2 { "Agreement with labels" }
         (agreement(name, &history))
+        (scores::feedback::section(&predictions))
         h2 { "Rollout" }
         @match trial {
             None => p {

@@ -54,6 +54,7 @@ pub(super) async fn page(
         form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
     };
     let job = case.job(&app).await?;
+    let feedback = browsing::feedback(&app, first).await?;
     let title = clip(&job.as_ref().and_then(request_text).unwrap_or_else(|| id.clone()), 110);
     let trace = first.tags.get("trace_id").zip(app.config.review.trace_url.as_ref());
     let trace = trace.map(|(id, url)| url.replace("{trace_id}", &escaped(id)));
@@ -105,6 +106,15 @@ pub(super) async fn page(
             (transcript(job.as_ref(), Links::ToOtherSamples))
             aside {
                 @for result in worst_first { (verdict(result, &source)) }
+                @for given in &feedback {
+                    article.card {
+                        div.heading {
+                            h3 { "Feedback" }
+                            a.pill href=(link("/results", &[("slice", &given.slice().to_string())])) { (given.name) " " (given.score) }
+                        }
+                        @if let Some(reason) = &given.reason { p dir="auto" { (reason) } }
+                    }
+                }
                 @for result in rubrics {
                     @if let Ok(rubric) = source.rubric(&result.rubric) {
                         @let own = Vec::from_iter(case.labels.iter().filter(|label| label.rubric == rubric.name()));

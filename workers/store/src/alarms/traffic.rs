@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use juror_base::model::Facts;
-use juror_core::CauseKind;
+use juror_core::{CauseKind, Slice, SliceKind, sampling::Inclusion, tags::ALWAYS_TAG};
 
 use super::Alarms;
 use crate::{
     Cursor, Result, StoredFacts,
     db::{session::time, sql::Sql},
-    results::{index::entry::WITHOUT_TAGS, query::IS_TRAFFIC},
+    results::{
+        index::entry::{WITHOUT_TAGS, packed_keys},
+        query::IS_TRAFFIC,
+    },
 };
 
 /// Leaves out a later revision of a trace, unless it has the trace's first score. Columns are
@@ -49,7 +52,7 @@ impl Alarms {
     }
 
     /// Reads the live results of these rubrics whose `seq` is above `from` and at most `to`, in
-    /// order.
+    /// order. It leaves out those that late feedback added, for which drawn ones have stood.
     pub async fn live_results(
         &self,
         rubrics: &[&str],
@@ -60,6 +63,10 @@ impl Alarms {
         if rubrics.is_empty() || from >= to {
             return Ok(Vec::new());
         }
+        let added_late = Slice {
+            kind: SliceKind::Tag(ALWAYS_TAG.to_owned()),
+            value: Inclusion::AddedLate.as_str().to_owned(),
+        };
         let sql = Sql::new("SELECT seq, rubric, version, cause, score, ")
             .then(WITHOUT_TAGS)
             .then(" FROM result_index AS own")
@@ -68,6 +75,8 @@ impl Alarms {
             .then(" AND lane = 'live' AND rubric || ''")
             .among(rubrics, |name| *name)
             .then(IS_TRAFFIC)
+            .with(" AND instr(result_facts, ", packed_keys(&added_late))
+            .then(") = 0")
             .then(IS_FIRST_REVISION);
         let rows = self.0.reader().await?.rows(sql.then(" ORDER BY seq")).await?;
         let result = |(seq, rubric, version, cause, score, facts): Row| {

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use futures_util::TryStreamExt;
-use juror_base::model::JobState;
+use juror_base::model::{JobKeys, JobState};
 use juror_core::tags::SCOPE_TAG;
 use serde::Deserialize;
 
 use super::{Erasure, Outline, PAGE, delete_verdicts};
 use crate::{
-    Alarms, Author, ForgottenValue, Index, Marks, Result, ResultQuery, StoredLabels, audit,
-    batches, forgettings::Announcement, quotes::QuoteSearch, results::loose_verdicts,
+    Alarms, Author, Feedback, ForgottenValue, Index, Marks, Result, ResultQuery, StoredLabels,
+    audit, batches, forgettings::Announcement, quotes::QuoteSearch, results::loose_verdicts,
     spans::Selector,
 };
 
@@ -24,6 +24,9 @@ pub struct Forgotten {
     /// How many jobs were dropped that were waiting for a batch.
     pub parked_jobs: u64,
     pub labels: u64,
+    /// How many outside scores were deleted, and jobs that were held for one.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub feedback: u64,
     /// The budgets with `each` that the tag's value has been taken out of.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub budgets: BTreeSet<String>,
@@ -36,6 +39,10 @@ pub struct Forgotten {
     /// A sentence for each copy that may still exist.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unreached: Vec<String>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// What a search of the broker's queues looks for.
@@ -198,9 +205,11 @@ impl Erasure {
         let linked = BTreeSet::from_iter(evidence.flat_map(|it| it.samples).map(|it| it.job_id));
         let mut unlinked = BTreeSet::new();
         let mut sessions = BTreeSet::new();
+        let mut with_feedback = ids.clone();
         let mut results = self
             .erase_matches(queries, quotes, &mut |Outline { job_id, session, mut tags, .. }| {
                 unlinked.extend(linked.get(&job_id));
+                with_feedback.extend([job_id.clone()].into_iter().chain(session.clone()));
                 match tags.get(SCOPE_TAG).map(String::as_str) {
                     Some("session") => drop(spans_of.sessions.insert(job_id)),
                     Some(_) => sessions.extend(session),
@@ -245,10 +254,25 @@ impl Erasure {
         };
         let labels = StoredLabels(self.database.clone()).forget(quotes, &mut is_labelled).await?;
 
+        let feedback = Feedback(self.database.clone());
+        with_feedback
+            .extend(spans_of.traces.iter().chain(&spans_of.sessions).chain(&sessions).cloned());
+        let is_held_job_meant =
+            |job: &JobKeys| is_meant(&job.job_id, job.session.as_deref(), &job.tags);
+        let feedback_count = feedback.forget(with_feedback, &is_held_job_meant).await?;
+        feedback.erase_loose_reasons().await?;
+
         // Delete the spans last. Their rows tie a trace to its session, which the next run needs if
         // this one is cut short.
         let spans = self.spans.forget(spans_of).await?;
-        Ok(Forgotten { results, spans, parked_jobs, labels, ..Forgotten::default() })
+        Ok(Forgotten {
+            results,
+            spans,
+            parked_jobs,
+            labels,
+            feedback: feedback_count,
+            ..Forgotten::default()
+        })
     }
 
     /// Deletes the verdicts that no result names, and returns how many. It spares those that

@@ -28,6 +28,7 @@ impl Erasure {
             Err(error) => tracing::warn!("no batches were pruned: {error}"),
         }
         self.forgettings.expire().await?;
+        crate::Feedback(self.database.clone()).prune(age).await?;
         // A process that was killed may have deleted results, and not yet their samples.
         Index(self.database.clone()).apply_changes().await?;
         let now = self.database.reader().await?.now().await?;

@@ -68,8 +68,13 @@ impl StoredLabels {
     /// is listed once, with its first skip.
     pub async fn skips(&self, rubric: Option<&str>) -> Result<Vec<Skip>> {
         let skipped = self.unlabelled(rubric, ReviewKind::Skip).await?;
-        let skip =
-            |DrawnSample { rubric, job_id, sample, at, .. }| Skip { rubric, job_id, sample, at };
+        let skip = |DrawnSample { rubric, job_id, sample, weight, at, .. }| Skip {
+            rubric,
+            job_id,
+            sample,
+            weight,
+            at,
+        };
         let mut skips: Vec<_> = skipped.into_iter().map(skip).collect();
         skips.sort_by_key(|skip| skip.at);
         let mut seen = HashSet::new();

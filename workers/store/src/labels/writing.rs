@@ -222,12 +222,11 @@ async fn keep_samples(transaction: &mut Session, reviews: &[WithSample<'_>]) -> 
 
 /// Sets `random` on the labels of samples that were drawn at random, whoever labels them again. If
 /// such a sample lost the mark when people came back to it, the random labels would lack just the
-/// samples that draw attention.
+/// samples that draw attention. Each review also gets the weight with which its sample was drawn.
 async fn mark_random_labels(transaction: &mut Session, reviews: &mut [NewReview]) -> Result<()> {
-    let unmarked = reviews.iter().filter_map(|new| new.review.label()).filter(|it| !it.random);
     let mut samples_by_rubric = BTreeMap::<_, BTreeSet<_>>::new();
-    for label in unmarked {
-        samples_by_rubric.entry(label.rubric.clone()).or_default().insert(label.sample as i64);
+    for (rubric, sample) in reviews.iter().map(|new| sample_id(&new.review)) {
+        samples_by_rubric.entry(rubric).or_default().insert(sample);
     }
     let mut stored = Vec::new();
     for (rubric, samples) in samples_by_rubric {
@@ -247,14 +246,17 @@ async fn mark_random_labels(transaction: &mut Session, reviews: &mut [NewReview]
     for review in stored.iter().chain(reviews.iter().map(|new| &new.review)) {
         by_sample.entry(sample_id(review)).or_default().push(review);
     }
-    let was_drawn = |new: &NewReview| {
+    let drawn_with = |new: &NewReview| {
         let reviewer = new.review.key().by;
-        by_sample[&sample_id(&new.review)].iter().any(|other| other.makes_random(reviewer))
+        let mut draws =
+            by_sample[&sample_id(&new.review)].iter().filter(|other| other.makes_random(reviewer));
+        draws.next().map(|first| first.weight())
     };
-    let were_drawn: Vec<_> = reviews.iter().map(was_drawn).collect();
-    for (new, was_drawn) in reviews.iter_mut().zip(were_drawn) {
+    let weights: Vec<_> = reviews.iter().map(drawn_with).collect();
+    for (new, weight) in reviews.iter_mut().zip(weights) {
+        new.review.set_weight(weight.flatten());
         if let Review::Label(label) = &mut new.review {
-            label.random = was_drawn;
+            label.random = weight.is_some();
         }
     }
     Ok(())

@@ -260,14 +260,17 @@ impl ResultQuery {
         let bytes = |text: &'a Option<String>| text.as_deref().map(indexed);
         let sql = self.slices.iter().fold(sql, |sql, slice| match &slice.kind {
             SliceKind::Tag(_) => sql,
-            // The sample's latest label stands. The expressions allow only the index by job id.
+            // The sample's latest label stands, unless it is a candidate's. The expressions allow only the index by job id.
             SliceKind::Category(rubric) => sql
                 .with(" AND (SELECT instr(sorted.result_facts, ", packed_keys(slice))
                 .then(") FROM result_index AS sorted WHERE sorted.job_id = result_index.job_id")
                 .with(" AND sorted.rubric || '' = ", rubric)
                 .then(" AND sorted.status = 'scored' AND sorted.lane <> 'shadow'")
+                .with(" AND sorted.version <= COALESCE((SELECT live_version FROM rubrics WHERE name = ", rubric)
+                .then("), sorted.version)")
                 .then(IS_SAME_SAMPLE)
                 .then(" ORDER BY sorted.seq + 0 DESC LIMIT 1) > 0"),
+            SliceKind::Score(name) => crate::feedback::has_outside_score(sql, name, &slice.value),
             SliceKind::Variant => sql.with(" AND variant = ", indexed(&slice.value)),
             SliceKind::Tool | SliceKind::ToolError | SliceKind::Document => {
                 sql.with(" AND instr(result_facts, ", packed_keys(slice)).then(") > 0")

@@ -177,6 +177,15 @@ impl Records {
         Ok(standing.map_or(SavedResult::Written(json), SavedResult::Outranked))
     }
 
+    /// Stores a change to a scored result's sample rate or tags. A trigger has it indexed again.
+    pub async fn rewrite(&self, result: &JobResult) -> Result<()> {
+        let sql = Sql::new("UPDATE results")
+            .with(" SET result = ", serde_json::to_string(result)?)
+            .with(" WHERE substr(job_id, 1, 64) = ", start_of(&result.job_id))
+            .with(" AND id = ", &result.id);
+        self.database.writer().await?.run(sql).await
+    }
+
     /// Waits for one try at all the writes that have been queued.
     pub async fn flush(&self) {
         if let Err(error) = self.writes.ask(Write::Nothing).await {

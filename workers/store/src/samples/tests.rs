@@ -74,6 +74,7 @@ async fn four_results_and_a_label_share_one_sample_until_the_last_is_gone(scratc
         by: "reviewer".to_owned(),
         note: None,
         random: false,
+        weight: None,
         at: Timestamp::now(),
         sample: 1,
     };

@@ -84,6 +84,21 @@ impl SampleText {
             || self.is_quoted_by(&Searchable::new(guideline), Extent::Detail, base)
     }
 
+    /// Lists the pairs of neighbouring words that `text` shares with the sample, whatever their case.
+    /// Words of one or two letters are left out, since those are seldom anybody's own.
+    pub fn pairs_shared_with(&self, text: &str) -> Vec<[String; 2]> {
+        let text = Searchable::new(text);
+        let is_telling = |word: &Word| word.lower_case.len() >= 3;
+        let pairs = self.texts().flat_map(|words| words.windows(2));
+        let shared = pairs.filter(|pair| pair.iter().all(is_telling) && text.has(pair));
+        shared.map(|pair| [0, 1].map(|at| pair[at].lower_case.clone())).collect()
+    }
+
+    /// Whether the sample or a note on it has this word, which must be in lower case.
+    pub fn has_the_word(&self, word: &str) -> bool {
+        self.texts().flatten().any(|own| own.lower_case == word)
+    }
+
     /// Whether `forget` would take this guideline for a quotation of the sample, if it were in a
     /// draft made from the version `base`.
     pub fn has_a_phrase_in(&self, guideline: &str, base: &RubricText) -> bool {

@@ -84,14 +84,25 @@ impl Judge {
     }
 }
 
+/// Whose batch API a judge has. The config lets no judge of another kind send batches.
+#[derive(Clone, Copy)]
+enum Provider {
+    OpenAi,
+    Anthropic,
+}
+
 impl BatchApi<'_> {
+    fn provider(&self) -> Provider {
+        if self.0.config.api == Api::Anthropic { Provider::Anthropic } else { Provider::OpenAi }
+    }
+
     /// Uploads a batch's calls as a file and returns the file's id, or `None` for an API that takes
     /// no file. Each call is its id and its JSON body. The file is named after the batch's `name`,
     /// so that it can be found if the upload gets no answer.
     pub async fn upload(self, name: &str, calls: &[(String, String)]) -> Result<Option<String>> {
-        match self.0.config.api {
-            Api::OpenAi => openai::upload(self, name, calls).await.map(Some),
-            Api::Anthropic => Ok(None),
+        match self.provider() {
+            Provider::OpenAi => openai::upload(self, name, calls).await.map(Some),
+            Provider::Anthropic => Ok(None),
         }
     }
 
@@ -119,9 +130,9 @@ impl BatchApi<'_> {
         sent_at: Timestamp,
         known: &[String],
     ) -> Result<Search> {
-        match self.0.config.api {
-            Api::OpenAi => openai::find(self, name, sent_at - CLOCK_SLACK).await,
-            Api::Anthropic => {
+        match self.provider() {
+            Provider::OpenAi => openai::find(self, name, sent_at - CLOCK_SLACK).await,
+            Provider::Anthropic => {
                 anthropic::find(self, name, calls, sent_at - CLOCK_SLACK, known).await
             }
         }
@@ -130,9 +141,9 @@ impl BatchApi<'_> {
     /// Checks that the server has a batch API and that the key may use it, by listing one batch,
     /// which is free.
     pub async fn try_out(self) -> Result<()> {
-        let path: &[&str] = match self.0.config.api {
-            Api::OpenAi => &["batches"],
-            Api::Anthropic => &["messages", "batches"],
+        let path: &[&str] = match self.provider() {
+            Provider::OpenAi => &["batches"],
+            Provider::Anthropic => &["messages", "batches"],
         };
         let page = self.get(path, &[("limit", "1")]).await?;
         page.get("data").map(drop).ok_or_else(|| BatchError::unreadable("a list"))
@@ -140,18 +151,18 @@ impl BatchApi<'_> {
 
     /// Asks whether the batch `id` has ended. Returns `None` while it is still running.
     pub async fn poll(self, id: &str) -> Result<Option<Ended>> {
-        match self.0.config.api {
-            Api::OpenAi => openai::poll(self, id).await,
-            Api::Anthropic => anthropic::poll(self, id).await,
+        match self.provider() {
+            Provider::OpenAi => openai::poll(self, id).await,
+            Provider::Anthropic => anthropic::poll(self, id).await,
         }
     }
 
     /// Asks the provider to stop the batch `id`. Calls that have run are still billed, and their
     /// results can be read once the batch has ended.
     pub async fn cancel(self, id: &str) -> Result<()> {
-        match self.0.config.api {
-            Api::OpenAi => self.post(&["batches", id, "cancel"], None).await.map(drop),
-            Api::Anthropic => {
+        match self.provider() {
+            Provider::OpenAi => self.post(&["batches", id, "cancel"], None).await.map(drop),
+            Provider::Anthropic => {
                 self.post(&["messages", "batches", id, "cancel"], None).await.map(drop)
             }
         }
@@ -160,9 +171,9 @@ impl BatchApi<'_> {
     /// Parses one line of a batch's results. Returns `None` if the line names no call.
     pub fn line(self, text: &str) -> Option<Line> {
         let line: Value = serde_json::from_str(text).ok()?;
-        let reply = match self.0.config.api {
-            Api::OpenAi => openai::reply(&line),
-            Api::Anthropic => anthropic::reply(&line),
+        let reply = match self.provider() {
+            Provider::OpenAi => openai::reply(&line),
+            Provider::Anthropic => anthropic::reply(&line),
         };
         Some(Line { id: line["custom_id"].as_str()?.to_owned(), reply })
     }
@@ -176,13 +187,13 @@ impl BatchApi<'_> {
         file: Option<&str>,
         stray_since: Option<Timestamp>,
     ) -> Result<()> {
-        match (self.0.config.api, id) {
-            (Api::OpenAi, _) => {
+        match (self.provider(), id) {
+            (Provider::OpenAi, _) => {
                 openai::delete(self, name, id, file, stray_since.map(|since| since - CLOCK_SLACK))
                     .await
             }
-            (Api::Anthropic, Some(id)) => self.delete_at(&["messages", "batches", id]).await,
-            (Api::Anthropic, None) => Ok(()),
+            (Provider::Anthropic, Some(id)) => self.delete_at(&["messages", "batches", id]).await,
+            (Provider::Anthropic, None) => Ok(()),
         }
     }
 

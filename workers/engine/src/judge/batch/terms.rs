@@ -45,7 +45,7 @@ impl Judge {
             Host::OpenAi | Host::Anthropic => Some(0.5),
             // A gateway may have Azure's routes, and prices of its own.
             Host::Azure => url.host_str()?.ends_with(".azure.com").then_some(0.5),
-            Host::OpenRouter | Host::Other => {
+            Host::OpenRouter | Host::TypeSafe | Host::Other => {
                 let listed = DISCOUNTS.iter().find(|(host, _)| url.host_str() == Some(host));
                 listed.map(|(_, share)| *share)
             }
@@ -73,7 +73,7 @@ impl Judge {
             api_key_env: config.api_key_env.clone(),
             api_key_header: config.api_key_header.clone(),
             settings: json!({
-                "api": match config.api { Api::OpenAi => "openai", Api::Anthropic => "anthropic" },
+                "api": if config.api == Api::Anthropic { "anthropic" } else { "openai" },
                 "base_url": url,
                 "model": config.model,
                 "usd_per_million": rates,

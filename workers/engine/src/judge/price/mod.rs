@@ -10,7 +10,7 @@ mod table;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use juror_base::config::{JudgeConfig, ServiceTier};
+use juror_base::config::{Api, JudgeConfig, ServiceTier};
 use juror_core::{Rates, Usage, Usd};
 use serde_json::Value;
 use url::Url;
@@ -35,6 +35,9 @@ const GREATEST_DISCOUNT: u64 = 200;
 /// above that of any listed tier.
 const UNLISTED_TIER_FACTOR: u64 = 3;
 
+/// What a million input tokens of `jev-latest` cost, $0.042. Its output is free.
+const JEV_RATE: Usd = Usd::from_nanos(42_000_000);
+
 /// Prices one judge's calls.
 pub(super) struct Price {
     source: Source,
@@ -55,6 +58,8 @@ pub fn discounted(usd: Usd, share: f64) -> Usd {
 enum Source {
     /// The config's `usd_per_million`.
     Configured(Rates),
+    /// Rates that Juror knows and the tables lack, with a phrase that says whose they are.
+    Known(Rates, &'static str),
     /// The price tables, which downloads can change.
     Listed(Box<Listing>),
     /// The listed price that a batched call was held under.
@@ -74,6 +79,9 @@ impl Price {
         if let Some(rates) = config.usd_per_million {
             check_unit(&rates, &config.model)?;
             return Ok(Self::new(Source::Configured(rates), config));
+        }
+        if !config.has_a_listed_price() {
+            return Ok(Self::new(unlisted(config, url)?, config));
         }
         let listing = Listing::find(config, url)?;
         let now = Timestamp::now();
@@ -110,7 +118,7 @@ impl Price {
 
     fn in_force(&self, at: Timestamp) -> InForce<'_> {
         match &self.source {
-            Source::Configured(rates) => InForce::Configured(rates),
+            Source::Configured(rates) | Source::Known(rates, _) => InForce::Configured(rates),
             Source::Listed(listing) => InForce::Listed(listing.at(at).quote),
             Source::Kept(quote) => InForce::Listed(quote.clone()),
         }
@@ -132,6 +140,9 @@ impl Price {
 
     /// A phrase for people that says where the price comes from.
     pub(super) fn origin(&self) -> String {
+        if let Source::Known(_, origin) = self.source {
+            return origin.to_owned();
+        }
         let InForce::Listed(quote) = self.in_force(Timestamp::now()) else {
             return "from the config".to_owned();
         };
@@ -181,6 +192,24 @@ impl Price {
             _ => counted,
         };
         counted.max(bill.stated)
+    }
+}
+
+/// The price of a service, which counts no tokens, or of a `systemone` model.
+fn unlisted(config: &JudgeConfig, url: &Url) -> Result<Source, String> {
+    let of_input = |input| Rates { input, output: Usd::ZERO, cache_read: None, cache_write: None };
+    let is_typesafes = url.host_str() == Some("api.typesafe.ai") || quote::is_own_network(url);
+    match config.api {
+        Api::Http if config.is_free() => Ok(Source::Known(of_input(Usd::ZERO), "free")),
+        Api::Http => Ok(Source::Known(of_input(Usd::ZERO), "at its `usd_per_call`")),
+        _ if config.model == "jev-latest" && is_typesafes => {
+            Ok(Source::Known(of_input(JEV_RATE), "at TypeSafe's price of December 2026"))
+        }
+        _ => Err(format!(
+            "no price is known for the model `{}` at this address; set `usd_per_million = {{ input \
+             = 0.05, output = 0 }}` to its prices, or both to 0 for a model that you run yourself",
+            config.model
+        )),
     }
 }
 

@@ -167,7 +167,7 @@ fn listed_usage(usage: &Usage, caches_for_an_hour: bool) -> genai_prices::Usage 
 
 /// Whether `url` is on a private network. A gateway there is the team's own, so the team pays the
 /// maker's price.
-fn is_own_network(url: &Url) -> bool {
+pub(super) fn is_own_network(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback() || address.is_private(),
         Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unique_local(),

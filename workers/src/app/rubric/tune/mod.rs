@@ -112,7 +112,7 @@ pub async fn tune(app: &App, request: TuneRequest) -> Result<Tuned> {
     let mut version = None;
     if let Some(setting) = &chosen {
         let (tuned, source) =
-            rubric.with_setting(found.source(), setting).map_err(Error::invalid)?;
+            rubric.with_setting(found.source(), setting, request.target).map_err(Error::invalid)?;
         version = Some(store.rubrics.keep_draft(&tuned, &source).await?);
     }
     Ok(Tuned {
@@ -159,7 +159,14 @@ async fn judges(app: &App, rubric: &Rubric, request: &TuneRequest) -> Result<Con
         _ => {
             let embeds =
                 |judge: &str| judge == "embeddings" || rubric.judges().any(|it| it == judge);
-            let cheaper = all.iter().filter(|(name, it)| price(it) < strong_price && !embeds(name));
+            // A service checks one thing of its own, so it is tried only if it is named.
+            let can_judge = |name: &str, it: &judge::Judge| {
+                it.config.api != juror_base::config::Api::Http
+                    && judge::can_answer((name, it.config.api), name, rubric).is_ok()
+            };
+            let cheaper = all.iter().filter(|(name, it)| {
+                price(it) < strong_price && !embeds(name) && can_judge(name, it)
+            });
             cheaper.map(|(name, _)| name.clone()).collect()
         }
     };

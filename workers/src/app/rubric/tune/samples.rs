@@ -153,7 +153,7 @@ async fn offer_random_labels(app: &App, rubric: &Rubric, lottery: &mut Lottery<'
             chosen += 1;
             continue;
         }
-        let draw = ResultView::from(&labelled.result).draw();
+        let draw = labelled.draw();
         let sample = Sample { job: labelled.job, label: Some(labelled.grade), draw };
         lottery.offer(sample, labelled.result.is_live_traffic());
     }

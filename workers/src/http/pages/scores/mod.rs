@@ -2,12 +2,13 @@
 
 mod breakdown;
 mod causes;
+pub(super) mod feedback;
 mod kinds;
 
 use std::sync::Arc;
 
 use axum::{extract::State, response::Response};
-use futures_util::future::try_join3;
+use futures_util::future::try_join4;
 use juror_analysis::{Failures, ResultSource, Selection, Summary, SummaryRequest, SummaryRow, Why};
 use juror_base::model::{Error, Result};
 use juror_core::{Lane, RubricRef};
@@ -31,7 +32,7 @@ use crate::{
 };
 
 /// Of a period with more results than this, the page reads an even spread.
-const MOST_RESULTS: usize = 25_000;
+pub(super) const MOST_RESULTS: usize = 25_000;
 const BREAKDOWN_ROWS: usize = 12;
 
 #[derive(Deserialize)]
@@ -175,14 +176,17 @@ pub(super) async fn page(
     let events = Events::read(&app, true).await?;
     let tags = source.recent_tags(Some(&subject.rubric)).await?;
 
-    // The three lists read the store side by side.
-    let splits = breakdown::choices(&app, &source, name, &tags);
+    // The lists read the store side by side.
+    let mut splits = breakdown::choices(&app, &source, name, &tags);
+    splits.extend(source.outside_score_names().await?.iter().map(|name| format!("score:{name}")));
     let by = choice.by.as_deref().unwrap_or("variant");
     let why =
         async { if rubric.has_scores() { subject.why(&app).await.map(Some) } else { Ok(None) } };
     let breakdown = subject.breakdown(&app, by, main, Some(BREAKDOWN_ROWS));
-    let (why, failures, breakdown) =
-        Box::pin(try_join3(why, subject.failures(&app, &source), breakdown)).await?;
+    let predictions =
+        why::predictions(&app, subject.scope.selection()?, &subject.rubric, MOST_RESULTS);
+    let (why, failures, breakdown, predictions) =
+        Box::pin(try_join4(why, subject.failures(&app, &source), breakdown, predictions)).await?;
 
     let Subject { scope, .. } = &subject;
     let query = subject.query(&[]);
@@ -195,7 +199,7 @@ pub(super) async fn page(
         div.heading {
             h1 { (choice.rubric) }
             div.actions {
-                a.button href=(scope.link("/results", &[("rubric", &choice.rubric), ("sort", "lowest")])) { "Lowest scores" }
+                @if rubric.has_scores() { a.button href=(scope.link("/results", &[("rubric", &choice.rubric), ("sort", "lowest")])) { "Lowest scores" } }
                 a.button href=(link("/review", &[("rubric", name)])) { "Review" }
                 a.button href=(link("/rubric", &[("name", name)])) { "Wording" }
             }
@@ -210,7 +214,8 @@ pub(super) async fn page(
         }
         @if let Some(why) = why.as_ref().filter(|_| !leads_with_why) { (why) }
         @if rubric.has_scores() && rubric.follows().is_none() { (kinds::section(&subject, failures.as_ref())) }
-        (breakdown::section(&subject, by, &splits, &breakdown))
+        @if rubric.has_scores() { (breakdown::section(&subject, by, &splits, &breakdown)) }
+        (feedback::section(&predictions))
     };
     Ok(layout::page(name, "/", body))
 }

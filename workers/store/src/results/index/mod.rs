@@ -72,7 +72,7 @@ impl Index {
 
     /// Brings the index up to date for a reader. A database user who may not write gets the index
     /// as it is, with a warning, unless it still lacks the backlog.
-    pub(super) async fn catch_up_to_read(&self) -> Result<()> {
+    pub(crate) async fn catch_up_to_read(&self) -> Result<()> {
         match self.catch_up().await {
             Err(error) if error.is_refusal && self.pending().await?.backlog.is_none() => {
                 tracing::warn!("the latest changes to results may be missing: {error}");
