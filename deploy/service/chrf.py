@@ -13,10 +13,10 @@ METRIC = CHRF()
 
 
 def judge(job: dict[str, object]) -> dict[str, object]:
-    """Put your own check here. A ValueError rejects the job, which then gets no score."""
+    """Put your own check here. A TypeError or a ValueError rejects the job, which then gets no score."""
     output, expected = job.get("output"), job.get("expected")
     if not isinstance(output, str) or not isinstance(expected, str):
-        raise ValueError("chrF needs `output` and `expected` as text")
+        raise TypeError("chrF needs `output` and `expected` as text")
     percent = METRIC.sentence_score(output, [expected]).score
     return {"score": round(percent / 100, 4), "reason": f"chrF is {percent:.1f} of 100."}
 
@@ -26,7 +26,7 @@ class Handler(BaseHTTPRequestHandler):
         try:
             job = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             status, reply = 200, judge(job)
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             status, reply = 422, {"error": str(error)}
         body = json.dumps(reply).encode()
         self.send_response(status)

@@ -293,6 +293,11 @@ impl Rule {
         self.always.iter().any(|slice| slice.kind.is_a_score())
     }
 
+    /// Whether it does so without the config saying for how long.
+    pub fn holds_jobs_for_the_usual_time(&self) -> bool {
+        self.holds_jobs() && self.feedback_seconds.is_none()
+    }
+
     /// Whether a worker must get the job even if it is not drawn, to judge it or to hold it.
     pub(crate) fn may_always_judge(&self, job: &Job) -> bool {
         self.holds_jobs() || self.always.iter().any(|slice| slice.holds(job))

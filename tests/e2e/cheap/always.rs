@@ -136,20 +136,142 @@ async fn a_flood_of_failed_tools_leaves_half_of_the_budget_to_the_random_sample(
     let judge = ScriptedJudge::approving().await;
     let rule = RULE.replace("exact", "polite").replace("'score:thumbs=0', ", "");
     let calls = "[[budgets]]\nname = 'all'\nper = 'day'\ncalls = 100\nusd = 10\n";
-    for stored in Stored::on_both(&format!("{}{calls}{rule}", judge.config())).await {
-        let (_worker, intake) = servers(&stored.project).await;
+    for stored in
+        Stored::on_both(&format!("concurrency = 4\n{}{calls}{rule}", judge.config())).await
+    {
+        let (worker, intake) = servers(&stored.project).await;
         let queues = stored.project.queues().await;
         let job = |n: usize, error: Option<&str>| json!({"id": id(n), "output": n, "steps": [{"kind": "tool", "name": "search", "error": error}]});
         send(&intake, (0..200).map(|n| job(n, Some("timeout")))).await;
-        let flood = queues.results(200).await;
+        worker.reaches("juror_jobs_received_total", 200.0).await;
+        eventually("the flood", async || worker.metric("juror_jobs_in_progress").await == 0.0)
+            .await;
+        let flood = stored.project.run("results").await.exits(0).results();
+        queues.results(flood.len()).await;
+        let added = Vec::from_iter(
+            flood.iter().filter(|it| it["tags"]["juror.always"] == "added").cloned(),
+        );
+        assert!((45..=50).contains(&count(&added, "/status", "scored")), "{added:?}");
+
         let drawn =
             |numbers: std::ops::Range<usize>| numbers.filter(|n| is_drawn(&id(*n), 0.1)).count();
-        assert_eq!(count(&flood, "/status", "scored"), 50 + drawn(0..200));
-
-        send(&intake, (200..400).map(|n| job(n, None))).await;
+        // Past its share, the flood is sampled and weighed like any traffic.
+        send(&intake, (200..400).map(|n| job(n, (n % 2 == 0).then_some("timeout")))).await;
         let later = queues.results(drawn(200..400)).await;
         assert_eq!(count(&later, "/status", "scored"), later.len());
+        assert_eq!(count(&later, "/sample_rate", 0.1), later.len());
     }
+}
+
+#[tokio::test]
+async fn a_flood_leaves_half_of_a_customers_budget_too() {
+    let judge = ScriptedJudge::approving().await;
+    let rule = RULE.replace("exact", "polite").replace("'score:thumbs=0', ", "");
+    let each =
+        "[[budgets]]\nname = 'customer'\nper = 'day'\neach = 'tag:tenant'\ncalls = 100\nusd = 10\n";
+    let project = Project::with_config(&format!(
+        "concurrency = 4\n{}{}{each}{rule}",
+        judge.config(),
+        budget(100.0)
+    ));
+    let (worker, intake) = servers(&project).await;
+    let steps = json!([{"kind": "tool", "name": "search", "error": "timeout"}]);
+    send(
+        &intake,
+        (0..200)
+            .map(|n| json!({"id": id(n), "output": n, "steps": steps, "tags": {"tenant": "acme"}})),
+    )
+    .await;
+    worker.reaches("juror_jobs_received_total", 200.0).await;
+    eventually("the flood", async || worker.metric("juror_jobs_in_progress").await == 0.0).await;
+    assert!((45..80).contains(&judge.calls()), "{}", judge.calls());
+}
+
+/// Sends 300 jobs, and waits until the worker has judged or held them all.
+async fn hold_some(stored: &Stored, intake: &Worker, rubric: &str) {
+    send(intake, (0..300).map(job)).await;
+    let drawn = (0..300).filter(|n| n % 100 == 5 || is_drawn(&id(*n), 0.1)).count();
+    eventually("the jobs", async || {
+        stored.number("SELECT COUNT(*) FROM held_jobs").await == 297
+            && stored.project.run(&format!("results -r {rubric}")).await.lines().len() == drawn
+    })
+    .await;
+}
+
+async fn weights(project: &Project, rubric: &str) -> BTreeSet<String> {
+    let results =
+        project.run(&format!("results -r {rubric} --status scored")).await.exits(0).results();
+    results.iter().map(|it| format!("{} {}", it["job_id"], it["sample_rate"])).collect()
+}
+
+#[tokio::test]
+async fn a_shadow_version_and_a_backfill_get_the_late_jobs_and_their_weights() {
+    let stored = Stored::on_sqlite(RULE);
+    let project = &stored.project;
+    without_a_judge(project);
+    project.write("rubrics/other.yaml", EXACT.replace("name: exact", "name: other"));
+    let (worker, intake) = servers(project).await;
+    project.write("next.yaml", EXACT.replace("exact-match", "contains"));
+    project.run("rubric publish next.yaml").await.exits(0);
+    project.run("rollout shadow exact@2 --percent 100").await.exits(0);
+    worker.stop().await;
+    let _worker = project.worker().await;
+    hold_some(&stored, &intake, "exact@1").await;
+    project.run("backfill other@1 --from exact --max-usd 1").await.exits(0);
+
+    thumbs_down(&intake, (0..300).step_by(5).map(id)).await;
+    eventually("the same weights in shadow", async || {
+        let live = weights(project, "exact@1").await;
+        live.iter().filter(|it| it.ends_with(" 1.0")).count() == 60
+            && weights(project, "exact@2").await == live
+    })
+    .await;
+    project.run("backfill other@1 --from exact --max-usd 1").await.exits(0);
+    assert_eq!(weights(project, "other").await, weights(project, "exact@1").await);
+}
+
+#[tokio::test]
+async fn a_version_that_was_rolled_back_judges_no_late_job() {
+    let stored = Stored::on_sqlite(RULE);
+    let project = &stored.project;
+    without_a_judge(project);
+    project.write("rubrics/exact.yaml", EXACT);
+    project.write("next.yaml", EXACT.replace("exact-match", "contains"));
+    for command in [
+        "rubric publish rubrics/exact.yaml",
+        "rubric publish next.yaml",
+        "rollout promote exact@2 --force",
+    ] {
+        project.run(command).await.exits(0);
+    }
+    let (worker, intake) = servers(project).await;
+    hold_some(&stored, &intake, "exact@2").await;
+    worker.stop().await;
+    let before = weights(project, "exact").await;
+    project.run("rollout rollback exact").await.exits(0);
+    thumbs_down(&intake, (0..300).step_by(10).map(id)).await;
+    project.worker().await.reaches(r#"juror_jobs_unanswered_total{end="not_drawn"}"#, 30.0).await;
+    assert_eq!(weights(project, "exact").await, before);
+}
+
+#[tokio::test]
+async fn a_paced_budget_delays_no_late_job_and_a_sender_cannot_set_the_tag() {
+    let judge = ScriptedJudge::approving().await;
+    let rule = "[[rules]]\nrubrics = ['polite']\nsample = 0\nalways = ['score:thumbs=0']\n";
+    let paced = "[[budgets]]\nname = 'all'\nper = 'month'\nusd = 0.05\npace = true\n";
+    let stored = Stored::on_sqlite(&format!("concurrency = 2\n{}{paced}{rule}", judge.config()));
+    let (_worker, intake) = servers(&stored.project).await;
+    send(&intake, (0..80).map(|n| json!({"id": id(n), "output": n}))).await;
+    eventually("the jobs", async || stored.number("SELECT COUNT(*) FROM held_jobs").await == 80)
+        .await;
+    thumbs_down(&intake, (0..80).map(id)).await;
+    assert_eq!(count(&stored.project.queues().await.results(80).await, "/status", "scored"), 80);
+
+    let forged = json!({"rubric": "exact", "output": "a", "expected": "a", "tags": {"juror.always": "added_late"}});
+    assert_eq!(
+        stored.project.score(&[forged]).await.results()[0]["tags"]["juror.always"],
+        Value::Null
+    );
 }
 
 #[tokio::test]
@@ -163,4 +285,10 @@ async fn a_rule_that_cannot_work_says_why() {
         let project = Project::with_config(&format!("[[rules]]\nrubrics = ['polite']\n{keys}"));
         project.run("rubric list").await.exits(2).says(cause);
     }
+    let project = Project::with_config(&format!("store_samples = false\n{RULE}"));
+    project
+        .run("rubric list")
+        .await
+        .exits(2)
+        .says("set the rule's `feedback_seconds` to allow that");
 }

@@ -72,6 +72,12 @@ async fn each_kind_of_rubric_gets_a_verdict_whose_reason_says_that_it_is_a_proba
             stars.questions()[0].1["instructions"].as_str().unwrap().starts_with("Rate the tone.")
         );
 
+        let shown =
+            project.run("explain stars").await.exits(0).json()["results"][0]["prompt"].take();
+        let sent =
+            [&stars.questions()[0].1["instructions"], &json!(stars.state())].map(Value::clone);
+        assert_eq!(column(shown["messages"].as_array().unwrap(), "/content"), json!(sent));
+
         let again =
             project.score(&[json!({"id": "again", "rubric": "stars", "output": "Hello"})]).await;
         assert_eq!((&again.results()[0]["cached"], judge.calls()), (&json!(true), 4));

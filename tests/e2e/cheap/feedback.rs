@@ -129,6 +129,19 @@ async fn feedback_is_redacted_and_goes_with_forget_and_with_retention() {
     }
 }
 
+#[tokio::test]
+async fn an_id_that_looks_like_personal_data_finds_its_job_or_its_redacted_session() {
+    for stored in Stored::on_both("[redact]\nbuiltin = ['email', 'phone']").await {
+        let intake = intake_of(&stored.project).await;
+        let mut jobs = [job("415-555-0135", false), job("turn", false)];
+        jobs[1]["session"] = "ann@example.com".into();
+        stored.project.score(&jobs).await.exits(0);
+        post_scores(&intake, &json!([thumbs("415-555-0135", 0), thumbs("ann@example.com", 0)]))
+            .await;
+        assert_eq!(ids_in(&stored.project, "score:thumbs=0").await, ["415-555-0135", "turn"]);
+    }
+}
+
 /// Each variant has 1,500 replies, which the rubric scores alike. Users dislike fewer of the new one's.
 #[tokio::test]
 async fn thumbs_down_for_each_reply_can_be_the_goal_of_an_experiment() {

@@ -1,6 +1,6 @@
 //! Scores stored samples with another version of their rubric, or with another rubric, for `juror backfill`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use futures_util::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use jiff::Timestamp;
@@ -11,6 +11,7 @@ use juror_base::{
 };
 use juror_core::{
     CauseKind, Follows, Job, JobIds, JobResult, Lane, Rubric, RubricRef, Status, Usd,
+    sampling::Inclusion,
 };
 use juror_engine::{
     catalog::Catalog,
@@ -27,6 +28,9 @@ use crate::broker::FeedWriter;
 
 const RESULTS_SENT_AT_ONCE: usize = 256;
 const BYTES_SENT_AT_ONCE: usize = 8 << 20;
+
+/// The samples that have a score, and for each whether it has the weight of one that is always judged.
+type Done = HashMap<u64, bool>;
 
 pub struct Request {
     /// The version to score with, as `NAME@N`.
@@ -156,12 +160,8 @@ async fn send(store: &Store, config: &Config, feeds: &[&Feed], request: &Request
 ///
 /// Shadow results do not count, since comparisons of the application never read them. Their
 /// verdicts are cached, so scoring those samples again is free.
-async fn already_scored(
-    store: &Store,
-    request: &Request,
-    model: Option<String>,
-) -> Result<HashSet<u64>> {
-    let mut done = HashSet::new();
+async fn already_scored(store: &Store, request: &Request, model: Option<String>) -> Result<Done> {
+    let mut done = Done::new();
     let add = |result: ResultView| {
         let was_paid_for = result
             .cause
@@ -169,7 +169,7 @@ async fn already_scored(
             .is_some_and(|cause| cause.kind == CauseKind::InvalidVerdict.as_str());
         let is_done = result.status == Status::Scored || (was_paid_for && !request.retry_errors);
         if result.counts() && is_done && result.model == model {
-            done.insert(result.sample_key());
+            done.insert(result.sample_key(), Inclusion::of(&result.tags).is_some());
         }
         Ok(())
     };
@@ -210,18 +210,19 @@ impl<'a> Samples<'a> {
 
     /// The work for each sample that is not in `done`. A sample with several results comes once,
     /// and keeps its time and the rate at which it was sampled.
-    fn stream(
-        &'a self,
-        store: &'a Store,
-        mut done: HashSet<u64>,
-    ) -> BoxStream<'a, Result<Scoring>> {
+    fn stream(&'a self, store: &'a Store, mut done: Done) -> BoxStream<'a, Result<Scoring>> {
         let mut choose = move |StoredResult { json, job, .. }| {
             let result: JobResult = serde_json::from_str(&json).map_err(Error::unavailable)?;
             let view = ResultView::from(&result);
             let is_wanted = view.counts() && self.follows.is_none_or(|it| self.takes(it, &result));
-            let Some(job) = job.filter(|_| is_wanted && done.insert(view.sample_key())) else {
+            // A score whose sample has since had its rate raised to 1 comes again, free, for that weight.
+            let is_certain = Inclusion::of(&result.tags).is_some();
+            let is_done =
+                done.get(&view.sample_key()).is_some_and(|was_certain| *was_certain || !is_certain);
+            let Some(job) = job.filter(|_| is_wanted && !is_done) else {
                 return Ok(None);
             };
+            done.insert(view.sample_key(), true);
             let mut job =
                 Job::decode(job.as_bytes(), &mut JobIds::default()).map_err(Error::unavailable)?;
             job.set_rubric(&self.version);

@@ -92,7 +92,7 @@ pub async fn run(app: &App, job_id: String) -> Result<Explanation> {
                 .iter()
                 .filter(|it| it.job_id == own.job_id && it.rubric.name == own.rubric.name);
             let replaced = own.revision().is_some() && alike.any(|other| own.is_replaced_by(other));
-            results.push(explain(store, result, job, replaced).await?);
+            results.push(explain(&app.config, store, result, job, replaced).await?);
         }
         parked = store.batches.waiting(&job_id).await?;
         open_until = store.tasks.due_at(redacted).await?;
@@ -146,6 +146,7 @@ async fn why_no_job(app: &App, store: &Store, id: &str) -> Result<Vec<String>> {
 }
 
 async fn explain(
+    config: &Config,
     store: &Store,
     result: JobResult,
     job: Option<Value>,
@@ -159,7 +160,7 @@ async fn explain(
     let render = || {
         let rubric = &version.as_ref()?.rubric;
         let job = Job::decode(job?.to_string().as_bytes(), &mut JobIds::default()).ok()?;
-        Some(Rendered::new(rubric, &rubric.evaluate(&job).ok()?))
+        Some(Rendered::new(|name| config.api_of(name), rubric, &rubric.evaluate(&job).ok()?))
     };
     let mut replies = store.records.replies((&result).into()).await?;
     replies.extend(result.raw_reply.clone());

@@ -210,6 +210,10 @@ pub fn prefetch(concurrency: u16) -> u16 {
 }
 
 impl Config {
+    pub fn api_of(&self, judge: &str) -> Option<Api> {
+        self.judges.get(judge).map(|judge| judge.api)
+    }
+
     /// The budgets without `each`. Only these bound the bill, since each new value of a split
     /// budget's tag gets a new cap.
     pub fn whole_budgets(&self) -> impl Iterator<Item = &Budget> {
@@ -318,6 +322,13 @@ impl Config {
         let mut budgets =
             budget::check(file.budgets, &file.judges).map_err(|why| at("budgets", &why))?;
         let rules = check_rules(file.rules).map_err(|why| at("rules", &why))?;
+        if !file.store_samples && rules.iter().any(Rule::holds_jobs_for_the_usual_time) {
+            return Err(at(
+                "rules",
+                "a score in `always` keeps each job in the store for an hour, and `store_samples` is off; \
+                 set the rule's `feedback_seconds` to allow that",
+            ));
+        }
         redaction::check_has_a_key(&redactor, &budgets, &rules)
             .map_err(|why| format!("{}: {why}", path.display()))?;
         // Jobs' tags are redacted before any budget sees them, so overrides must be redacted alike.

@@ -45,6 +45,9 @@ pub struct JobState {
     /// This is set if the job is in a slice that its rule always judges.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inclusion: Option<Inclusion>,
+    /// For a job that was held until an outside score came, the version that it first had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_for_version: Option<u32>,
     /// Whether the paced budgets have made their own draw, which is then part of `chance`.
     pub paced: bool,
     /// The attempts at all of the job's questions together.
@@ -155,6 +158,7 @@ impl JobState {
             chance: None,
             always: None,
             inclusion: None,
+            held_for_version: None,
             paced: false,
             attempts: 0,
             answered: 0,
@@ -203,9 +207,9 @@ impl JobState {
         }
     }
 
-    /// The state of a job that is judged whatever any draw says.
-    pub fn included(inclusion: Inclusion) -> Self {
-        Self { inclusion: Some(inclusion), paced: true, ..Self::drawn(Chance::CERTAIN) }
+    /// Has the job judged whatever any draw says.
+    pub fn include(&mut self, how: Inclusion) {
+        (self.inclusion, self.chance, self.paced) = (Some(how), Some(Chance::CERTAIN), true);
     }
 
     pub fn tries_at(&self, question: u16) -> Tries {

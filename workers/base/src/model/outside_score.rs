@@ -26,6 +26,10 @@ pub struct OutsideScore {
     #[serde(skip_deserializing)]
     #[schemars(skip)]
     pub received_at: Timestamp,
+    /// The id as it came, if redaction has changed it. A session's id is stored redacted, and a job's
+    /// is not.
+    #[serde(skip)]
+    pub id_as_sent: Option<String>,
 }
 
 impl OutsideScore {
@@ -42,7 +46,7 @@ impl OutsideScore {
         if id.len() > ID_BYTES {
             return Err(format!("its `id` is longer than the limit of {ID_BYTES} bytes"));
         }
-        let id =
+        let redacted =
             redactor.session(&id).ok_or("its `id` looks like a secret, which is never stored")?;
         let name = sent["name"].as_str().filter(|name| is_name(name));
         let name =
@@ -59,7 +63,8 @@ impl OutsideScore {
             _ => return Err(format!("its `reason` must be text of at most {REASON_BYTES} bytes")),
         };
         Ok(Self {
-            id: id.into_owned(),
+            id_as_sent: (redacted != id).then(|| id.clone()),
+            id: redacted.into_owned(),
             name: name.to_owned(),
             score,
             reason,

@@ -24,6 +24,9 @@ pub enum Priority {
     Normal,
     /// The job's calls leave the last part of a shared budget to live traffic.
     Low,
+    /// Only a rule's `always` brought the job in. Its calls leave the last half of a customer's
+    /// budget to the random sample.
+    BeyondTheDraw,
 }
 
 /// Where a job waits before it tries again.
@@ -117,6 +120,7 @@ impl Policy {
         Self {
             result_lane: state.replaces_in.unwrap_or(policy.lane),
             is_beyond_the_draw,
+            priority: if is_beyond_the_draw { Priority::BeyondTheDraw } else { policy.priority },
             defers: policy.defers && !is_beyond_the_draw,
             ..policy
         }

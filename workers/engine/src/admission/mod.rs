@@ -3,6 +3,7 @@
 //! (`settling.rs`). Start at [`Admission::call`].
 
 mod admitting;
+mod always;
 mod backlog;
 mod batches;
 mod breaker;
@@ -19,7 +20,7 @@ mod wait;
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicI64},
     time::{Duration, Instant},
 };
 
@@ -71,6 +72,8 @@ pub struct Admission {
     waiter_permits: Arc<Semaphore>,
     /// For each judge, why its batches from an earlier config cannot be collected.
     retired_failures: Mutex<BTreeMap<String, String>>,
+    /// The hour, since 1970, in which the log last said that `always` is out of money.
+    told_of_always_at: AtomicI64,
     metrics: Metrics,
     stop: CancellationToken,
 }
@@ -161,6 +164,7 @@ impl Admission {
             store: store.clone(),
             shadow_slots: Slots::new(config.concurrency.div_ceil(4).into(), 0).into(),
             waiter_permits: Semaphore::new(MOST_WAITERS).into(),
+            told_of_always_at: AtomicI64::new(0),
             retired_failures: Mutex::default(),
             metrics,
             stop: stop.clone(),
@@ -200,6 +204,7 @@ impl Admission {
             store: self.store.clone(),
             shadow_slots: self.shadow_slots.clone(),
             waiter_permits: self.waiter_permits.clone(),
+            told_of_always_at: AtomicI64::new(0),
             retired_failures: Mutex::default(),
             metrics: self.metrics.clone(),
             stop,

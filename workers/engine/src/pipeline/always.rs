@@ -26,30 +26,54 @@ impl Pipeline {
         (always, chance): (&Always, Chance),
         state: &mut JobState,
     ) -> Result<(), StepError> {
-        let is_drawn = chance.takes(&job.id, job.session.as_deref());
         let wanted =
             Vec::from_iter(always.slices.iter().filter(|it| it.kind.is_a_score()).cloned());
         let mut is_in = always.slices.iter().any(|slice| self.as_stored(slice).holds(job));
         if !is_in && !wanted.is_empty() {
-            // The version is pinned, so that both kinds of late job count under the same one.
-            let mut pinned = job.clone();
-            pinned.set_rubric(&format!("{}@{}", version.rubric.name(), version.number));
-            let inclusion = if is_drawn { Inclusion::Drawn } else { Inclusion::AddedLate };
-            let later =
-                JobState { received_at: state.received_at, ..JobState::included(inclusion) };
-            let held =
-                HeldJob { job: &pinned, state: &later, wanted: &wanted, held_for: always.wait() };
+            let later = JobState {
+                received_at: state.received_at,
+                version: Some(version.number),
+                held_for_version: Some(version.number),
+                ..JobState::drawn(chance)
+            };
+            let held = HeldJob { job, state: &later, wanted: &wanted, held_for: always.wait() };
             let feedback = &self.admission.store().feedback;
             let _known = self.unless_forgotten(Some(job), state)?;
             feedback.hold(held).await?;
             is_in =
                 feedback.of_job(&job.into()).await?.iter().any(|it| wanted.contains(&it.slice()));
         }
-        if is_in {
-            state.inclusion = Some(if is_drawn { Inclusion::Drawn } else { Inclusion::Added });
-            (state.chance, state.paced) = (Some(Chance::CERTAIN), true);
+        if is_in && self.has_room_for_always(job, version).await? {
+            // A paced budget has a draw of its own, which the job now escapes.
+            let is_drawn = chance.takes(&job.id, job.session.as_deref()) && !self.admission.paces();
+            state.include(if is_drawn { Inclusion::Drawn } else { Inclusion::Added });
         }
         Ok(())
+    }
+
+    /// Gives a held job whose score has come a chance of 1, or ends it as it is. It is judged only by
+    /// the version that it was held for, since that version has the other samples of its time.
+    pub(super) async fn add_late(
+        &self,
+        job: &Job,
+        version: &Version,
+        state: &mut JobState,
+    ) -> Result<(), StepError> {
+        if state.held_for_version != Some(version.number) {
+            return Err(StepError::Held);
+        }
+        if state.inclusion.is_none() {
+            if !self.has_room_for_always(job, version).await? {
+                return Err(StepError::Held);
+            }
+            state.include(Inclusion::AddedLate);
+        }
+        Ok(())
+    }
+
+    /// Without room, a job in the slices has the chance and the weight of any other, drawn or not.
+    async fn has_room_for_always(&self, job: &Job, version: &Version) -> Result<bool, StepError> {
+        Ok(self.admission.has_room_for_always(&version.rubric, &job.tags).await?)
     }
 
     /// The slice with a tag's value as a redacted job has it.
@@ -69,7 +93,7 @@ impl Pipeline {
         state: &JobState,
         policy: Policy,
     ) -> Result<(), StepError> {
-        if state.inclusion.is_some() && policy.is_queued() && standing.sample_rate < 1.0 {
+        if state.inclusion.is_some() && policy.stores && standing.sample_rate < 1.0 {
             (standing.sample_rate, standing.sampled_by_session) = (1.0, false);
             standing.tags.insert(ALWAYS_TAG.to_owned(), Inclusion::Drawn.as_str().to_owned());
             self.records.rewrite(standing).await?;

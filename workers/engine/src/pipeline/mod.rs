@@ -187,6 +187,11 @@ impl Pipeline {
         {
             outcome = Outcome::Snooze { after: STORE_WAIT, why: error.into_message() };
         }
+        if let Outcome::Ended { result, is_repeat: true, .. } = &mut outcome
+            && !policy.is_queued()
+        {
+            storing::show_as_free(result);
+        }
         if matches!(outcome, Outcome::Snooze { .. }) {
             state.note_verdicts(verdict_keys);
         }
@@ -245,7 +250,7 @@ impl Pipeline {
         let first_chance = earlier.as_ref().map(JobState::chance_of);
         if let Some(standing) = earlier.filter(|earlier| earlier.status == Status::Scored) {
             self.count_repeat_savings(&standing, &calls[0], policy);
-            return Ok(storing::repeat(standing, policy));
+            return Ok(storing::repeat(standing));
         }
 
         // These are the last reasons not to pay: a newer revision of the trace is on its way, or a

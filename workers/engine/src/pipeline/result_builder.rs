@@ -195,6 +195,7 @@ impl<'a> ResultBuilder<'a> {
     fn finish(&self, status: Status, state: &JobState) -> JobResult {
         let job = self.job.map(|(job, _)| job);
         let mut tags = job.map(|job| job.tags.clone()).unwrap_or_default();
+        tags.remove(ALWAYS_TAG);
         tags.extend(state.inclusion.map(|it| (ALWAYS_TAG.to_owned(), it.as_str().to_owned())));
         JobResult {
             id: self.fixed_id.clone().unwrap_or_else(|| self.id()),

@@ -18,6 +18,9 @@ impl Pipeline {
         state: &mut JobState,
         policy: Policy,
     ) -> Result<(), StepError> {
+        if state.held_for_version.is_some() {
+            return Box::pin(self.add_late(job, version, state)).await;
+        }
         let is_from_the_intake = state.chance.is_some();
         if !policy.samples || (is_from_the_intake && state.always.is_none()) {
             return Ok(());
@@ -62,7 +65,8 @@ impl Pipeline {
         }
         let wait =
             |after| StepError::Snooze { after, why: "a paced budget spreads its spend".to_owned() };
-        if state.batched_at.is_none() {
+        // A job that is always judged does not wait, since the scores beside it no longer stand for it.
+        if state.batched_at.is_none() && state.inclusion.is_none() {
             estimate.smooth().map_err(wait)?;
         }
         Ok(estimate)

@@ -39,7 +39,7 @@ impl Pipeline {
         }
         match self.records.save(&result, job, verdict_keys).await {
             Ok(SavedResult::Written(json)) => ended(result, Some(json)),
-            Ok(SavedResult::Outranked(standing)) => repeat(*standing, policy),
+            Ok(SavedResult::Outranked(standing)) => repeat(*standing),
             Err(error) => {
                 if policy.is_queued() {
                     self.store_health.fail(&error, &self.records, result, job, verdict_keys);
@@ -126,13 +126,15 @@ impl Pipeline {
 }
 
 /// The outcome of a job whose score was stored already. A worker publishes that result unchanged,
-/// since the first publish may have been lost. A command shows it as cached and free.
-pub(super) fn repeat(mut standing: JobResult, policy: Policy) -> Outcome {
-    if !policy.is_queued() {
-        standing.cached = true;
-        standing.cost_usd = Usd::ZERO;
-        standing.attempts = 0;
-        standing.usage = Usage::default();
-    }
+/// since the first publish may have been lost.
+pub(super) fn repeat(standing: JobResult) -> Outcome {
     Outcome::Ended { result: standing.into(), json: None, dead: false, is_repeat: true }
+}
+
+/// A command shows a score that was stored already as cached and free.
+pub(super) fn show_as_free(standing: &mut JobResult) {
+    standing.cached = true;
+    standing.cost_usd = Usd::ZERO;
+    standing.attempts = 0;
+    standing.usage = Usage::default();
 }

@@ -31,6 +31,7 @@ impl Pipeline {
         } else if policy.follows_rollout && reference.version.is_none() {
             let rollout = self.catalog.rollout(&reference.name).await?;
             let tried = state.version.filter(|_| state.attempts > 0 || state.batched_at.is_some());
+            let tried = state.held_for_version.or(tried);
             reference.version = Some(rollout.version_for(&reference.name, &job.id, tried));
         }
         let version = self.catalog.resolve(&reference).await?;

@@ -2,7 +2,10 @@
 
 use std::{fmt, io, path::Path};
 
-use juror_base::model::{Error, Result};
+use juror_base::{
+    config::Api,
+    model::{Error, Result},
+};
 use juror_core::{Ask, Evaluation, Job, Prompt, Rubric};
 use juror_files::JobFile;
 use serde::Serialize;
@@ -25,7 +28,12 @@ struct Message {
 }
 
 impl Rendered {
-    pub fn new(rubric: &Rubric, evaluation: &Evaluation<'_>) -> Self {
+    /// `api_of` gives the API of a judge that the config has.
+    pub fn new(
+        api_of: impl Fn(&str) -> Option<Api>,
+        rubric: &Rubric,
+        evaluation: &Evaluation<'_>,
+    ) -> Self {
         // Every juror gets the same prompt, so only that of the first is shown.
         let others = rubric
             .jury()
@@ -35,7 +43,12 @@ impl Rendered {
         let questions = evaluation.questions[..evaluation.scoring_questions()]
             .iter()
             .filter(|it| !(others.contains(&it.judge) && it.ask.verdict().is_some()));
+        let decides = |judge| api_of(judge).is_some_and(Api::is_for_decisions);
         let messages = questions.flat_map(|question| match question.ask.clone() {
+            Ask::Verdict(Prompt { system, user }, verdict) if decides(question.judge) => {
+                let typed = verdict.typed_questions(&system).into_iter();
+                typed.map(|it| ("question", it.instructions)).chain([("state", user)]).collect()
+            }
             Ask::Verdict(Prompt { system, user }, _) => vec![("system", system), ("user", user)],
             Ask::Service(job, _) => vec![("posted", job.json)],
             Ask::Similarity(texts) => texts.map(|text| ("embedded", text)).into(),
@@ -79,7 +92,9 @@ pub async fn render(
     let mut render = |location: String, job: Result<Job, String>| match job
         .and_then(|job| rubric.evaluate(&job))
     {
-        Ok(evaluation) => show(&location, &Rendered::new(rubric, &evaluation)),
+        Ok(evaluation) => {
+            show(&location, &Rendered::new(|name| app.config.api_of(name), rubric, &evaluation))
+        }
         Err(why) => {
             app.note(format_args!("{location}: {why}"));
             failed += 1;

@@ -119,7 +119,8 @@ fn price(
     }
     let rubric = found.rubric();
     let evaluation = rubric.evaluate(job).map_err(|why| CauseKind::InvalidJob.because(why))?;
-    planned.rendered = Some(Rendered::new(rubric, &evaluation));
+    planned.rendered =
+        Some(Rendered::new(|name| judges.get(name).map(|it| it.config.api), rubric, &evaluation));
     let worst_case = judge::worst_case(judges, rubric, &evaluation);
     planned.worst_case_usd = Some(worst_case.map_err(|why| CauseKind::NotConfigured.because(why))?);
     Ok(())

@@ -67,6 +67,13 @@ async fn take(intake: Arc<Intake>, request: Request) -> Result<Read, Refusal> {
         {
             return Err(unavailable("the store is out of reach"));
         }
+        for score in &mut read.scores {
+            if let Some(id) = score.id_as_sent.take()
+                && intake.feedback.knows_the_job(&id).await.map_err(unavailable)?
+            {
+                score.id = id;
+            }
+        }
         intake.feedback.put(&read.scores).await.map_err(unavailable)?;
     }
     Ok(read)

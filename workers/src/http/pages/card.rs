@@ -168,7 +168,11 @@ fn chart(
     };
     let alike = Vec::from_iter(rows.iter().filter(is_alike));
     let points = Trend::points(&Vec::from_iter(alike.iter().map(|row| &row.trend)));
-    let line = |(own, points): (&&SummaryRow, Vec<_>)| {
+    let line = |(own, mut points): (&&SummaryRow, Vec<TrendPoint>)| {
+        // The first few scores of a step that has just begun would look like a leap.
+        if matches!(&points[..], [_, .., before, last] if last.n < 10 && 4 * last.n < before.n) {
+            points.pop();
+        }
         let version = own.key.rubric_id().to_string();
         let point = |TrendPoint { since, until, n, mean }| {
             let query = [

@@ -192,7 +192,7 @@ async fn form(choice: &Choice, source: &ResultSource) -> Result<Markup> {
                     label { "Tag" input name="tag" list="tags" value=[tag] placeholder="name=value"; }
                 }
                 @for slice in filter.slice.iter().map(Some).chain([None]) {
-                    label.long[slice.is_some()] { "Slice" input name="slice" list="slices" value=[slice] placeholder="tool_error=search"; }
+                    label.long[slice.is_some()] { "Slice" input name="slice" list="slices" value=[slice] placeholder="tool=find"; }
                 }
                 (select("status", "Status", &["scored", "error", "skipped"], value("status")))
             }

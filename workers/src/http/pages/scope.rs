@@ -107,7 +107,7 @@ impl Scope {
                     input type="hidden" name="slice" value=(slice);
                     a.pill.chosen href=(without(at)) aria-label={ "Remove " (slice) } { (clip(slice, 80)) " ×" }
                 }
-                input name="slice" list="slices" aria-label="Slice" placeholder="Only a slice, such as tag:plan=pro";
+                input name="slice" list="slices" aria-label="Slice" placeholder="Slice, as tag:plan=pro";
                 button { "Filter" }
                 (suggestions("slices", offered))
             }

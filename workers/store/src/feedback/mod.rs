@@ -92,6 +92,15 @@ impl Feedback {
         self.make_due(&latest).await
     }
 
+    /// Whether the store has a result or a held job with this id.
+    pub async fn knows_the_job(&self, id: &str) -> Result<bool> {
+        Index(self.0.clone()).catch_up_to_read().await?;
+        let sql = Sql::new("SELECT job_id FROM result_index")
+            .with(" WHERE job_id = ", id.as_bytes())
+            .with(" UNION ALL SELECT job_id FROM held_jobs WHERE job_id = ", id.as_bytes());
+        Ok(self.0.reader().await?.row::<(Vec<u8>,)>(sql.then(" LIMIT 1")).await?.is_some())
+    }
+
     /// Reads a job's scores, one for each name.
     pub async fn of_job(&self, keys: &JobKeys) -> Result<Vec<OutsideScore>> {
         let ids = ids_of(keys);
@@ -108,6 +117,7 @@ impl Feedback {
                 score: score.parse().unwrap_or_default(),
                 reason: crate::records::parse(reason)?,
                 received_at: time(at)?,
+                id_as_sent: None,
             });
         }
         scores.sort_by_cached_key(|it| (it.name.clone(), ids.iter().position(|id| *id == it.id)));

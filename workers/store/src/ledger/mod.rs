@@ -101,6 +101,15 @@ impl Claim {
     pub fn is_low_priority_in(&self, budget: &Budget) -> bool {
         self.priority == Priority::Low && budget.scope.lane.is_none()
     }
+
+    /// How much of `budget` may be taken once the claim is granted.
+    fn usable_percent(&self, budget: &Budget) -> u64 {
+        match self.priority {
+            Priority::BeyondTheDraw if Budget::value_of(&budget.name).is_some() => 50,
+            _ if self.is_low_priority_in(budget) => LOW_PRIORITY_PERCENT,
+            _ => 100,
+        }
+    }
 }
 
 /// What a call is for. An account has one line for each, which is how spend is broken down.

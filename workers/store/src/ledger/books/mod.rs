@@ -14,7 +14,7 @@ pub(super) use self::{
     statuses::{peek, split_statuses, statuses},
 };
 use super::{
-    Answer, Charge, Claim, GRACE, Granted, LOW_PRIORITY_PERCENT, NewBlock, NoRoom,
+    Answer, Charge, Claim, GRACE, Granted, NewBlock, NoRoom,
     blocks::{BlockKind, JudgeBlock},
     caps::Caps,
     pseudonyms::{self, Match, Salt},
@@ -160,11 +160,7 @@ impl<'a> Books<'a> {
         let mut fits = Vec::with_capacity(budgets.len());
         for budget in budgets {
             let account = self.total(&self.account_of(budget)).await?;
-            let cap = budget.cap.percent(if claim.is_low_priority_in(budget) {
-                LOW_PRIORITY_PERCENT
-            } else {
-                100
-            });
+            let cap = budget.cap.percent(claim.usable_percent(budget));
             let fit = match account.fit(claim.worst_case, &cap) {
                 // The call is larger than the cap in force, but not than some config's. That cap
                 // may well be raised again, so the call is not refused for good.
@@ -197,7 +193,7 @@ impl<'a> Books<'a> {
                 let resets_in = end.map(|end| end.duration_since(self.now).unsigned_abs());
                 let account = self.account_of(budget);
                 let refusing = Budget { name: account.budget.clone(), ..budget.clone() };
-                let is_live = claim.lane == Lane::Live && !claim.is_low_priority_in(budget);
+                let is_live = claim.lane == Lane::Live && claim.usable_percent(budget) == 100;
                 if is_live && fit != Fit::AfterSettling && Budget::value_of(&budget.name).is_some()
                 {
                     self.refusals.insert(account, claim.worst_case);
