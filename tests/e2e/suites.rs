@@ -185,7 +185,8 @@ async fn a_suite_that_would_check_nothing_is_refused_before_any_spend() {
 
 #[tokio::test]
 async fn suites_and_rubrics_share_their_evaluators() {
-    let judge = ScriptedJudge::start(|call| {
+    let counted = std::sync::atomic::AtomicUsize::new(0);
+    let judge = ScriptedJudge::start(move |call| {
         if call.path.ends_with("/embeddings") {
             let data = json!([{"embedding": [1, 0]}, {"embedding": [3, 4]}]);
             return Reply::raw(
@@ -196,7 +197,8 @@ async fn suites_and_rubrics_share_their_evaluators() {
         match call.prompt().lines().last().unwrap() {
             "Greets" => call.verdict(1),
             "Is brief" => call.verdict(0.5),
-            "Count" => call.says(&(call.number % 2).to_string()),
+            "Count" => call
+                .says(&(counted.fetch_add(1, std::sync::atomic::Ordering::SeqCst) % 2).to_string()),
             _ => call.verdict(3),
         }
     });

@@ -38,7 +38,7 @@ async fn the_cheapest_certified_setting_becomes_a_version_that_does_as_promised(
         (&chosen["jury"], &chosen["escalated"], &tuned["version"]),
         (&json!(["mini"]), &json!(0.2), &json!(2))
     );
-    assert!((chosen["bill"].as_f64().unwrap() - 0.3).abs() < 1e-9);
+    assert!((chosen["bill"].as_f64().unwrap() - (0.3 + 0.02 * 0.8)).abs() < 1e-9);
     assert!(project.read("tune.html").contains("<svg"));
     assert_eq!(project.run("rubric show polite").await.exits(0).json()["version"], 1);
 
@@ -46,7 +46,11 @@ async fn the_cheapest_certified_setting_becomes_a_version_that_does_as_promised(
     assert_eq!((count(&again, "/escalated", true), judge.calls()), (20, 300));
     let fresh =
         project.run_on("score - --rubric polite@2", &jobs(100..200)).await.exits(0).results();
-    assert_eq!((count(&fresh, "/score", 1), cost_nanos(&fresh)), (50, nanos(&chosen["cost_usd"])));
+    // The promise has 1.6 audits, which is 2% of the 80 settled verdicts.
+    let strong_call = nanos(&tuned["strong"]["cost_usd"]) / 100;
+    let audits = count(&fresh, "/audit_agreed", true) as u64;
+    let promised = nanos(&chosen["cost_usd"]) - strong_call * 16 / 10 + strong_call * audits;
+    assert_eq!((count(&fresh, "/score", 1), cost_nanos(&fresh)), (50, promised));
     project.run("rollout shadow polite@2 --percent 10").await.exits(0);
 }
 

@@ -34,7 +34,11 @@ impl Rubric {
 
     /// The share of the jury's own verdicts that the strong judge also sees, as a check.
     pub fn audit_share(&self) -> f64 {
-        if self.escalates() { self.file.audit.unwrap_or(USUAL_AUDIT_SHARE) } else { 0.0 }
+        if self.escalates() { self.audit_share_if_it_escalated() } else { 0.0 }
+    }
+
+    pub(super) fn audit_share_if_it_escalated(&self) -> f64 {
+        self.file.audit.unwrap_or(USUAL_AUDIT_SHARE)
     }
 
     /// The share of its verdicts on which the rubric is expected to agree with its strong judge.

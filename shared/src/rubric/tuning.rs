@@ -52,7 +52,7 @@ pub struct Setting {
     pub jury: Vec<String>,
     pub escalate_to: Option<String>,
     pub min_confidence: Option<f64>,
-    /// What the setting would have cost on all the samples.
+    /// What the setting would have cost on all the samples, with its share of audits.
     pub cost_usd: Usd,
     /// The cost as a share of the strong judge's cost, or `None` if the strong judge is free.
     pub bill: Option<f64>,
@@ -260,6 +260,11 @@ impl<'a> Replay<'a> {
                 escalated += 1.0;
                 sample.strong.verdict.clone()
             } else {
+                if jury.escalate_to.is_some() {
+                    cost += (self.rubric.audit_share_if_it_escalated()
+                        * sample.strong.cost.nanos() as f64)
+                        .round() as u64;
+                }
                 jury.decide(&votes, scale)
             };
             let Some((score, label)) = &sample.truth else {
@@ -356,7 +361,7 @@ mod tests {
         };
         let tuning = tune((0..200).map(unsure_if_wrong), 0.95);
         let choice = tuning.choice().unwrap();
-        assert_eq!((choice.bill, choice.escalated, choice.agreement), (Some(0.3), 0.25, 1.0));
+        assert_eq!((choice.bill, choice.escalated, choice.agreement), (Some(0.315), 0.25, 1.0));
         assert!(choice.min_confidence > Some(0.7));
     }
 

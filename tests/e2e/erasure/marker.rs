@@ -227,6 +227,23 @@ async fn after_forget_the_marker_is_in_no_file_table_or_queue() {
     }
 }
 
+/// So many rows, with ids in no order, make SQLite move rows between pages.
+#[tokio::test]
+async fn forget_leaves_no_copy_in_the_unused_space_of_sqlites_pages() {
+    let stored = Stored::on_sqlite("");
+    stored.project.write("rubrics/exact.yaml", crate::why::EXACT);
+    let mut random = fastrand::Rng::with_seed(1);
+    let job = |_| {
+        let (word, tenant) =
+            if random.f64() < 0.3 { (MARKER, CUSTOMER) } else { ("fine", "other") };
+        let id = format!("{:016x}-{word}", random.u64(..));
+        json!({"id": id, "rubric": "exact", "expected": "yes", "output": word, "tags": {"tenant": tenant}})
+    };
+    stored.project.score(&Vec::from_iter((0..5000).map(job))).await.exits(0);
+    stored.project.run(&format!("forget --tag tenant={CUSTOMER}")).await.exits(0);
+    assert_eq!(stored.locations_with(MARKER).await, NOWHERE);
+}
+
 #[tokio::test]
 async fn after_retention_the_marker_is_in_no_file_table_or_queue() {
     let judge = ScriptedJudge::start(script).await;

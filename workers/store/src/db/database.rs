@@ -29,6 +29,8 @@ const USUAL_WAIT: &str = "PRAGMA busy_timeout = 20000";
 /// A checkpoint keeps every writer out while it waits for readers, so each try at one is short.
 const SHORT_WAIT: &str = "PRAGMA busy_timeout = 100";
 const BETWEEN_CHECKPOINTS: Duration = Duration::from_millis(400);
+/// Rewriting a store keeps every writer out, and must end well within [`BUSY_TIMEOUT`].
+const MOST_BYTES_TO_REWRITE: i64 = 512 << 20;
 
 /// The connection pools of one store. Its clones share them.
 #[derive(Clone)]
@@ -149,6 +151,19 @@ impl Database {
     /// Begins a read-only transaction, which sees one moment and takes no lock.
     pub(crate) async fn snapshot(&self) -> Result<Session> {
         self.reader().await?.begin(Isolation::Snapshot).await
+    }
+
+    /// Writes a SQLite store afresh, unless it is large. When SQLite moves rows between pages, it
+    /// leaves copies in their unused space, which `secure_delete` does not reach.
+    pub(crate) async fn rewrite_the_file(&self) -> Result<()> {
+        let Self::Sqlite { .. } = self else { return Ok(()) };
+        let mut writer = self.writer().await?.without_timeout();
+        let size =
+            Sql::new("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
+        match writer.row::<(i64,)>(size).await? {
+            Some((..=MOST_BYTES_TO_REWRITE,)) => writer.run(Sql::new("VACUUM")).await,
+            _ => Ok(()),
+        }
     }
 
     /// Overwrites deleted rows in SQLite's file, and empties its write-ahead log, which has them too.

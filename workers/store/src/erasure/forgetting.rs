@@ -164,7 +164,8 @@ impl Erasure {
         forgotten.unreached.extend(quotes.unreached().into_iter().chain(in_ledger.unreached()));
         forgotten.budgets = in_ledger.budgets;
 
-        // 8. Empty SQLite's write-ahead log, which still has the text of the deleted rows.
+        // 8. Clear SQLite's file and its write-ahead log, which still have text of the deleted rows.
+        self.database.rewrite_the_file().await?;
         self.database.empty_the_wal().await?;
         Ok(forgotten)
     }
