@@ -19,6 +19,7 @@ fn drafting(call: &Call) -> Reply {
         ("stale", "The same again"),
         ("guessed", PRIVATE),
         ("Wilhelmina Okafor", "About one customer"),
+        ("Wilhelmina Okafor parcels", "Loses a parcel"),
         ("lending", "Like the trouble that wilhelmina okafor had"),
         ("other", "The rest"),
         ("no", "Says no"),
@@ -50,10 +51,10 @@ async fn a_draft_is_an_ordinary_rubric_that_quotes_no_sample_and_costs_no_more_t
     assert_eq!(planned["samples"], 400 - count(&jobs, "/output", "right"));
 
     let drafted =
-        project.run("discover failures exact").await.exits(0).says("Left out 3 texts").json();
+        project.run("discover failures exact").await.exits(0).says("Left out 4 texts").json();
     assert_eq!(
         column(drafted["kinds"].as_array().unwrap(), "/name"),
-        json!(["stale", "guessed", "lending", "no", "other"])
+        json!(["stale", "guessed", "parcels", "lending", "no", "other"])
     );
     assert_eq!(nanos(&drafted["spent_usd"]), judge.bill_nanos());
     assert!(judge.bill_nanos() <= nanos(&planned["worst_case_usd"]));
@@ -82,6 +83,22 @@ async fn a_draft_is_an_ordinary_rubric_that_quotes_no_sample_and_costs_no_more_t
     assert!(judge.log().last().unwrap().prompt().contains("- no: Refuses to help"));
     assert!(again["file"].as_str().unwrap().ends_with("exact_failures.v1.yaml"), "{again}");
     assert!(project.read("rubrics/drafts/exact_failures.yaml").contains("Refuses to help"));
+}
+
+#[tokio::test]
+async fn a_reason_that_retells_one_sample_is_not_copied_either() {
+    let judge = ScriptedJudge::start(|call| match call.system().contains("\"kinds\"") {
+        true => drafting(call),
+        false => call.says(
+            &json!({"score": 0, "reason": if call.job() == 3 { PRIVATE } else { "Curt." }})
+                .to_string(),
+        ),
+    });
+    let project = Project::judged_by(&judge.await);
+    project.score(&juror_tests::jobs(0..20)).await.exits(0);
+    project.run("discover failures polite").await.exits(0);
+    let file = project.read("rubrics/drafts/polite_failures.yaml");
+    assert!(!file.contains("Wilhelmina") && !file.contains("tent"), "{file}");
 }
 
 #[tokio::test]

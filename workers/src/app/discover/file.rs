@@ -40,7 +40,8 @@ prompt: |
 "#;
 
 /// Tidies the judge's kinds, and ends them with `other`. A rubric is kept for good, so a description
-/// that quotes a sample gives way to the kind's name, and a kind whose name does is left out.
+/// that quotes a sample gives way to the kind's name, and a name that does keeps only the words
+/// that several users wrote.
 pub(super) fn usable_kinds(
     drafted: Vec<DraftedKind>,
     material: &[Item],
@@ -60,7 +61,11 @@ pub(super) fn usable_kinds(
             .any(|pair| pair.iter().all(is_rare))
     };
     let quotes_a_sample = |text: &str| {
-        let with_a_detail = material.iter().filter(|it| it.text.has_a_detail_in(text, &known));
+        let with_a_detail = material.iter().filter(|it| {
+            it.text.has_a_detail_in(text, &known)
+                || it.reason.has_a_detail_in(text, &known)
+                || it.reason.has_a_phrase_in(text, &known)
+        });
         let owners = HashSet::<u64>::from_iter(with_a_detail.map(|item| item.owner));
         (1..OWNERS_OF_A_COMMON_WORD).contains(&owners.len())
             || has_a_rare_pair(text)
@@ -73,16 +78,17 @@ pub(super) fn usable_kinds(
     for DraftedKind { name, description } in drafted {
         let words =
             Vec::from_iter(name.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty()));
-        let in_words = words.join(" ").to_lowercase();
+        let mut in_words = words.join(" ").to_lowercase();
+        if quotes_a_sample(&name) || quotes_a_sample(&in_words) {
+            quoting += 1;
+            let common = in_words.split(' ').map(String::from).filter(|word| !is_rare(word));
+            in_words = Vec::from_iter(common).join(" ");
+        }
         let label =
             in_words[..in_words.floor_char_boundary(NAME_BYTES)].trim_end().replace(' ', "_");
         let is_taken =
             ["", OTHER, "no_reply"].contains(&&*label) || kinds.iter().any(|it| it.name == label);
         if is_taken || kinds.len() == MOST_KINDS || !label.contains(char::is_alphabetic) {
-            continue;
-        }
-        if quotes_a_sample(&name) || quotes_a_sample(&in_words) {
-            quoting += 1;
             continue;
         }
         let description = Vec::from_iter(description.split_whitespace()).join(" ");

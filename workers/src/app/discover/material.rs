@@ -24,6 +24,8 @@ pub(super) struct Item {
     pub(super) line: String,
     /// The whole sample, for checking that the draft does not quote it.
     pub(super) text: SampleText,
+    /// The judge's reason, which may retell the sample in other words.
+    pub(super) reason: SampleText,
     /// A key for whose sample it is: its user's, or else its session's, or its own.
     pub(super) owner: u64,
 }
@@ -77,7 +79,8 @@ pub(super) async fn read(
         if let Some(line) = line.filter(|_| view.counts() && seen.insert(view.sample_key())) {
             let draw = view.draw();
             let owner = draw.user.or(draw.cluster).unwrap_or(view.facts().content);
-            items.push(Item { line, text: SampleText::new(&job, []), owner });
+            let reason = SampleText::new(&Value::Null, result.reason.as_deref());
+            items.push(Item { line, text: SampleText::new(&job, []), reason, owner });
         }
     }
     if items.len() < FEWEST {
