@@ -105,7 +105,8 @@ async fn low_scores_come_up_more_often_and_their_labels_weigh_less() {
         let low = Vec::from_iter(labels.iter().filter(|it| it["label"] == 0));
         // An even draw would give 8, and this one gives 25 on average.
         assert!(low.len() >= 10, "{}", low.len());
-        assert!(low[0]["weight"].as_f64().unwrap() < 0.4, "{}", low[0]);
+        let is_light = |it: &&&Value| it["weight"].as_f64().unwrap() < 0.4;
+        assert!(low.iter().filter(is_light).count() >= 10, "{low:?}");
         let found = project.run("summary").await.exits(0).json()[0]["corrected"].take();
         assert!((found["mean"].as_f64().unwrap() - 0.9).abs() < 0.03, "{found}");
 
