@@ -1,10 +1,11 @@
 # shellcheck shell=bash
-# Sets up a local llama.cpp server. Source it after common.sh.
+# Sets up a local model, and a server for it. Source it after common.sh.
 
 # The default: open-licensed, able to follow a rubric, and 2.5 GB, so that it runs on a laptop's CPU.
 MODEL_URL=https://huggingface.co/Qwen/Qwen3-4B-GGUF/resolve/main/Qwen3-4B-Q4_K_M.gguf
-# Enough to prove the protocol, and too small to judge.
-TINY_MODEL=HuggingFaceTB/SmolLM2-360M-Instruct
+# The model that the shipped rubrics are measured with.
+MEASURED_MODEL=HuggingFaceTB/SmolLM3-3B
+LLAMA_PYTHON=$CACHE/llama-python
 
 # download URL FILE
 download() {
@@ -16,13 +17,15 @@ download() {
     mv "$2.part" "$2"
 }
 
-# Puts llama-server on the PATH.
+# Compiles llama.cpp for this machine. A ready-made build may leave out the CPU's vector
+# instructions, and is then ten times slower.
 install_llama() {
-  local package=llama.cpp
-  PATH=$PATH:$CACHE/llama/bin
-  [[ $(uname) != Linux ]] || package='llama.cpp=*=cpu*'
-  has llama-server || from_conda_forge "$CACHE/llama" "$package" || from_brew llama.cpp ||
-    { say "llama-server is not installed. Install it, or micromamba." && false; }
+  "$LLAMA_PYTHON/bin/python" -c 'import llama_cpp.server.app' 2>/dev/null && return
+  say "Compiling llama.cpp for this machine (some minutes, once)"
+  { python3 -m venv "$LLAMA_PYTHON" &&
+    CMAKE_ARGS="${CMAKE_ARGS:-} -DLLAVA_BUILD=OFF" \
+      "$LLAMA_PYTHON/bin/pip" install --quiet 'llama-cpp-python[server]' >&2; } ||
+    { say "llama.cpp could not be compiled. It needs Python's venv and a C++ compiler." && false; }
 }
 
 # Each of these prints the path of a model file.
@@ -32,12 +35,15 @@ default_model() {
   download "$MODEL_URL" "$file" && echo "$file"
 }
 
-tiny_model() {
-  local folder=$CACHE/models/${TINY_MODEL#*/} part
+measured_model() { converted_model "$MEASURED_MODEL" "6 GB" model-0000{1,2}-of-00002.safetensors; }
+
+# converted_model REPOSITORY SIZE WEIGHTS_FILE...
+converted_model() {
+  local folder=$CACHE/models/${1#*/} part
   if [[ ! -f $folder.gguf ]]; then
-    say "Downloading and converting $TINY_MODEL (730 MB, once)"
-    for part in config.json tokenizer.json tokenizer_config.json model.safetensors; do
-      download "https://huggingface.co/$TINY_MODEL/resolve/main/$part" "$folder/$part" || return 1
+    say "Downloading and converting $1 ($2, once)"
+    for part in config.json tokenizer.json tokenizer_config.json "${@:3}"; do
+      download "https://huggingface.co/$1/resolve/main/$part" "$folder/$part" || return 1
     done
     python3 -m venv "$CACHE/gguf" && "$CACHE/gguf/bin/pip" install --quiet gguf >&2 &&
       "$CACHE/gguf/bin/python" "$ROOT/deploy/local/to_gguf.py" "$folder" "$folder.part" >&2 &&
@@ -46,18 +52,25 @@ tiny_model() {
   echo "$folder.gguf"
 }
 
-# start_llama MODEL_FILE: sets LLAMA_URL. The server ends with the calling script.
+# start_llama MODEL_FILE [CONTEXT_TOKENS]
 start_llama() {
+  local cores
+  cores=$(getconf _NPROCESSORS_ONLN)
+  say "Starting llama.cpp with $(basename "$1")"
+  serve_model "$LLAMA_PYTHON/bin/python" -m llama_cpp.server --model "$1" --n_ctx "${2:-4096}" \
+    --n_threads "$((cores > 8 ? 8 : cores))" --n_threads_batch "$cores" --n_gpu_layers -1 \
+    --use_mmap false --logits_all false
+}
+
+# serve_model COMMAND...: sets LLAMA_URL. The server ends with the calling script.
+serve_model() {
   local port
   port=$(free_port)
   mkdir -p "$CACHE"
-  say "Starting llama.cpp with $(basename "$1")"
-  llama-server --model "$1" --host 127.0.0.1 --port "$port" --ctx-size 4096 --parallel 1 \
-    </dev/null >"$CACHE/llama.log" 2>&1 &
+  "$@" --host 127.0.0.1 --port "$port" </dev/null >"$CACHE/llama.log" 2>&1 &
   LLAMA_PID=$!
   trap 'kill "$LLAMA_PID" 2>/dev/null; wait' EXIT
-  # shellcheck disable=SC2034  # The caller reads it.
   LLAMA_URL=http://127.0.0.1:$port/v1
-  wait_until "$LLAMA_PID" 300 curl --fail --silent --output /dev/null "http://127.0.0.1:$port/health" ||
+  wait_until "$LLAMA_PID" 300 curl --fail --silent --output /dev/null "$LLAMA_URL/models" ||
     { say "llama.cpp did not start; see $CACHE/llama.log" && false; }
 }

@@ -8,8 +8,6 @@ set -euo pipefail
 . "$(dirname "$0")/llama.sh"
 
 CAP_USD=0.05
-# About the size of a model of two billion parameters.
-SMALLEST_TRUSTED_BYTES=1200000000
 
 juror=$1
 project=$CACHE/run
@@ -26,7 +24,7 @@ if [[ -n ${OPENAI_API_KEY:-}${ANTHROPIC_API_KEY:-}${GEMINI_API_KEY:-} ]]; then
   "$juror" init "$project" >/dev/null
   say "Judging with $(sed -n 's/^model = //p' "$config"), for at most \$$CAP_USD."
   all_traffic | score
-elif install_llama && model=${JUROR_MODEL_FILE:-$(default_model || tiny_model)} && start_llama "$model"; then
+elif install_llama && model=${JUROR_MODEL_FILE:-$(default_model || measured_model)} && start_llama "$model"; then
   cat >"$config" <<TOML
 concurrency = 1
 
@@ -35,19 +33,12 @@ base_url = "$LLAMA_URL"
 model = "$(basename "$model" .gguf)"
 usd_per_million = { input = 0, output = 0 }
 temperature = 0
-max_reason_chars = 240
+structured_output = "json_object"
+max_reason_chars = 400
 timeout_seconds = 600
-parameters = { chat_template_kwargs = { enable_thinking = false } }
 TOML
-  status=0
-  all_traffic | score || status=$?
-  if (($(wc -c <"$model") < SMALLEST_TRUSTED_BYTES)); then
-    say
-    say "$(basename "$model" .gguf) is too small to trust. Its scores show that the pipeline works,"
-    say "and say nothing about the samples. Only those of output_conformance are exact."
-    say "For real ones, set OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY or JUROR_MODEL_FILE."
-  fi
-  exit "$status"
+  say "Judging with $(basename "$model" .gguf), on this machine."
+  all_traffic | score
 else
   : >"$config"
   score <examples/structured.jsonl

@@ -1,4 +1,4 @@
-"""Converts a SmolLM2 checkpoint (Llama layout, BF16 safetensors) to a Q8_0 GGUF file.
+"""Converts a SmolLM2 or SmolLM3 checkpoint (BF16 safetensors) to a quantized GGUF file.
 
 Usage: to_gguf.py MODEL_FOLDER OUT.gguf. It needs only the `gguf` package, and no PyTorch.
 """
@@ -6,6 +6,7 @@ Usage: to_gguf.py MODEL_FOLDER OUT.gguf. It needs only the `gguf` package, and n
 import json
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,41 @@ from numpy.typing import NDArray
 
 Json = dict[str, Any]
 
+# SmolLM3's own template lets the model think first, which takes minutes on a CPU.
+WITHOUT_THINKING = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if m.role == 'system' %}Reasoning Mode: /no_think\n\n## Custom Instructions\n\n{% endif %}"
+    "{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n\n</think>\n{% endif %}"
+)
+
+
+@dataclass(frozen=True)
+class Family:
+    architecture: gguf.MODEL_ARCH
+    pre_tokenizer: str
+    file_type: gguf.LlamaFileType
+    quantization: gguf.GGMLQuantizationType
+    chat_template: str | None
+
+
+# By the `model_type` in config.json.
+FAMILIES = {
+    "llama": Family(
+        gguf.MODEL_ARCH.LLAMA, "smollm", gguf.LlamaFileType.MOSTLY_Q8_0, gguf.GGMLQuantizationType.Q8_0, None
+    ),
+    "smollm3": Family(
+        gguf.MODEL_ARCH.SMOLLM3,
+        "llama-bpe",
+        gguf.LlamaFileType.MOSTLY_Q4_0,
+        gguf.GGMLQuantizationType.Q4_0,
+        WITHOUT_THINKING,
+    ),
+}
+
 
 def write_architecture(writer: gguf.GGUFWriter, config: Json) -> None:
     heads = config["num_attention_heads"]
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -33,18 +65,19 @@ def write_architecture(writer: gguf.GGUFWriter, config: Json) -> None:
     writer.add_eos_token_id(config["eos_token_id"])
 
 
-def write_tokenizer(writer: gguf.GGUFWriter, tokenizer: Json, chat_template: str) -> None:
-    ids = tokenizer["model"]["vocab"]
-    special = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
-    kinds = [gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(ids))]
+def write_tokenizer(writer: gguf.GGUFWriter, tokenizer: Json, family: Family) -> None:
+    added = tokenizer["added_tokens"]
+    ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in added}
+    kinds = [gguf.TokenType.NORMAL] * len(ids)
+    for token in added:
+        kinds[token["id"]] = gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
     merges = [m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(family.pre_tokenizer)
     writer.add_token_list(sorted(ids, key=ids.get))
     writer.add_token_types(kinds)
     writer.add_token_merges(merges)
     writer.add_add_bos_token(False)
-    writer.add_chat_template(chat_template)
 
 
 def read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
@@ -61,10 +94,9 @@ def read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
         yield name, bits.view(np.float32).reshape(about["shape"])
 
 
-def write_tensors(writer: gguf.GGUFWriter, path: Path, config: Json) -> None:
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+def write_tensors(writer: gguf.GGUFWriter, path: Path, config: Json, family: Family) -> None:
+    names = gguf.get_tensor_name_map(family.architecture, config["num_hidden_layers"])
     rotated = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    q8 = gguf.GGMLQuantizationType.Q8_0
     for name, tensor in read_tensors(path):
         # Hugging Face rotates half-blocks of a head, and llama.cpp adjacent pairs.
         if heads := rotated.get(name.split(".")[-2]):
@@ -75,7 +107,9 @@ def write_tensors(writer: gguf.GGUFWriter, path: Path, config: Json) -> None:
         if tensor.ndim == 1:
             writer.add_tensor(target, tensor)
         else:
-            writer.add_tensor(target, gguf.quants.quantize(tensor, q8), raw_dtype=q8)
+            # The embeddings are also the output layer, where rounding costs the most.
+            kind = gguf.GGMLQuantizationType.Q8_0 if "embed" in name else family.quantization
+            writer.add_tensor(target, gguf.quants.quantize(tensor, kind), raw_dtype=kind)
 
 
 def main(folder: Path, out: Path) -> None:
@@ -83,11 +117,15 @@ def main(folder: Path, out: Path) -> None:
         json.loads((folder / name).read_text(encoding="utf-8"))
         for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
     )
-    writer = gguf.GGUFWriter(out, "llama")
+    family = FAMILIES[config["model_type"]]
+    writer = gguf.GGUFWriter(out, config["model_type"])
     writer.add_name(folder.name)
+    writer.add_file_type(family.file_type)
+    writer.add_chat_template(family.chat_template or settings["chat_template"])
     write_architecture(writer, config)
-    write_tokenizer(writer, tokenizer, settings["chat_template"])
-    write_tensors(writer, folder / "model.safetensors", config)
+    write_tokenizer(writer, tokenizer, family)
+    for weights in sorted(folder.glob("*.safetensors")):
+        write_tensors(writer, weights, config, family)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
