@@ -1,7 +1,7 @@
 name: output_conformance
 description: >-
   Is the raw output JSON that matches the job's schema? Shape only: a wrong answer in the right
-  shape scores 1. Needs `schema`, and no model.
+  shape scores 1. It needs no model.
 category: binary
 role: guardrail
 evaluators: [json-schema]

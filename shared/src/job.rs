@@ -302,6 +302,14 @@ impl Job {
     pub(crate) fn output(&self) -> &Value {
         &self.fields["output"]
     }
+
+    /// Whether the user saw no text at all. In a conversation, that goes for every turn.
+    pub(crate) fn has_an_empty_reply(&self) -> bool {
+        let is_blank = |reply: &Value| reply.as_str().is_some_and(|text| text.trim().is_empty());
+        let mut turns = self.field("turns").and_then(Value::as_array).into_iter().flatten();
+        is_blank(self.output())
+            && turns.all(|turn| turn.get("output").is_some_and(|it| it.is_null() || is_blank(it)))
+    }
 }
 
 /// Parses one JSON object. A repeated field is an error, since there is no telling which value was

@@ -12,6 +12,7 @@ mod job;
 pub mod limits;
 mod missed_failures;
 mod money;
+pub mod probing;
 mod redact;
 mod result;
 mod rollout;

@@ -132,7 +132,7 @@ pub fn documents(job: &Map<String, Value>) -> impl Iterator<Item = Document<'_>>
 }
 
 /// A document's text, without what a retriever adds to it each time, such as a score.
-fn text_of(content: &Value) -> &Value {
+pub(crate) fn text_of(content: &Value) -> &Value {
     ["text", "content", "page_content"].iter().find_map(|key| content.get(key)).unwrap_or(content)
 }
 

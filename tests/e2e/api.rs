@@ -11,7 +11,7 @@ const TOKENS: [(&str, &str); 4] = [
     ("JUROR_READ_TOKEN", "read"),
     ("JUROR_REVIEW_TOKEN", "review"),
 ];
-pub const PAGES: [&str; 8] = [
+pub const PAGES: [&str; 10] = [
     "/",
     "/scores?rubric=polite",
     "/samples",
@@ -20,8 +20,11 @@ pub const PAGES: [&str; 8] = [
     "/review",
     "/rubrics",
     "/rubric?name=polite",
+    "/rollout?rubric=polite",
+    "/workbench?from=polite",
 ];
-const READS: [&str; 10] = [
+const READS: [&str; 11] = [
+    "/rubric.yaml?rubric=polite",
     "/v1/why?rubric=polite",
     "/results.csv",
     "/v1/results",

@@ -82,10 +82,38 @@ impl Browser {
 
     /// Waits for the page that it leads to.
     pub async fn click(&self, selector: &str) {
+        let element = self.element(selector).await;
+        self.leave_by(self.post(&format!("{element}/click"), json!({}))).await;
+    }
+
+    /// Replaces the text of a field by typing.
+    pub async fn fill(&self, selector: &str, text: &str) {
+        let element = self.element(selector).await;
+        self.post(&format!("{element}/clear"), json!({})).await;
+        self.post(&format!("{element}/value"), json!({"text": text})).await;
+    }
+
+    /// Waits until the page has an element that matches, through any reloads.
+    pub async fn shows(&self, selector: &str) {
+        let script = format!(
+            "return document.readyState == 'complete' && !!document.querySelector({})",
+            json!(selector)
+        );
+        let has_it = json!({"script": script, "args": []});
+        eventually(selector, async || {
+            self.try_post("/execute/sync", has_it.clone()).await == Ok(true.into())
+        })
+        .await;
+    }
+
+    /// Returns the path of the first element that matches.
+    async fn element(&self, selector: &str) -> String {
         let found =
             self.post("/element", json!({"using": "css selector", "value": selector})).await;
-        let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.leave_by(self.post(&format!("/element/{id}/click"), json!({}))).await;
+        format!(
+            "/element/{}",
+            found.as_object().unwrap().values().next().unwrap().as_str().unwrap()
+        )
     }
 
     /// Waits for the page that the last of these keys leads to.

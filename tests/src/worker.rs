@@ -104,6 +104,25 @@ impl Worker {
         (response.status().as_u16(), response.text().await.unwrap())
     }
 
+    /// Sends a form as a browser does, and returns the page that it leads to.
+    pub async fn submit(
+        &self,
+        path: &str,
+        headers: &[(&str, &str)],
+        fields: &[(&str, &str)],
+    ) -> (u16, String) {
+        let encoded = reqwest::Url::parse_with_params(&self.url, fields).unwrap();
+        let request =
+            client().post(format!("{}{path}", self.url)).body(encoded.query().unwrap().to_owned());
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let response = request.send().await.unwrap();
+        match response.headers().get("location") {
+            Some(next) => self.send(next.to_str().unwrap(), headers, None).await,
+            None => (response.status().as_u16(), response.text().await.unwrap()),
+        }
+    }
+
     /// Exports spans, and returns the status. It is 0 if there is no answer.
     pub async fn export_to(url: &str, protobuf: Vec<u8>) -> u16 {
         let request = CLIENT

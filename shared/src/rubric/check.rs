@@ -68,6 +68,7 @@ fn check_following(rubric: &Rubric) -> Result<(), RubricError> {
     let needs_scores = [
         ("role", rubric.role() != Role::Info),
         ("no_reply", rubric.no_reply().is_some()),
+        ("empty_reply", rubric.empty_reply().is_some()),
         ("evaluators", rubric.evaluators.len() > 1),
     ];
     match needs_scores.into_iter().find(|(_, is_set)| *is_set && !rubric.has_scores()) {
@@ -139,12 +140,15 @@ pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
         jury,
         lone_digests: HashMap::new(),
     };
-    if rubric.no_reply().is_some_and(|score| !rubric.scale().allows(score)) {
-        return Err(at("no_reply")(format!("it must be {}", rubric.scale())));
+    for (key, score) in [("no_reply", rubric.no_reply()), ("empty_reply", rubric.empty_reply())] {
+        if score.is_some_and(|score| !rubric.scale().allows(score)) {
+            return Err(at(key)(format!("it must be {}", rubric.scale())));
+        }
     }
     let judge = rubric.file.judge.clone().unwrap_or_else(|| "default".to_owned());
     let mut seats = Vec::from_iter(rubric.jury.iter().flat_map(Jury::seats));
-    seats.extend((seats.is_empty() && rubric.reasons_from().is_some()).then_some(&*judge));
+    let has_uncached_keys = rubric.reasons_from().is_some() || rubric.empty_reply().is_some();
+    seats.extend((seats.is_empty() && has_uncached_keys).then_some(&*judge));
     let alone = |judge: &str| (judge.to_owned(), hash(&scoring_content(&rubric, json!(judge))));
     rubric.lone_digests = seats.into_iter().map(alone).collect();
 
@@ -153,6 +157,9 @@ pub(super) fn build(mut file: RubricFile) -> Result<Rubric, RubricError> {
         scoring_content(&rubric, rubric.jury.as_ref().map_or(json!(judge), |jury| json!(jury)));
     if let Some(writer) = rubric.reasons_from() {
         content["reasons_from"] = writer.into();
+    }
+    if let Some(score) = rubric.empty_reply() {
+        content["empty_reply"] = json!(score);
     }
     if rubric.file.declines_audits {
         content["declines_audits"] = true.into();

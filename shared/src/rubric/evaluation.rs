@@ -29,6 +29,8 @@ pub struct Evaluation<'a> {
     pub(super) is_audited: bool,
     /// The index of the question that gets a low score its reason, which is the last one.
     pub(super) for_the_reason: Option<usize>,
+    /// The rubric's `empty_reply`, if the job's reply is empty. There are then no questions.
+    pub empty_reply: Option<Score>,
 }
 
 /// One call to make to a model.
@@ -115,6 +117,12 @@ impl Rubric {
             }
             plans.push(Plan { step, questions_by_seat });
         }
+        // This comes after the steps, so that a job which lacks a field is still refused.
+        if let empty_reply @ Some(_) = self.empty_reply().filter(|_| job.has_an_empty_reply()) {
+            let (questions, plans, for_the_reason) = Default::default();
+            let is_audited = false;
+            return Ok(Evaluation { questions, plans, is_audited, for_the_reason, empty_reply });
+        }
         let for_the_reason = self.reasons_from().map(|_| questions.len());
         if let Some(judge) = self.reasons_from() {
             questions.push(Question { judge, ask: self.ask_for_a_reason(job)? });
@@ -126,7 +134,7 @@ impl Rubric {
         let share = self.audit_share();
         let is_audited =
             share > 0.0 && Hasher::new("audit").part(&job.id).finish().fraction() < share;
-        Ok(Evaluation { questions, plans, is_audited, for_the_reason })
+        Ok(Evaluation { questions, plans, is_audited, for_the_reason, empty_reply: None })
     }
 
     /// Prepares one evaluator: returns what to ask each of its judges, and how to use the answers.

@@ -45,7 +45,8 @@ impl Rubric {
         prompt.is_none_or(|it| it.system.contains(CUT_MARKER) || it.user.contains(CUT_MARKER))
     }
 
-    fn reads(&self, field: &str) -> bool {
+    /// Whether a judge or an exact check is shown the job's `field`.
+    pub(crate) fn reads(&self, field: &str) -> bool {
         self.evaluators().any(|evaluator| match (evaluator, &self.prompting) {
             (Evaluator::LlmJudge, Some(prompting)) => {
                 !prompting.has_a_prompt

@@ -37,6 +37,9 @@ pub struct RubricFile {
     /// The score of a run that gave the user no reply. Without it, such a run is unscored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) no_reply: Option<Score>,
+    /// The score of a reply that is empty or only white space, which is given with no call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) empty_reply: Option<Score>,
     #[serde(default = "judge_only")]
     pub(super) evaluators: Vec<EvaluatorEntry>,
     /// A judge from the config. `default` by default.

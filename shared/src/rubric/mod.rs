@@ -21,6 +21,7 @@ mod rounds;
 #[cfg(test)]
 mod tests;
 mod tuning;
+mod wording;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -138,6 +139,11 @@ impl Rubric {
     /// unscored.
     pub fn no_reply(&self) -> Option<Score> {
         self.file.no_reply
+    }
+
+    /// Returns the score that an empty reply gets with no call, or `None` if the judge decides.
+    pub fn empty_reply(&self) -> Option<Score> {
+        self.file.empty_reply
     }
 
     /// Returns the scale of this rubric's results. Several evaluators always combine to a score

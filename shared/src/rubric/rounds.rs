@@ -106,6 +106,10 @@ impl Rubric {
     /// order as the questions. It keeps no state, so a job that starts again reaches the same point
     /// from its cached answers.
     pub fn next(&self, evaluation: &Evaluation<'_>, states: &[QuestionState<'_>]) -> Next {
+        if let Some(score) = evaluation.empty_reply {
+            let verdict = crate::Verdict { score, reason: "The reply is empty.".to_owned() };
+            return Next::Done(Box::new(Answer::from(verdict).into()));
+        }
         let next = match self.jury.as_ref().filter(|_| evaluation.asks_for_a_verdict()) {
             Some(jury) => self.next_of_jury(jury, evaluation, states),
             None => match self.ballot(evaluation, 0, states) {

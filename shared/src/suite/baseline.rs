@@ -39,7 +39,8 @@ pub enum CaseStatus {
     Regression,
     /// The application under test gave no reply that could be scored.
     NoReply,
-    /// The case has no baseline, and scores below the middle of the scale.
+    /// The case scores below its pass mark. With no pass mark and no baseline, that is the middle
+    /// of the scale.
     Failed,
     /// The way in which the case is measured has changed, so its baseline cannot be compared.
     Stale,
@@ -76,15 +77,27 @@ impl Baselines {
 
 impl CaseStatus {
     /// Returns the status of a case that was scored, given its baseline `before`.
-    pub fn of(before: Option<&Baseline>, now: &Baseline, threshold: f64) -> Self {
+    pub fn of(
+        before: Option<&Baseline>,
+        now: &Baseline,
+        threshold: f64,
+        pass_mark: Option<f64>,
+    ) -> Self {
+        let is_below_the_mark = pass_mark.is_some_and(|mark| now.score.0 < mark - 1e-6);
         let Some(before) = before else {
-            return if now.score.0 < LEAST_NEW_SCORE { Self::Failed } else { Self::New };
+            return match pass_mark {
+                Some(_) if is_below_the_mark => Self::Failed,
+                Some(_) => Self::Pass,
+                None if now.score.0 < LEAST_NEW_SCORE => Self::Failed,
+                None => Self::New,
+            };
         };
         match now.score.0 - before.score.0 {
             _ if now.measuring != before.measuring => Self::Stale,
-            change if change.abs() <= threshold + 1e-9 => Self::Pass,
-            change if change < 0.0 => Self::Regression,
-            _ => Self::Improved,
+            change if change < -threshold - 1e-9 => Self::Regression,
+            _ if is_below_the_mark => Self::Failed,
+            change if change > threshold + 1e-9 => Self::Improved,
+            _ => Self::Pass,
         }
     }
 
@@ -112,8 +125,8 @@ mod tests {
             rubrics: BTreeMap::new(),
             output: String::new(),
         };
-        let statuses =
-            [0.69, 0.7, 0.9, 0.91].map(|score| CaseStatus::of(Some(&at(0.8)), &at(score), 0.1));
+        let statuses = [0.69, 0.7, 0.9, 0.91]
+            .map(|score| CaseStatus::of(Some(&at(0.8)), &at(score), 0.1, None));
         assert_eq!(statuses, [Regression, Pass, Pass, Improved]);
     }
 }

@@ -1,15 +1,17 @@
-//! Turns a sample into a case, and adds the case to a suite's text without changing the rest.
+//! Turns a sample into a case, and adds cases to a suite's text without changing the rest.
+
+use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Case, EvaluatorEntry, Message, Suite, layout};
+use super::{Case, EvaluatorEntry, Message, Speaker, Suite, layout};
 use crate::job::as_text;
 
 impl Case {
     /// Makes a case from a job's fields, to be scored by `rubrics`. The case will ask the model
-    /// again, so the job's own output is left out. An `input` that is a list of plain messages
-    /// becomes `messages`, and any other input becomes text.
+    /// again, so the job's own output is left out. A session's `turns`, or an `input` that is a
+    /// list of plain messages, become `messages`. Any other input becomes text.
     pub fn of_job(
         id: &str,
         job: &Value,
@@ -17,8 +19,12 @@ impl Case {
         description: String,
     ) -> Result<Self, String> {
         let text = |field| job.get(field).map(|value| as_text(value).into_owned());
-        let input = job.get("input").ok_or("the job has no `input` to send to a model")?;
-        let messages = Vec::<Message>::deserialize(input).ok();
+        let list = |field: &str| job[field].as_array().cloned();
+        let history = job["turns"].as_array().and_then(|turns| messages_of(turns));
+        let messages = history.or_else(|| Vec::<Message>::deserialize(&job["input"]).ok());
+        if messages.is_none() && job.get("input").is_none() {
+            return Err("the job has no `input` to send to a model".to_owned());
+        }
         let schema = job.get("schema").map(|schema| {
             schema
                 .as_str()
@@ -28,11 +34,13 @@ impl Case {
         Ok(Self {
             id: id.to_owned(),
             description: Some(description),
-            input: messages.is_none().then(|| as_text(input).into_owned()),
+            input: text("input").filter(|_| messages.is_none()),
             messages,
             expected: text("expected"),
             criteria: text("criteria"),
-            context: text("context"),
+            context: text("context").filter(|_| !job["context"].is_array()),
+            documents: list("context"),
+            steps: list("steps"),
             schema,
             rubric: job.get("checklist").and_then(|items| Vec::deserialize(items).ok()),
             evaluators: Some(rubrics.into_iter().map(EvaluatorEntry::Plain).collect()),
@@ -41,19 +49,42 @@ impl Case {
     }
 }
 
-/// Returns the suite's text with `case` added. A text with nothing but comments becomes a list of
-/// that one case.
-pub fn add_case(source: &str, case: &Case) -> Result<String, String> {
-    let mut fields = json!(case);
-    fields.as_object_mut().expect("a case is an object").retain(|_, value| !value.is_null());
-    let item = serde_saphyr::to_string(&[&fields]).map_err(|error| error.to_string())?;
-    if source.lines().all(|line| line.trim().is_empty() || line.trim().starts_with('#')) {
-        return Ok(source.lines().map(|line| format!("{line}\n")).chain([item]).collect());
+/// Returns a conversation up to the user's last message, or `None` if it has no such message.
+fn messages_of(turns: &[Value]) -> Option<Vec<Message>> {
+    let said = |role, text: &Value| {
+        (!text.is_null()).then(|| Message { role, content: as_text(text).into_owned() })
+    };
+    let both =
+        |it: &Value| [said(Speaker::User, &it["input"]), said(Speaker::Assistant, &it["output"])];
+    let mut messages = Vec::from_iter(turns.iter().flat_map(both).flatten());
+    messages.truncate(messages.iter().rposition(|it| it.role == Speaker::User)? + 1);
+    Some(messages)
+}
+
+/// Returns the suite's text with the `new` cases added. A text with nothing but comments becomes a
+/// list of those cases.
+pub fn add_cases(source: &str, new: &[Case]) -> Result<String, String> {
+    let without_nulls = |case| {
+        let mut fields = json!(case);
+        fields.as_object_mut().expect("a case is an object").retain(|_, value| !value.is_null());
+        fields
+    };
+    let item = serde_saphyr::to_string(&Vec::from_iter(new.iter().map(without_nulls)))
+        .map_err(|error| error.to_string())?;
+    if Suite::is_blank(source) {
+        let text: String = source.lines().map(|line| format!("{line}\n")).chain([item]).collect();
+        return Suite::from_yaml(&text).map(|_| text);
     }
-    if Suite::from_yaml(source)?.cases.iter().any(|known| known.case.id == case.id) {
+    let by_id = |suite: Suite| {
+        HashMap::<_, _>::from_iter(
+            suite.cases.into_iter().map(|it| (it.case.id.clone(), json!(it.case))),
+        )
+    };
+    let known = by_id(Suite::from_yaml(source)?);
+    if let Some(case) = new.iter().find(|case| known.contains_key(&case.id)) {
         return Err(case.blame("the suite has it already"));
     }
-    // Indent the new case like the first case, and use the file's own line endings.
+    // Indent the new cases like the first case, and use the file's own line endings.
     let cases = layout(source)?.cases;
     let lines: Vec<_> = source.split_inclusive('\n').collect();
     let up_to_first = &lines[..cases.first().map_or(0, |first| first.referenced.line() as usize)];
@@ -66,16 +97,16 @@ pub fn add_case(source: &str, case: &Case) -> Result<String, String> {
     let end = if source.contains("\r\n") { "\r\n" } else { "\n" };
     let item: String = item.lines().map(|line| format!("{indent}{line}{end}")).collect();
 
-    // Append the case if the result parses correctly. It does not if other keys follow the cases,
-    // and the case then goes first in the list.
+    // Append the cases if the result parses correctly. It does not if other keys follow the list,
+    // and they then go first in the list.
     let last = format!("{source}{}{item}", if source.ends_with('\n') { "" } else { end });
     let first = [lines[..dash].concat(), item, lines[dash..].concat()].concat();
-    let has_the_case = |text: &String| {
-        let added =
-            Suite::from_yaml(text).ok().filter(|suite| suite.cases.len() == cases.len() + 1);
-        added.is_some_and(|suite| suite.cases.iter().any(|known| json!(known.case) == json!(case)))
+    let has_the_cases = |text: &String| {
+        let all = Suite::from_yaml(text).map(by_id).unwrap_or_default();
+        all.len() == cases.len() + new.len()
+            && new.iter().all(|case| all.get(&case.id) == Some(&json!(case)))
     };
-    [last, first].into_iter().find(has_the_case).ok_or_else(|| not_a_block.to_owned())
+    [last, first].into_iter().find(has_the_cases).ok_or_else(|| not_a_block.to_owned())
 }
 
 #[cfg(test)]
@@ -94,11 +125,15 @@ mod tests {
             "# Kept.\n- {id: a, input: b, expected: c, evaluators: [exact-match]}",
             "cases:\r\n    -\r\n      id: a # Kept.\r\n      input: b\r\n      expected: c\r\nevaluators:\r\n    - exact-match\r\n",
         ] {
-            let text = add_case(source, &case).unwrap();
+            let text = add_cases(source, std::slice::from_ref(&case)).unwrap();
             let suite = Suite::from_yaml(&text).unwrap();
             assert!(suite.cases.iter().any(|known| json!(known.case) == json!(case)), "{text}");
             assert_eq!(text.contains("# Kept."), !source.is_empty());
-            assert!(add_case(&text, &case).unwrap_err().contains("has it already"));
+            assert!(
+                add_cases(&text, std::slice::from_ref(&case))
+                    .unwrap_err()
+                    .contains("has it already")
+            );
         }
     }
 }

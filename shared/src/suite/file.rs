@@ -24,6 +24,8 @@ pub struct SuiteFile {
     pub(super) evaluators: Vec<EvaluatorEntry>,
     /// 0.1 by default.
     pub(super) default_threshold: Option<f64>,
+    /// A case that scores below this fails, whatever its baseline. From 0 to 1.
+    pub(super) pass_mark: Option<f64>,
     /// The application under test. Without one, a model from the config is.
     pub(super) target: Option<super::Target>,
     pub(super) cases: Vec<Case>,
@@ -46,12 +48,18 @@ pub struct Case {
     pub(super) criteria: Option<String>,
     /// Source material, for a rubric that reads it.
     pub(super) context: Option<String>,
+    /// Source material as a list, which a rubric reads as `context`.
+    pub(super) documents: Option<Vec<Value>>,
+    /// An agent's recorded steps. An application under test has to give its own.
+    pub(super) steps: Option<Vec<Value>>,
     pub(super) schema: Option<Value>,
     /// What `rubric-checklist` asks about.
     pub(super) rubric: Option<Vec<ChecklistEntry>>,
     pub(super) evaluators: Option<Vec<EvaluatorEntry>>,
     /// How far below its baseline it may score, from 0 to 1.
     pub(super) threshold: Option<f64>,
+    /// In place of the suite's `pass_mark`.
+    pub(super) pass_mark: Option<f64>,
     /// 1024 by default.
     pub max_tokens: Option<u32>,
     /// How many replies are averaged.
@@ -71,6 +79,8 @@ pub enum Speaker {
     System,
     User,
     Assistant,
+    /// What a tool answered. A model under test gets it as a message from the user.
+    Tool,
 }
 
 /// A built-in evaluator, or a rubric as `NAME` or `NAME@N`.

@@ -18,12 +18,12 @@ use serde_saphyr::Spanned;
 use self::file::{Evaluator, EvaluatorEntry};
 pub use self::{
     baseline::{Baseline, Baselines, CaseStatus},
-    edit::add_case,
+    edit::add_cases,
     file::{Case, Message, Speaker, SuiteFile},
     target::{Reply, Target},
 };
 use crate::{
-    Hasher, Job, Rubric, RubricRef, evaluator,
+    Hasher, Rubric, RubricRef, evaluator,
     limits::{NAME_RULE, clip, is_name},
     yaml,
 };
@@ -43,6 +43,8 @@ pub struct CheckedCase {
     pub case: Case,
     /// How far the case may score below its baseline and still pass.
     pub threshold: f64,
+    /// The score below which the case fails, whatever its baseline.
+    pub pass_mark: Option<f64>,
     /// Each scorer of the case, with its share of the score.
     pub scorers: Vec<(Scorer, f64)>,
     /// The keys that the case sets but none of its evaluators reads, which deserve a warning.
@@ -62,6 +64,11 @@ pub enum Scorer {
 type BuiltIns = HashMap<String, Arc<Rubric>>;
 
 impl Suite {
+    /// Whether a text has nothing but comments, as a suite that is yet to get its first case has.
+    pub fn is_blank(source: &str) -> bool {
+        source.lines().all(|line| line.trim().is_empty() || line.trim().starts_with('#'))
+    }
+
     pub fn from_yaml(source: &str) -> Result<Self, String> {
         let file = read(source)?;
         if file.version.is_some_and(|version| version != 1) {
@@ -124,6 +131,7 @@ fn read(source: &str) -> Result<SuiteFile, String> {
 /// Validates one case, and fills in the suite's defaults.
 fn check(case: &Case, suite: &SuiteFile, built_ins: &mut BuiltIns) -> Result<CheckedCase, String> {
     let threshold = case.threshold.or(suite.default_threshold).unwrap_or(DEFAULT_THRESHOLD);
+    let pass_mark = case.pass_mark.or(suite.pass_mark);
     let evaluators = case.evaluators.as_ref().unwrap_or(&suite.evaluators);
     let evaluators: Vec<_> = evaluators.iter().map(EvaluatorEntry::full).collect();
     let uses = |name| evaluators.iter().any(|evaluator| evaluator.name == name);
@@ -135,6 +143,11 @@ fn check(case: &Case, suite: &SuiteFile, built_ins: &mut BuiltIns) -> Result<Che
         ),
         (case.messages.as_ref().is_some_and(Vec::is_empty), "`messages` is empty"),
         (!(0.0..=1.0).contains(&threshold), "a threshold is from 0 to 1"),
+        (pass_mark.is_some_and(|mark| !(0.0..=1.0).contains(&mark)), "a pass mark is from 0 to 1"),
+        (
+            case.context.is_some() && case.documents.is_some(),
+            "give `context` or `documents`, not both",
+        ),
         (case.runs.is_some_and(|runs| !(1..=MOST_RUNS).contains(&runs)), "`runs` is from 1 to 20"),
         (case.max_tokens == Some(0), "`maxTokens` is at least 1"),
         (evaluators.is_empty(), "it has no evaluator; list `evaluators` here or for the suite"),
@@ -173,6 +186,7 @@ fn check(case: &Case, suite: &SuiteFile, built_ins: &mut BuiltIns) -> Result<Che
     Ok(CheckedCase {
         case: case.clone(),
         threshold,
+        pass_mark,
         scorers,
         unread: unread.map(|key| key.0).collect(),
     })
@@ -215,11 +229,6 @@ impl Case {
         format!("case `{}`: {why}", clip(&self.id, 80))
     }
 
-    /// Makes the job that scores one reply to this case.
-    pub fn job(&self, output: &str) -> Job {
-        self.job_for(&Reply::plain(output.to_owned()), None)
-    }
-
     /// Hashes how a reply is measured, leaving out what produces the reply, such as the input. A
     /// baseline with a different hash is stale. `judging` describes the rubrics, with their shares
     /// and their judges.
@@ -235,6 +244,8 @@ impl Case {
             ("expected", text(&self.expected)),
             ("criteria", text(&self.criteria)),
             ("context", text(&self.context)),
+            ("context", json!(self.documents)),
+            ("steps", json!(self.steps)),
             ("schema", json!(self.schema)),
             ("checklist", json!(self.rubric)),
         ];

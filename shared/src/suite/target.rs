@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::Case;
-use crate::{Job, JobIds};
+use super::{Case, Speaker};
+use crate::{Job, JobIds, Rubric, RubricKind};
 
 /// The fields that a target's reply may have beside `output`, for rubrics to read.
 const EVIDENCE: [&str; 2] = ["context", "steps"];
@@ -32,6 +32,8 @@ pub struct Target {
 pub struct Reply {
     pub output: String,
     evidence: Map<String, Value>,
+    /// Whether an application gave it, and so took steps of its own.
+    is_of_a_target: bool,
 }
 
 impl Target {
@@ -64,7 +66,7 @@ impl Target {
 impl Reply {
     /// Makes a reply that has no evidence.
     pub fn plain(output: String) -> Self {
-        Self { output, evidence: Map::new() }
+        Self { output, evidence: Map::new(), is_of_a_target: false }
     }
 
     /// Reads what a target sent. A JSON object with `output` may carry evidence too. Any other text
@@ -72,12 +74,12 @@ impl Reply {
     pub fn of_target(text: String) -> Result<Self, String> {
         let mut fields: Map<_, _> = serde_json::from_str(&text).unwrap_or_default();
         let output = match fields.remove("output") {
-            None => return Ok(Self::plain(text)),
+            None => return Ok(Self { is_of_a_target: true, ..Self::plain(text) }),
             Some(Value::Null) => return Err("its `output` is null".to_owned()),
             Some(output) => crate::job::as_text(&output).into_owned(),
         };
         fields.retain(|name, value| EVIDENCE.contains(&name.as_str()) && !value.is_null());
-        Ok(Self { output, evidence: fields })
+        Ok(Self { output, evidence: fields, is_of_a_target: true })
     }
 
     /// Adds a stand-in for each kind of evidence that the reply lacks. If a rubric accepts the
@@ -110,15 +112,39 @@ impl Case {
         request
     }
 
-    /// Makes the job that scores a reply, in comparison with `baseline` if that is given. A
-    /// `context` in the reply replaces the case's `context`.
-    pub fn job_for(&self, reply: &Reply, baseline: Option<&str>) -> Job {
+    /// Makes the job in which `rubric` scores a reply. A `context` in the reply replaces the case's.
+    /// Only a pairwise rubric sees the `baseline`, and without one the reply ties with itself.
+    pub fn job_for(&self, rubric: &Rubric, reply: &Reply, baseline: Option<&str>) -> Job {
         let mut fields = self.reference_fields();
-        fields.extend(baseline.map(|text| ("baseline".to_owned(), text.into())));
+        if rubric.kind() == RubricKind::Pairwise {
+            fields.insert("baseline".to_owned(), baseline.unwrap_or(&reply.output).into());
+        }
+        if reply.is_of_a_target {
+            fields.shift_remove("steps");
+        }
         fields.extend(reply.evidence.clone());
+        if !rubric.needs_a_service() && rubric.reads("turns") {
+            fields.insert("turns".to_owned(), self.turns_ending_in(&reply.output).into());
+        }
         let input = self.input.as_ref().map_or_else(|| json!(self.messages), |input| json!(input));
         fields.extend([("input".to_owned(), input), ("output".to_owned(), json!(reply.output))]);
         Job::from_fields(fields, &mut JobIds::default())
             .expect("it has an output, and no metadata to get wrong")
+    }
+
+    /// Returns the case's conversation as a session's job has it, with `reply` as its last reply.
+    fn turns_ending_in(&self, reply: &str) -> Vec<Value> {
+        let asked = self.input.as_deref().map(|input| (Speaker::User, input));
+        let said = self.messages.iter().flatten().map(|it| (it.role, &*it.content));
+        let mut turns = Vec::<Value>::new();
+        for (speaker, text) in asked.into_iter().chain(said).chain([(Speaker::Assistant, reply)]) {
+            match (speaker, turns.last_mut().filter(|turn| turn["output"].is_null())) {
+                (Speaker::System | Speaker::Tool, _) => {}
+                (Speaker::User, _) => turns.push(json!({"input": text, "output": null})),
+                (Speaker::Assistant, Some(unanswered)) => unanswered["output"] = text.into(),
+                (Speaker::Assistant, None) => turns.push(json!({"input": null, "output": text})),
+            }
+        }
+        turns
     }
 }

@@ -17,9 +17,10 @@ pub(super) fn try_out(environment: &Environment<'_>, name: &str) -> Result<bool,
     let job = Arc::new(AnyJob { globals, was_read: AtomicBool::new(false) });
     for context in [Value::from_dyn_object(job.clone()), Value::UNDEFINED] {
         let rendered = environment.get_template(name)?.render_captured_to(context, std::io::sink());
-        // Other errors are ignored, since the made-up values may have caused them.
+        // Once a field has been read, the made-up values may be the cause of any other error.
         if let Err(error) = rendered
-            && matches!(error.kind(), ErrorKind::UnknownFilter | ErrorKind::UnknownTest)
+            && (matches!(error.kind(), ErrorKind::UnknownFilter | ErrorKind::UnknownTest)
+                || (error.kind() == ErrorKind::OutOfFuel && !job.was_read.load(Ordering::Relaxed)))
         {
             return Err(error);
         }

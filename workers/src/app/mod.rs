@@ -33,6 +33,7 @@ pub mod store;
 pub mod submit;
 pub mod suite;
 pub mod summaries;
+pub mod trial;
 pub mod why;
 
 use std::{
@@ -48,7 +49,7 @@ use juror_base::{
     model::{Error, Observer, Result},
 };
 use juror_engine::catalog::{Catalog, ServedFiles, Written};
-use juror_store::{AuditEntry, Store};
+use juror_store::{AuditEntry, Author, Store};
 use tokio::sync::OnceCell;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -121,6 +122,11 @@ impl App {
             Some(store) => Ok(store.audit.entries().await?),
             None => Ok(Vec::new()),
         }
+    }
+
+    /// Records who did something that has no entry of its own in the audit trail.
+    pub async fn record(&self, change: String, by: &Author) -> Result<()> {
+        Ok(self.store().await?.audit.record(change, by).await?)
     }
 
     /// Redacts the values of tags, so that a filter matches what the store has.

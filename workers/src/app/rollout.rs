@@ -5,7 +5,7 @@ use juror_base::{
     config::Config,
     model::{Error, Result},
 };
-use juror_core::{Rollout, RubricRef, Stage, Trial};
+use juror_core::{Rollout, Rubric, RubricRef, Stage, Trial};
 use juror_engine::judge;
 use juror_store::{Author, Store, StoredVersion};
 
@@ -17,6 +17,19 @@ pub struct Promotion {
     pub accept_shift: bool,
     /// Whether to promote whatever the evidence says.
     pub force: bool,
+}
+
+/// How many samples both versions must have scored before a promotion, unless a command says.
+pub const MIN_PAIRS: usize = 50;
+/// How many of the samples that flipped are shown, unless a command says.
+pub const FLIPS_SHOWN: usize = 20;
+
+/// Reads the share of jobs for a shadow or a canary.
+pub fn percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim().trim_end_matches('%').parse().ok();
+    percent
+        .filter(|percent| *percent > 0.0 && *percent <= 100.0)
+        .ok_or("use a number above 0 and up to 100")
 }
 
 /// Starts a trial, in which `candidate` scores `percent` of the rubric's jobs.
@@ -35,7 +48,7 @@ pub async fn start(
     };
     let trial = Trial { stage, version: candidate.version.ok_or_else(unnumbered)?, percent };
     let store = app.store_to_change().await?;
-    check_judge(store, &app.config, &version(store, candidate).await?).await?;
+    check_judge(store, &app.config, &version(store, candidate).await?.rubric).await?;
     let change = |rollout: &mut Rollout| {
         if rollout.live == trial.version {
             return Err(format!("{candidate} is live already"));
@@ -93,7 +106,7 @@ pub async fn promote(
         )));
     };
     let candidate = RubricRef { name: name.clone(), version: Some(number) };
-    check_judge(store, &app.config, &version(store, &candidate).await?).await?;
+    check_judge(store, &app.config, &version(store, &candidate).await?.rubric).await?;
 
     // The audit trail records each flag that overrode an objection.
     let mut entry = format!("rollout promote {candidate}");
@@ -157,13 +170,12 @@ async fn version(store: &Store, reference: &RubricRef) -> Result<StoredVersion> 
 
 /// Refuses a candidate whose judge is in neither the fleet nor this config, since every job that
 /// went to it would end as an error.
-async fn check_judge(store: &Store, config: &Config, candidate: &StoredVersion) -> Result<()> {
+pub(super) async fn check_judge(store: &Store, config: &Config, candidate: &Rubric) -> Result<()> {
     let fleet = store.members.shares().await?;
     let is_missing = |name: &&str| !fleet.contains_key(*name) && !config.judges.contains_key(*name);
-    let missing = candidate.rubric.every_judge().find(is_missing);
-    if candidate.rubric.every_judge().all(|name| config.judges.contains_key(name)) {
-        judge::check_abilities(&config.judges, &candidate.rubric).map_err(Error::invalid)?;
+    let missing = candidate.every_judge().find(is_missing);
+    if candidate.every_judge().all(|name| config.judges.contains_key(name)) {
+        judge::check_abilities(&config.judges, candidate).map_err(Error::invalid)?;
     }
-    missing
-        .map_or(Ok(()), |name| Err(Error::invalid(judge::missing(candidate.rubric.name(), name))))
+    missing.map_or(Ok(()), |name| Err(Error::invalid(judge::missing(candidate.name(), name))))
 }

@@ -7,7 +7,7 @@ use juror_engine::catalog::ServedFiles;
 use juror_store::Store;
 use tokio::sync::{OnceCell, watch};
 
-use super::{App, summaries::Summaries};
+use super::{App, summaries::Summaries, trial::ServedTrials};
 
 /// What a server keeps from one request to the next. `background/pages.rs` keeps it current.
 pub struct ServedApp {
@@ -16,13 +16,15 @@ pub struct ServedApp {
     store: Store,
     pub rubric_files: Arc<ServedFiles>,
     pub summaries: Summaries,
+    pub trials: ServedTrials,
 }
 
 impl ServedApp {
     pub fn new(config: &Config, store: Store) -> Self {
         let rubric_files = Arc::new(ServedFiles::load(&config.rubrics));
         let apps = watch::Sender::new(app_for(config, &store, &rubric_files));
-        Self { summaries: Summaries::new(apps.subscribe()), apps, store, rubric_files }
+        let summaries = Summaries::new(apps.subscribe());
+        Self { summaries, trials: ServedTrials::default(), apps, store, rubric_files }
     }
 
     pub fn current(&self) -> Arc<App> {

@@ -16,6 +16,7 @@ use crate::{
 const FOLDER_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Brings the server's settings up to date after a reload, and its rubric files after an edit.
+/// It also drops old trials, which hold samples' text.
 pub fn follow_files(app: &Arc<ServedApp>, settings: &Settings) -> Task {
     let follower = FileFollower { app: app.clone(), settings: settings.clone() };
     Task::new("rubric_files", FOLDER_INTERVAL, follower, |follower| follower.step().boxed())
@@ -34,6 +35,7 @@ impl FileFollower {
             self.app.reconfigure(&self.settings.borrow_and_update());
         }
         self.app.reload_rubric_files();
+        self.app.trials.drop_expired();
         Ok(Next::AfterInterval)
     }
 }

@@ -27,6 +27,12 @@ macro_rules! declare_flags {
             )*
         }
 
+        impl FilterFlags {
+            pub(super) fn are_unset(&self) -> bool {
+                [$(self.$name == <$type>::default()),*].into_iter().all(|is_unset| is_unset)
+            }
+        }
+
         impl From<FilterFlags> for ResultQuery {
             fn from(flags: FilterFlags) -> Self {
                 Self { $($field: flags.$name,)* ..Self::default() }

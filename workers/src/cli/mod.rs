@@ -35,6 +35,7 @@ mod submit;
 mod suite;
 mod summary;
 mod terminal;
+mod trial;
 mod tune;
 mod why;
 mod work;

@@ -47,7 +47,7 @@ pub(super) struct StartArgs {
     /// NAME@N
     candidate: RubricRef,
     /// The share of the rubric's jobs, above 0 and up to 100
-    #[arg(long, value_parser = percent)]
+    #[arg(long, value_parser = rollout::percent)]
     percent: f64,
     #[command(flatten)]
     why: Why,
@@ -63,20 +63,13 @@ pub(super) struct StudyArgs {
     #[command(flatten)]
     reading: super::flags::LabelFlags,
     /// Promotion needs this many samples that both versions scored
-    #[arg(long, default_value_t = 50, value_name = "N")]
+    #[arg(long, default_value_t = rollout::MIN_PAIRS, value_name = "N")]
     min_pairs: usize,
     /// Show this many of the samples that flipped, the widest first
-    #[arg(long, default_value_t = 20)]
+    #[arg(long, default_value_t = rollout::FLIPS_SHOWN)]
     limit: usize,
     #[command(flatten)]
     page: Page,
-}
-
-fn percent(text: &str) -> Result<f64, &'static str> {
-    let percent = text.trim_end_matches('%').parse().ok();
-    percent
-        .filter(|percent| *percent > 0.0 && *percent <= 100.0)
-        .ok_or("use a number above 0 and up to 100")
 }
 
 impl StudyArgs {

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::app::{
     App,
-    rubric::{self, Checked, Described, Diff, Published, Rendered},
+    rubric::{self, Checked, Described, Diff, Published, Rendered, Saved},
+    trial::Kind,
 };
 
 #[derive(clap::Subcommand)]
@@ -23,6 +24,10 @@ pub(super) enum Command {
     },
     /// Run a rubric's own examples against its judge
     Test(TestArgs),
+    /// Score stored samples with a wording, beside the live version, and store nothing
+    Try(Box<super::trial::Args>),
+    /// Test the judge for unstable scores, and for empty, padded and injected replies
+    Probe(Box<super::trial::Args>),
     /// Find the cheapest jury that agrees often enough, and store it as a version
     Tune(Box<super::tune::Args>),
     /// Draft a version from where the judge and the reviewers disagree, and measure it
@@ -36,8 +41,15 @@ pub(super) enum Command {
     },
     /// Store a rubric file as the next version, unless its content is known
     Publish {
-        /// A rubric, as YAML
+        /// A rubric as YAML, or the name of a shipped rubric
         file: PathBuf,
+    },
+    /// Write a stored version to a file, as for git
+    Save {
+        /// NAME for the live version, or NAME@N
+        rubric: RubricRef,
+        /// Where to write it [default: its file in the rubrics folder]
+        file: Option<PathBuf>,
     },
     /// List stored versions, and rubrics that are not stored yet
     List,
@@ -81,6 +93,14 @@ pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<E
                 Exit::refused_if(tested.has("fail")).max(Exit::incomplete_if(tested.has("error")))
             );
         }
+        Command::Try(args) => return super::trial::run(Kind::Try, *args, app, format).await,
+        Command::Probe(args) => return super::trial::run(Kind::Probe, *args, app, format).await,
+        Command::Save { rubric, file } => format.print(
+            &rubric::save(app, &rubric, file).await?,
+            |Saved { name, version, file }| {
+                format!("Wrote {name}@{version} to {}.", file.display())
+            },
+        )?,
         Command::Improve(args) => return super::improve::run(args, app, format).await,
         Command::Tune(args) => return super::tune::run(*args, app, format).await,
         Command::Render { rubric, file } => {

@@ -1,4 +1,4 @@
-//! Who may send traffic, read samples, and give labels.
+//! Who may send traffic, read samples, give labels, and change rubrics.
 
 use std::net::IpAddr;
 
@@ -33,12 +33,16 @@ const PROXY_HEADERS: [&str; 16] = [
 ];
 const PROXY_HEADER_PREFIXES: [&str; 3] = ["forwarded-", "x-forwarded", "x-original-"];
 
-/// What a token may allow: to send traffic, to read samples and figures, or to give labels.
+/// What a token may allow.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Right {
+    /// To send traffic.
     Send,
+    /// To read samples and figures.
     Read,
     Label,
+    /// To spend money on a trial, or to change what is live.
+    Change,
 }
 
 /// A server's tokens. With none set, it answers only local requests.
@@ -105,9 +109,9 @@ fn is_forwarded(headers: &HeaderMap) -> bool {
 
 impl Access {
     pub(super) fn new(Tokens { all, intake, read, review }: &Tokens, on_loopback: bool) -> Self {
-        use Right::{Label, Read, Send};
+        use Right::{Change, Label, Read, Send};
         let tokens: [(_, &[_]); 4] = [
-            (all, &[Send, Read, Label]),
+            (all, &[Send, Read, Label, Change]),
             (intake, &[Send]),
             (read, &[Read]),
             (review, &[Read, Label]),
@@ -126,11 +130,18 @@ impl Access {
         self.check(right, headers).is_ok()
     }
 
+    /// Whether to show the controls that need `right`. A page may be reached by a link from another
+    /// site, and its forms then still come from Juror.
+    pub(super) fn offers(&self, right: Right, headers: &HeaderMap) -> bool {
+        matches!(self.check(right, headers), Ok(()) | Err(Refusal::CrossSite))
+    }
+
     /// Checks that a request has `right`. Another site's page can make a browser send its saved
-    /// password, or reach loopback. So a password never allows sending traffic, and a label must
-    /// come from Juror's own pages unless it has a bearer token.
+    /// password, or reach loopback. So a password never allows sending traffic, a change must come
+    /// from Juror's own pages or from no page, and so must a label unless it has a bearer token.
     fn check(&self, right: Right, headers: &HeaderMap) -> Result<(), Refusal> {
         let bearer = credentials(headers, "bearer").map(digest);
+        let is_of_a_form = matches!(right, Right::Label | Right::Change);
         if self.has_tokens() {
             let password = login(headers).filter(|_| right != Right::Send).map(|it| digest(&it.1));
             let given = bearer.or(password).ok_or(Refusal::NoToken)?;
@@ -138,13 +149,12 @@ impl Access {
                 self.tokens.iter().filter(|(token, _)| *token == Some(given)).peekable();
             known.peek().ok_or(Refusal::NoToken)?;
             known.find(|(_, rights)| rights.contains(&right)).ok_or(Refusal::TooNarrow)?;
-        } else if !self.is_local(headers)
-            || (right != Right::Label && headers.contains_key(header::ORIGIN))
+        } else if !self.is_local(headers) || (!is_of_a_form && headers.contains_key(header::ORIGIN))
         {
             return Err(Refusal::NoToken);
         }
-        let is_a_program = bearer.is_some() && self.has_tokens();
-        (right != Right::Label || is_a_program || is_same_origin(headers))
+        let is_a_program = right == Right::Label && bearer.is_some() && self.has_tokens();
+        (!is_of_a_form || is_a_program || is_same_origin(headers))
             .then_some(())
             .ok_or(Refusal::CrossSite)
     }
@@ -194,6 +204,7 @@ pub(super) async fn guard(
         Right::Send => "JUROR_TOKEN or JUROR_INTAKE_TOKEN",
         Right::Read => "JUROR_TOKEN, JUROR_REVIEW_TOKEN or JUROR_READ_TOKEN",
         Right::Label => "JUROR_TOKEN or JUROR_REVIEW_TOKEN",
+        Right::Change => "JUROR_TOKEN",
     };
     let why = match access.check(right, request.headers()) {
         Ok(()) => return next.run(request).await,
@@ -201,7 +212,8 @@ pub(super) async fn guard(
         Err(Refusal::CrossSite) => "another site's page may not write here\n".to_owned(),
         Err(Refusal::NoToken) => {
             let why = format!("send `Authorization: Bearer TOKEN`, with the server's {wanted}\n");
-            let challenge = if reads { r#"Basic realm="Juror""# } else { "Bearer" };
+            let is_of_a_browser = reads || right == Right::Change;
+            let challenge = if is_of_a_browser { r#"Basic realm="Juror""# } else { "Bearer" };
             return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, challenge)], why)
                 .into_response();
         }

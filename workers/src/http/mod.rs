@@ -110,12 +110,17 @@ pub async fn serve(
             .into_future()
     };
     let serving = join_all([listener].into_iter().chain(grpc).map(serve));
+    let served = app.clone();
     let answering = Box::pin(async move {
+        let serving = async {
+            serving.await;
+            served.trials.stop().await;
+        };
         let overdue = async {
             stop.cancelled().await;
             tokio::time::sleep(LONGEST_DRAIN).await;
         };
-        tokio::select! { _ = serving => {}, () = overdue => {} }
+        tokio::select! { () = serving => {}, () = overdue => {} }
     });
     Ok(Serving { app, answering })
 }
@@ -140,8 +145,11 @@ fn routes(server: Arc<Server>, intake: Option<Router>) -> Router {
         overview =
             overview.layer(middleware::from_fn_with_state(access, access::guard_unless_direct));
     }
-    let mut pages =
-        pages::routes().layer(with_store()).layer(guard(Right::Label)).route("/", overview);
+    let mut pages = pages::routes()
+        .layer(with_store())
+        .layer(guard(Right::Label))
+        .merge(pages::changing_routes().layer(with_store()).layer(guard(Right::Change)))
+        .route("/", overview);
     if server.app().config.is_demo {
         pages = pages.layer(middleware::map_response(pages::mark_as_demo));
     }

@@ -48,6 +48,11 @@ impl Audit {
         Ok(row.and_then(|row| row.0))
     }
 
+    /// Adds an entry for something that has no transaction of its own, such as a trial.
+    pub async fn record(&self, change: String, by: &Author) -> Result<()> {
+        commit(self.0.locked().await?, change, by).await
+    }
+
     /// Returns the whole trail, oldest first.
     pub async fn entries(&self) -> Result<Vec<AuditEntry>> {
         let sql = Sql::new("SELECT made_at, change, actor, reason FROM audit ORDER BY seq");

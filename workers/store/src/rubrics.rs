@@ -1,10 +1,10 @@
-//! Rubric versions, and which of them is live.
+//! Rubric versions, which of them is live, and how each wording did in its latest probe.
 
 use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use juror_base::model::{self, Error};
-use juror_core::{Role, Rollout, Rubric, RubricRef, Trial};
+use juror_core::{Role, Rollout, Rubric, RubricRef, Trial, probing::ProbeRates};
 use moka::sync::Cache;
 use serde::Deserialize;
 
@@ -166,6 +166,21 @@ impl Rubrics {
     /// Finds the number of the stored version that has this content.
     pub async fn version_of(&self, rubric: &Rubric) -> Result<Option<u32>> {
         version_of(&mut self.0.reader().await?, rubric).await
+    }
+
+    pub async fn keep_probe(&self, rubric: &Rubric, rates: &ProbeRates) -> Result<()> {
+        let sql = Sql::new(
+            "INSERT INTO probes (digest, rates) VALUES ($1, $2)
+             ON CONFLICT (digest) DO UPDATE SET rates = excluded.rates",
+        );
+        let sql = sql.bind(rubric.digest()).bind(serde_json::to_string(rates)?);
+        self.0.writer().await?.run(sql).await
+    }
+
+    pub async fn latest_probe(&self, rubric: &Rubric) -> Result<Option<ProbeRates>> {
+        let sql = Sql::new("SELECT rates FROM probes WHERE digest = $1").bind(rubric.digest());
+        let row = self.0.reader().await?.row::<(String,)>(sql).await?;
+        crate::results::records::parse(row.map(|row| row.0))
     }
 
     /// Lists every version, sorted by name and number.

@@ -26,6 +26,12 @@ impl Report {
         };
         page.into_string()
     }
+
+    /// Renders the report as a part of another page, without its title and its charts.
+    pub fn to_section(&self) -> Markup {
+        let shown = self.blocks.iter().filter(|it| !matches!(it, Block::Plot { .. }));
+        html! { div.report { @for part in shown { (block(part)) } } }
+    }
 }
 
 fn block(block: &Block) -> Markup {

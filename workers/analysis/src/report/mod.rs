@@ -2,6 +2,7 @@
 
 mod html;
 mod plots;
+mod probes;
 pub mod svg;
 
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};

@@ -10,6 +10,7 @@ mod report;
 use juror_base::model::Result;
 use juror_core::{
     Category, MissedFailures, Scale, Score, Status, Trial,
+    probing::ProbeRates,
     stats::{self, Agreement, Confusion, Difference, Draw, Tally},
 };
 use juror_store::{ResultKey, Store, StoredVersion};
@@ -92,6 +93,8 @@ struct Side {
     cost_usd: f64,
     /// The mean cost of a job, leaving out cache hits and skips.
     cost_per_job_usd: Option<f64>,
+    /// How the judge did in the latest probe of this wording.
+    probe: Option<ProbeRates>,
     #[serde(skip)]
     histogram: Vec<(String, f64)>,
 }
@@ -241,6 +244,10 @@ impl Study {
             notes,
             confusion: Confusion::of(&scores, true),
         };
+        let sides = [&mut study.live].into_iter().chain(&mut study.candidate);
+        for (side, version) in sides.zip([Some(live), candidate].into_iter().flatten()) {
+            side.probe = store.rubrics.latest_probe(&version.rubric).await?;
+        }
         if candidate.is_some() {
             study.objections = objections::of(&study, &evidence);
         }
@@ -326,6 +333,7 @@ impl Side {
             mean: paired.mean(),
             cost_usd: to_nanos(cost),
             cost_per_job_usd: (paid_jobs > 0.0).then(|| to_nanos(cost / paid_jobs)),
+            probe: None,
             histogram: paired.histogram(),
         }
     }

@@ -93,6 +93,7 @@ fn of(study: &Study) -> Report {
         "A job",
     ];
     report.table(&header, sides().map(|(name, side)| side_row(name, side)));
+    report.probes(&Vec::from_iter(sides().map(|(name, side)| (name, side.probe.as_ref()))));
     if let Some((difference, interval)) = shift.difference.zip(shift.interval) {
         let shares = sides().map(|(name, side)| Histogram { name, bins: side.histogram.clone() });
         report.plot("Share of pairs by score", Plot::Shares(shares.collect()));

@@ -14,6 +14,8 @@ pub enum Origin {
     File { priority: Priority, afresh: Option<u64> },
     /// A suite's cases or a rubric's examples, which are not traffic and get no stored result.
     Test { afresh: Option<u64> },
+    /// Stored samples on which a wording is tried or probed. They get no stored result.
+    Trial { afresh: Option<u64> },
     /// Samples on which judges are compared. They get no result, but their calls may go in batches.
     Tuning,
 }
@@ -112,6 +114,7 @@ impl Policy {
             Origin::Queue => Self::LIVE,
             Origin::File { priority, afresh } => Self { priority, afresh, ..Self::FILE },
             Origin::Test { afresh } => Self { afresh, ..Self::TEST },
+            Origin::Trial { afresh } => Self { afresh, priority: Priority::Low, ..Self::TEST },
             Origin::Tuning => Self { stores: false, ..Self::FILE },
         };
         // Such jobs do not wait for the next window, where a flood of them would use its share too.

@@ -12,16 +12,37 @@ use juror_base::{
 };
 use juror_core::Rubric;
 
-macro_rules! shipped {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../../rubrics/", $name, ".yaml")))),*] };
+macro_rules! built_in {
+    ($folder:literal: $($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../../../", $folder, $name, ".yaml")))),*]
+    };
 }
 
 /// The name and the text of each rubric that is built into the binary.
-const SHIPPED: [(&str, &str); 10] = shipped!(
+const SHIPPED: [(&str, &str); 15] = built_in!("rubrics/":
     "conversation_outcome",
     "correctness",
     "faithfulness",
+    "frustration",
+    "instruction_following",
     "output_conformance",
+    "output_conformance_judged",
+    "personal_data",
+    "refusal",
+    "relevance",
+    "retrieval_relevance",
+    "safety",
+    "summary_quality",
+    "task_completion",
+    "tool_use"
+);
+
+/// The wordings that earlier releases shipped. A store that has one live keeps it, and is offered
+/// today's wording as a new version.
+const EARLIER: [(&str, &str); 9] = built_in!("rubrics/earlier/":
+    "conversation_outcome",
+    "correctness",
+    "faithfulness",
     "output_conformance_judged",
     "relevance",
     "retrieval_relevance",
@@ -48,7 +69,7 @@ impl Written {
     }
 
     /// Returns the shipped rubric of this name, which is compiled when it is first asked for.
-    pub(super) fn shipped(name: &str) -> Option<Self> {
+    pub fn shipped(name: &str) -> Option<Self> {
         static COMPILED: [OnceLock<Arc<Rubric>>; SHIPPED.len()] =
             [const { OnceLock::new() }; SHIPPED.len()];
         let index = shipped_names().position(|shipped| shipped == name)?;
@@ -56,6 +77,13 @@ impl Written {
         let compile = || Rubric::from_yaml(source).expect("shipped rubrics are tested").into();
         let rubric = COMPILED[index].get_or_init(compile).clone();
         Some(Self { rubric, source: source.to_owned(), path: None })
+    }
+
+    /// Returns today's shipped wording, if `rubric` is one that an earlier release shipped.
+    pub fn successor_of(rubric: &Rubric) -> Option<Self> {
+        let (name, source) = EARLIER.into_iter().find(|(name, _)| *name == rubric.name())?;
+        let earlier = Rubric::from_yaml(source).expect("shipped rubrics are tested");
+        Self::shipped(name).filter(|_| earlier.templates() == rubric.templates())
     }
 
     /// Says where the rubric came from, in words for a message.
@@ -161,6 +189,29 @@ mod tests {
     }
 
     #[test]
+    fn each_earlier_wording_has_a_successor_with_all_of_its_examples() {
+        for (name, source) in EARLIER {
+            let earlier = Rubric::from_yaml(source).unwrap();
+            let now = Written::successor_of(&earlier).unwrap().rubric;
+            assert!(Written::successor_of(&now).is_none(), "{name}");
+            let examples =
+                |it: &Rubric| Vec::from_iter(it.examples().map(|it| serde_json::json!(it.0)));
+            assert!(examples(&now).starts_with(&examples(&earlier)), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_shipped_goal_that_reads_the_reply_gives_an_empty_one_its_lowest_score() {
+        let others = ["frustration", "retrieval_relevance"];
+        for name in shipped_names().filter(|name| !others.contains(name)) {
+            let rubric = Written::shipped(name).unwrap().rubric;
+            if rubric.role() == juror_core::Role::Goal {
+                assert_eq!(rubric.empty_reply(), Some(rubric.scale().min), "{name}");
+            }
+        }
+    }
+
+    #[test]
     fn shipped_prompts_fence_every_field_and_keep_it_out_of_the_fixed_text() {
         let fields = ["input", "output", "expected", "context", "turns", "cut"];
         let mut job =
@@ -175,7 +226,7 @@ mod tests {
             let juror_core::Ask::Verdict(prompt, _) = ask else { panic!("{name}") };
             let judged = match name {
                 "retrieval_relevance" => "§context",
-                "conversation_outcome" => "§turns",
+                "conversation_outcome" | "frustration" => "§turns",
                 _ => "§output",
             };
             assert!(!prompt.system.contains('§') && prompt.user.contains(judged), "{name}");

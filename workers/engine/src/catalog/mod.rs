@@ -154,15 +154,22 @@ impl Catalog {
         let catalog = Self::new(BTreeMap::new(), Some(stored.clone()));
         let mut live = Vec::new();
         for (name, file) in files {
-            if !versions.iter().any(|version| version.live && version.rubric.name() == name) {
-                stored.publish(&file.rubric, &file.source).await?;
-            } else if versions.iter().all(|version| version.rubric.digest() != file.rubric.digest())
-            {
-                tracing::warn!(
+            let of_file = versions.iter().find(|it| it.rubric.digest() == file.rubric.digest());
+            match (versions.iter().find(|it| it.live && it.rubric.name() == name), of_file) {
+                (None, _) => drop(stored.publish(&file.rubric, &file.source).await?),
+                (Some(_), None) => tracing::warn!(
                     "{} matches no stored version of `{name}`, so it is not in use; \
                      `juror rubric publish` makes it one",
                     file.origin()
-                );
+                ),
+                (Some(live), Some(own)) if own.version < live.version => tracing::warn!(
+                    "{} has {name}@{}, and {name}@{} stays live; `juror rubric save {name}` \
+                     writes the live version to the file",
+                    file.origin(),
+                    own.version,
+                    live.version
+                ),
+                (Some(_), Some(_)) => {}
             }
             live.push(
                 catalog

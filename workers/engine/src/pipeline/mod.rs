@@ -233,8 +233,9 @@ impl Pipeline {
         let mut rounds = Rounds::new(self, job, version, &evaluation, policy)?;
         let calls = &rounds.calls;
         builder.set_calls(rounds.scoring_calls());
-        if rubric.kind() == RubricKind::Pairwise && calls.is_empty() {
-            // Two equal outputs tie without a call. That too counts among the judges' scores.
+        let is_a_tie = rubric.kind() == RubricKind::Pairwise && calls.is_empty();
+        if is_a_tie || evaluation.empty_reply.is_some() {
+            // Two equal outputs and an empty one need no call, and count among the judges' scores.
             builder.set_judges(judges());
         }
 

@@ -15,7 +15,6 @@ use crate::app::App;
 
 /// How many of the newest versions are compared with the labels. The live version always is.
 const VERSIONS_TO_CALIBRATE: usize = 4;
-const DISAGREEMENTS: usize = 8;
 
 /// What a rubric's page shows.
 pub struct History {
@@ -42,7 +41,8 @@ pub struct Rival {
     pub caught: usize,
 }
 
-pub async fn history(app: &App, name: &str) -> Result<History> {
+/// The live version's calibration lists at most `disagreements` samples.
+pub async fn history(app: &App, name: &str, disagreements: usize) -> Result<History> {
     let store = app.store().await?;
     let mut versions = store.rubrics.all().await?;
     versions.retain(|version| version.rubric.name() == name);
@@ -61,7 +61,7 @@ pub async fn history(app: &App, name: &str) -> Result<History> {
             labels: Labels::of_store(&labels, &version.rubric),
             variant: None,
             min_kappa: None,
-            limit: if version.version == current.version { DISAGREEMENTS } else { 0 },
+            limit: if version.version == current.version { disagreements } else { 0 },
             takes_main_model: true,
             checks_labelled_time: false,
         };

@@ -76,10 +76,18 @@ pub struct Diff {
     pub diff: String,
 }
 
-/// Stores a file as its rubric's next version, unless the store has its content.
+/// Stores a file as its rubric's next version, unless the store has its content. The name of a
+/// shipped rubric means its built-in wording.
 pub async fn publish(app: &App, file: &Path) -> Result<Published> {
-    let Written { rubric, source, .. } = super::read_checked(app, file).await?;
-    let published = app.store().await?.rubrics.publish(&rubric, &source).await?;
+    match file.to_str().filter(|_| !file.is_file()).and_then(Written::shipped) {
+        Some(shipped) => store_version(app, &shipped).await,
+        None => store_version(app, &super::read_checked(app, file).await?).await,
+    }
+}
+
+pub(super) async fn store_version(app: &App, written: &Written) -> Result<Published> {
+    let Written { rubric, source, .. } = written;
+    let published = app.store().await?.rubrics.publish(rubric, source).await?;
     Ok(Published {
         name: rubric.name().to_owned(),
         version: published.version,
@@ -97,10 +105,13 @@ pub async fn list(app: &App) -> Result<Vec<Described>> {
         None => Vec::new(),
     };
     let mut written = app.written_rubrics()?;
-    // A live rubric replaces the shipped one of its name.
+    // A live rubric replaces the shipped one of its name, unless that is its newer wording.
     let covers = |known: &StoredVersion, file: &Written| {
         known.rubric.digest() == file.rubric.digest()
-            || (known.live && file.path.is_none() && known.rubric.name() == file.rubric.name())
+            || (known.live
+                && file.path.is_none()
+                && known.rubric.name() == file.rubric.name()
+                && Written::successor_of(&known.rubric).is_none())
     };
     written.retain(|file| !stored.iter().any(|known| covers(known, file)));
     let stored = stored.into_iter().map(|stored| Found::Stored(stored.into()));

@@ -1,25 +1,39 @@
-//! Turns a stored sample into a case of a suite, for `juror suite add`.
+//! Turns stored samples into cases of a suite, for `juror suite add` and a list's download.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures_util::TryStreamExt;
-use juror_base::{
-    config::read_text,
-    model::{Error, Result},
-};
+use juror_base::model::{Error, Result, ResultView};
 use juror_core::{
-    RubricRef,
-    limits::clip,
-    suite::{Case, add_case},
+    JobResult, RubricRef,
+    limits::{FILE_BYTES, clip},
+    suite::{Case, Reply, Suite, add_cases},
 };
-use juror_files::write_text;
-use juror_store::ResultQuery;
+use juror_store::{Order, ResultQuery, Store};
+use serde_json::{Value, json};
 
-use super::in_file;
-use crate::app::App;
+use crate::app::{
+    App,
+    results::{self, Listed},
+};
 
-/// Makes a case named `id` from the job's latest sample, with the rubrics that scored that sample.
-pub async fn case_of(app: &App, job_id: &str, id: &str) -> Result<Case> {
+const READ_AT_ONCE: usize = 64;
+
+/// A suite's text with the cases that were added to it.
+#[derive(Default)]
+pub struct Added {
+    pub text: String,
+    /// The ids of the new cases.
+    pub added: Vec<String>,
+    /// How many samples the suite had already.
+    pub known: usize,
+    /// How many samples make no case, and why the first does not.
+    pub unfit: usize,
+    pub why_unfit: Option<String>,
+}
+
+/// Adds the job's latest sample to the suite `source`, as the case `id`.
+pub async fn add_job(app: &App, source: &str, job_id: &str, id: &str) -> Result<Added> {
     let none = || {
         Error::not_found(format!(
             "{} has no scored sample for the job `{job_id}`",
@@ -27,17 +41,151 @@ pub async fn case_of(app: &App, job_id: &str, id: &str) -> Result<Case> {
         ))
     };
     let store = app.existing_store().await?.ok_or_else(none)?;
-    let mut results: Vec<_> =
-        store.records.list(ResultQuery::of_job(job_id), true).try_collect().await?;
-    results.retain(|(result, job)| job.is_some() && result.rubric.version.is_some());
-    let (latest, job) = results.last().ok_or_else(none)?;
-    let of_sample =
-        results.iter().map(|(result, _)| result).filter(|result| result.sample == latest.sample);
+    let mut results = store.records.list(ResultQuery::of_job(job_id), true);
+    let mut latest = None;
+    while let Some((result, job)) = results.try_next().await? {
+        latest =
+            job.filter(|_| result.rubric.version.is_some()).map(|job| (result, job)).or(latest);
+    }
+    let (result, job) = latest.ok_or_else(none)?;
+    let mut case = case_of(store, &result, &job, None).await?.map_err(Error::invalid)?;
+    id.clone_into(&mut case.id);
+    let text = with_cases(source, &[case])?;
+    Ok(Added { text, added: vec![id.to_owned()], ..Added::default() })
+}
+
+/// Adds each sample that the filters match and the suite `source` lacks, the newest `limit` of them.
+pub async fn add_matches(
+    app: &App,
+    source: &str,
+    (query, reviewed): (ResultQuery, Option<&str>),
+    limit: Option<usize>,
+) -> Result<Added> {
+    let none = || Error::not_found(format!("there is no store at {}", app.config.store));
+    let store = app.existing_store().await?.ok_or_else(none)?;
+    let mut new = NewCases::beside(source)?;
+    let mut seen = HashSet::new();
+    let mut from = None;
+    'pages: loop {
+        let filters = (query.clone(), reviewed);
+        let page = results::page(app, filters, (Order::Newest, from), READ_AT_ONCE, true);
+        let (page, next) = Box::pin(page).await?;
+        for Listed { result, job, .. } in page {
+            if Some(new.cases.len()) == limit {
+                break 'pages;
+            }
+            let key = ResultView::from(&result).sample_key();
+            let Some(job) = job.filter(|_| seen.insert(key)) else { continue };
+            let job = job.parse().map_err(Error::unavailable)?;
+            let only = query.rubric.as_ref().map(|it| &*it.name);
+            new.take(case_of(store, &result, &job, only).await?, key)?;
+        }
+        from = next;
+        if from.is_none() {
+            break;
+        }
+    }
+    let NewCases { mut cases, report, .. } = new;
+    if cases.is_empty() && report.known == 0 {
+        let why = match report.why_unfit {
+            Some(why) => Some(why),
+            None => results::why_nothing_matches(app, &query).await?,
+        };
+        let why = why.unwrap_or("no stored sample matches".to_owned());
+        return Err(Error::not_found(format!("there is no case to add: {why}")));
+    }
+    cases.reverse();
+    let text = if cases.is_empty() { source.to_owned() } else { with_cases(source, &cases)? };
+    Ok(Added { text, added: cases.into_iter().map(|case| case.id).collect(), ..report })
+}
+
+/// The cases that are about to be added to a suite.
+struct NewCases {
+    cases: Vec<Case>,
+    /// What each case asks, old or new, by its id.
+    asked: HashMap<String, Value>,
+    bytes: usize,
+    report: Added,
+}
+
+impl NewCases {
+    fn beside(source: &str) -> Result<Self> {
+        let old = match Suite::is_blank(source) {
+            true => Vec::new(),
+            false => Suite::from_yaml(source).map_err(Error::invalid)?.cases,
+        };
+        let asked = old.iter().map(|it| (it.case.id.clone(), asked(&it.case))).collect();
+        Ok(Self { cases: Vec::new(), asked, bytes: source.len(), report: Added::default() })
+    }
+
+    /// A case has its job's id. If a case that asks something else has that, the sample's `key` is added.
+    fn take(&mut self, case: Result<Case, String>, key: u64) -> Result<()> {
+        let mut case = match case {
+            Ok(case) => case,
+            Err(why) => {
+                self.report.unfit += 1;
+                self.report.why_unfit.get_or_insert(why);
+                return Ok(());
+            }
+        };
+        let own = asked(&case);
+        let is_another = self.asked.get(&case.id).is_some_and(|other| *other != own);
+        let id =
+            if is_another { format!("{}-{:08x}", case.id, key >> 32) } else { case.id.clone() };
+        if self.asked.insert(id.clone(), own).is_some() {
+            self.report.known += 1;
+            return Ok(());
+        }
+        // This is only the least that the case takes, so that a search for too many ends early.
+        self.bytes += asked(&case).to_string().len();
+        case.id = id;
+        self.cases.push(case);
+        check_size(self.bytes)
+    }
+}
+
+fn asked(case: &Case) -> Value {
+    json!([case.input, case.messages])
+}
+
+fn with_cases(source: &str, cases: &[Case]) -> Result<String> {
+    let least =
+        source.len() + cases.iter().map(|case| json!(case).to_string().len() / 2).sum::<usize>();
+    check_size(least)?;
+    let text = tokio::task::block_in_place(|| add_cases(source, cases)).map_err(Error::invalid)?;
+    check_size(text.len()).map(|()| text)
+}
+
+fn check_size(bytes: usize) -> Result<()> {
+    if bytes > FILE_BYTES {
+        return Err(Error::invalid(format!(
+            "the suite would pass the limit of {} MiB, so nothing is added; narrow the filters, set a limit, or start another file",
+            FILE_BYTES >> 20
+        )));
+    }
+    Ok(())
+}
+
+/// Makes a case from a result's sample, or says why it makes none. The case is graded by the rubrics
+/// that scored the sample, or by `only` alone if that is one of them.
+async fn case_of(
+    store: &Store,
+    result: &JobResult,
+    job: &Value,
+    only: Option<&str>,
+) -> Result<Result<Case, String>> {
+    let job_id = &result.job_id;
+    let mut results: Vec<_> = store
+        .records
+        .list(ResultQuery::of_job(job_id), false)
+        .map_ok(|it| it.0)
+        .try_collect()
+        .await?;
+    results.retain(|it| it.sample == result.sample && it.rubric.version.is_some());
 
     // Name each rubric without a version, so that the case follows the live one. A rubric that has
     // only drafts has to be named with the version that scored last.
-    let used =
-        of_sample.clone().filter_map(|it| Some((it.rubric.name.clone()?, it.rubric.version)));
+    let used = results.iter().filter_map(|it| Some((it.rubric.name.clone()?, it.rubric.version)));
     let mut rubrics = Vec::new();
     for (name, version) in used.collect::<BTreeMap<_, _>>() {
         for version in [None, version] {
@@ -48,33 +196,41 @@ pub async fn case_of(app: &App, job_id: &str, id: &str) -> Result<Case> {
             }
         }
     }
-    let scores = of_sample.filter_map(|result| {
+
+    // A kind of failure is tested by the rubric that failed it. A rubric that only sorts grades nothing.
+    let chosen = rubrics.iter().map(|it| &it.1).find(|it| Some(it.name()) == only);
+    let only = chosen.map(|it| it.follows().map_or(it.name(), |it| &it.rubric).to_owned());
+    rubrics.retain(|(_, rubric)| rubric.has_scores() && rubric.follows().is_none());
+    if rubrics.iter().any(|(_, rubric)| Some(rubric.name()) == only.as_deref()) {
+        rubrics.retain(|(_, rubric)| Some(rubric.name()) == only.as_deref());
+    }
+    if rubrics.is_empty() {
+        return Ok(Err(format!("no rubric with scores has had the job `{job_id}`")));
+    }
+
+    let scores = results.iter().filter_map(|result| {
         let reason = clip(result.reason.as_ref()?, 200);
-        Some(format!(" {} gave {}: {reason}", result.rubric, result.score?))
+        let verdict = result.score.map(|score| score.to_string()).or(result.label.clone())?;
+        Some(format!(" {} gave {verdict}: {reason}", result.rubric))
     });
     let description = format!("From the job {job_id}.{}", scores.collect::<String>());
-    let job = job.as_ref().ok_or_else(none)?;
     let names = rubrics.iter().map(|(name, _)| name.clone()).collect();
-    let case =
-        Case::of_job(id, &with_plain_messages(job), names, description).map_err(Error::invalid)?;
+    let case = Case::of_job(job_id, &with_plain_messages(job), names, description);
 
     // A case has fewer fields than a job can have, so check that each rubric can still read it.
-    for (name, rubric) in rubrics {
-        let unfit =
-            |why| Error::invalid(format!("a case cannot hold all that `{name}` reads: {why}"));
-        rubric.evaluate(&case.job("A reply.")).map_err(unfit)?;
-    }
-    Ok(case)
-}
-
-/// Appends `case` to the suite at `path`, which need not exist yet.
-pub fn add(path: &Path, case: &Case) -> Result<()> {
-    let source = if path.exists() { read_text(path)? } else { String::new() };
-    write_text(path, &add_case(&source, case).map_err(in_file(path))?)
+    Ok(case.and_then(|case| {
+        for (name, rubric) in rubrics {
+            let job = case.job_for(&rubric, &Reply::plain("A reply.".to_owned()), None);
+            rubric
+                .evaluate(&job)
+                .map_err(|why| format!("a case cannot hold all that `{name}` reads: {why}"))?;
+        }
+        Ok(case)
+    }))
 }
 
 /// A case holds messages only as text, while a job has them as its application sent them.
-fn with_plain_messages(job: &serde_json::Value) -> serde_json::Value {
+fn with_plain_messages(job: &Value) -> Value {
     let mut job = job.clone();
     if job["input"][0].get("role").is_some() {
         job["input"] = juror_traffic::plain_input(&job["input"]);

@@ -22,7 +22,7 @@ use juror_files::write_text;
 
 use self::target::Application;
 pub use self::{
-    add::{add, case_of},
+    add::{Added, add_job, add_matches},
     errors::MaxErrors,
     report::{CaseReport, Conclusion, SuiteReport},
 };

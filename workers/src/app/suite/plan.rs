@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use juror_base::model::{Error, Result};
 use juror_core::{
-    Job, Rubric, RubricKind,
+    RubricKind,
     suite::{Baselines, Case, CheckedCase, Reply, Scorer, Suite},
 };
 use juror_engine::{
@@ -20,6 +20,7 @@ pub(super) struct Planned {
     pub(super) case: Case,
     /// How far the score may fall below the baseline before that is a regression.
     pub(super) threshold: f64,
+    pub(super) pass_mark: Option<f64>,
     pub(super) rubrics: Vec<Weighted>,
     /// A digest of how the case is measured. A baseline with another digest is stale.
     pub(super) measuring: String,
@@ -40,12 +41,6 @@ impl Planned {
     }
 }
 
-/// The job in which `rubric` scores `reply`. Only a pairwise rubric sees the baseline.
-pub(super) fn job(case: &Case, rubric: &Rubric, reply: &Reply, baseline: Option<&str>) -> Job {
-    let is_a_pair = rubric.kind() == RubricKind::Pairwise;
-    case.job_for(reply, is_a_pair.then(|| baseline.unwrap_or(&reply.output)))
-}
-
 /// Plans the cases that `--tag` chooses. The other cases are checked too, so that a mistake in the
 /// file shows whichever tags are run.
 pub(super) async fn cases(
@@ -63,7 +58,7 @@ pub(super) async fn cases(
         return Err(in_file(&request.file)(format!("no case has the tag `{tag}`")));
     }
     let mut planned = Vec::new();
-    for CheckedCase { case, threshold, scorers, unread } in suite.cases {
+    for CheckedCase { case, threshold, pass_mark, scorers, unread } in suite.cases {
         for key in unread {
             tracing::warn!("{}", case.blame(format!("no evaluator reads its `{key}`")));
         }
@@ -82,7 +77,7 @@ pub(super) async fn cases(
             let reply = Reply::plain("A reply.".to_owned());
             let reply =
                 if has_application && case.output.is_none() { reply.completed() } else { reply };
-            let trial = job(&case, &version.rubric, &reply, Some("Another."));
+            let trial = case.job_for(&version.rubric, &reply, Some("Another."));
             let tried = version.rubric.evaluate(&trial).map(drop);
             tried.map_err(|why| mistake(format!("`{}`: {why}", version.rubric.name())))?;
             rubrics.push(Weighted { version, weight: share });
@@ -91,7 +86,7 @@ pub(super) async fn cases(
             let measuring = measuring(&case, &rubrics, judges).map_err(mistake)?;
             let baseline = baselines.cases.get(&case.id).filter(|it| it.measuring == measuring);
             let baseline = baseline.map(|it| it.output.clone());
-            planned.push(Planned { case, threshold, rubrics, measuring, baseline });
+            planned.push(Planned { case, threshold, pass_mark, rubrics, measuring, baseline });
         }
     }
     if !has_application

@@ -48,6 +48,10 @@ pub struct CaseReport {
     /// The score less the baseline. There is none if the baseline is stale.
     delta: Option<f64>,
     threshold: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pass_mark: Option<f64>,
+    /// Each rubric's score, from 0 to 1.
+    scores: BTreeMap<String, Score>,
     /// Whether the score became the baseline. Only `suite accept` sets this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted: Option<bool>,
@@ -162,9 +166,11 @@ impl SuiteReport {
         } else {
             ""
         };
+        let has_no_mark =
+            |it: &CaseReport| it.status == CaseStatus::Failed && it.pass_mark.is_none();
         match self.conclusion() {
             Conclusion::Passed => format!("Passed: {counts}.{unchecked}"),
-            Conclusion::Failed if self.count(CaseStatus::Failed) > 0 => format!(
+            Conclusion::Failed if self.cases.iter().any(has_no_mark) => format!(
                 "Failed: {counts}. A case with no baseline fails below 0.5, until `juror suite accept` gives it one."
             ),
             Conclusion::Failed => format!("Failed: {counts}."),
@@ -179,11 +185,16 @@ impl SuiteReport {
         let mut report = Report::new(&self.suite);
         let row = |case: &CaseReport| {
             let why = if case.status == CaseStatus::Pass { String::new() } else { case.why() };
-            [vec![case.id.clone(), case.marked_status()], case.figures().into(), vec![why]].concat()
+            [
+                vec![case.id.clone(), case.marked_status()],
+                case.figures().into(),
+                vec![case.by_rubric(), why],
+            ]
+            .concat()
         };
         report.text(self.headline());
         report.table(
-            &["Case", "Status", "Baseline", "Score", "Change", "Why"],
+            &["Case", "Status", "Baseline", "Score", "Change", "By rubric", "Why"],
             self.cases.iter().map(row),
         );
         // Warnings come last, where a long table does not push them off the screen.
@@ -193,18 +204,21 @@ impl SuiteReport {
 }
 
 impl CaseReport {
-    fn new(Scored { id, threshold, outcome, .. }: Scored, before: Option<&Baseline>) -> Self {
+    fn new(
+        Scored { id, threshold, pass_mark, outcome, .. }: Scored,
+        before: Option<&Baseline>,
+    ) -> Self {
         let status = match &outcome {
-            Ok(Measured { now, .. }) => CaseStatus::of(before, now, threshold),
+            Ok(Measured { now, .. }) => CaseStatus::of(before, now, threshold, pass_mark),
             // The reply that gave the baseline had the evidence, so the application has lost it.
             Err(Unscored::NoEvidence(_)) if before.is_some() => CaseStatus::Regression,
             Err(Unscored::NoReply(_) | Unscored::NoEvidence(_)) => CaseStatus::NoReply,
             Err(Unscored::Error(_)) => CaseStatus::Error,
         };
-        let (now, evaluators, error) = match outcome {
-            Ok(Measured { now, parts }) => (Some(now), parts, None),
+        let (now, evaluators, scores, error) = match outcome {
+            Ok(Measured { now, parts, scores }) => (Some(now), parts, scores, None),
             Err(Unscored::NoReply(why) | Unscored::NoEvidence(why) | Unscored::Error(why)) => {
-                (None, Vec::new(), Some(why))
+                (None, Vec::new(), BTreeMap::new(), Some(why))
             }
         };
         let score = now.as_ref().map(|now| now.score);
@@ -217,6 +231,8 @@ impl CaseReport {
             baseline,
             delta: delta.map(|(now, before)| ((now.0 - before.0) * 1e6).round() / 1e6),
             threshold,
+            pass_mark,
+            scores,
             accepted: None,
             error,
             evaluators,
@@ -247,6 +263,12 @@ impl CaseReport {
         [baseline, score, signed(self.delta)]
     }
 
+    /// Each rubric's score, as a cell of a table.
+    pub fn by_rubric(&self) -> String {
+        let named = |(name, score): (&String, &Score)| format!("{name} {}", figure(Some(score.0)));
+        Vec::from_iter(self.scores.iter().map(named)).join(", ")
+    }
+
     /// Why the case has its status: its error, or else each rubric's score and reason.
     pub fn why(&self) -> String {
         if self.status == CaseStatus::Stale && self.accepted.is_none() {
@@ -256,6 +278,10 @@ impl CaseReport {
             .evaluators
             .iter()
             .map(|part| format!("{} ({}): {}", part.name, part.score, part.reason));
-        self.error.clone().unwrap_or_else(|| reasons.collect::<Vec<_>>().join("\n"))
+        let mark = self.pass_mark.filter(|_| self.status == CaseStatus::Failed);
+        let below = mark.map(|mark| format!("It is below the pass mark of {mark}."));
+        self.error
+            .clone()
+            .unwrap_or_else(|| Vec::from_iter(below.into_iter().chain(reasons)).join("\n"))
     }
 }

@@ -1,6 +1,6 @@
 //! Sends each case to the application or the model under test, and scores the reply.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use juror_base::model::{Error, JobState, Origin, Result};
 use juror_core::{
@@ -42,6 +42,7 @@ enum Tested {
 pub(super) struct Scored {
     pub(super) id: String,
     pub(super) threshold: f64,
+    pub(super) pass_mark: Option<f64>,
     pub(super) outcome: Result<Measured, Unscored>,
     pub(super) cost_usd: Usd,
 }
@@ -52,6 +53,8 @@ pub(super) struct Measured {
     pub(super) now: Baseline,
     /// What each rubric gave the worst repetition.
     pub(super) parts: Vec<Part>,
+    /// Each rubric's mean over the repetitions, from 0 to 1.
+    pub(super) scores: BTreeMap<String, Score>,
 }
 
 /// Why a case has no score. Each variant has a message for the reader.
@@ -137,8 +140,8 @@ impl Work for Testing {
         let Self { planned, tested } = self;
         let mut cost_usd = Usd::ZERO;
         let outcome = Box::pin(measure(pipeline, &tested, &planned, &mut cost_usd)).await;
-        let scored =
-            Scored { id: planned.case.id, threshold: planned.threshold, outcome, cost_usd };
+        let Planned { case, threshold, pass_mark, .. } = planned;
+        let scored = Scored { id: case.id, threshold, pass_mark, outcome, cost_usd };
         Done::new(Ok(scored), cost_usd)
     }
 }
@@ -165,16 +168,23 @@ async fn measure(
         let score = parts.iter().map(|part| part.weight * part.score.0).sum();
         repetitions.push(Repetition { score, output: reply.output, parts });
     }
-    let mean = repetitions.iter().map(|it| it.score).sum::<f64>() / repetitions.len() as f64;
+    let of_each = Vec::from_iter(repetitions.iter().map(|it| it.score));
+    let mut by_rubric = BTreeMap::<_, Vec<f64>>::new();
+    for part in repetitions.iter().flat_map(|it| &it.parts) {
+        by_rubric.entry(part.name.clone()).or_default().push(part.score.0);
+    }
+    let rounded_mean =
+        |all: Vec<f64>| Score((all.iter().sum::<f64>() / all.len() as f64 * 1e6).round() / 1e6);
+    let scores = by_rubric.into_iter().map(|(name, all)| (name, rounded_mean(all))).collect();
     let worst = repetitions.into_iter().min_by(|a, b| a.score.total_cmp(&b.score));
     let Repetition { output, parts, .. } = worst.expect("a case runs at least once");
     let now = Baseline {
-        score: Score((mean * 1e6).round() / 1e6),
+        score: rounded_mean(of_each),
         measuring: planned.measuring.clone(),
         rubrics: parts.iter().map(|part| (part.name.clone(), part.digest.clone())).collect(),
         output: if planned.has_a_pair() { output } else { clip(&output, KEPT_OUTPUT_BYTES) },
     };
-    Ok(Measured { now, parts })
+    Ok(Measured { now, parts, scores })
 }
 
 /// Gets the reply to score: the case's own `output`, or else the answer of what is under test.
@@ -199,7 +209,15 @@ async fn reply(
     let messages = said(Speaker::System, &case.system_prompt)
         .into_iter()
         .chain(said(Speaker::User, &case.input));
-    let messages: Vec<_> = messages.chain(case.messages.iter().flatten().cloned()).collect();
+    // Providers take a tool's message only with the id of its call, which a case does not keep.
+    let history = case.messages.iter().flatten().map(|message| match message.role {
+        Speaker::Tool => Message {
+            role: Speaker::User,
+            content: format!("A tool answered: {}", message.content),
+        },
+        _ => message.clone(),
+    });
+    let messages: Vec<_> = messages.chain(history).collect();
     let max_tokens = case.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
     let mut state = JobState::start();
     let reply = pipeline.reply(model, PURPOSE, &messages, max_tokens, &mut state).await;
@@ -219,7 +237,7 @@ async fn parts(
         let rubric = &version.rubric;
         let mut state = JobState::start();
         let job_for =
-            |reply: &Reply| plan::job(&planned.case, rubric, reply, planned.baseline.as_deref());
+            |reply: &Reply| planned.case.job_for(rubric, reply, planned.baseline.as_deref());
         let job = job_for(reply);
         let outcome = pipeline.score_with(&job, version.clone(), &mut state).await;
         *cost += state.cost_usd;

@@ -19,16 +19,17 @@ pub(super) fn of(run: &SuiteReport) -> String {
     let warnings: String =
         run.warnings.iter().map(|warning| format!("> [!WARNING]\n> {warning}\n\n")).collect();
     let mut text = format!(
-        "### Juror: {}\n\n{}\n\n{warnings}| Case | Status | Baseline | Score | Change |\n|---|---|---|---|---|\n",
+        "### Juror: {}\n\n{}\n\n{warnings}| Case | Status | Baseline | Score | Change | By rubric |\n|---|---|---|---|---|---|\n",
         code(&run.suite),
         run.headline()
     );
     let row = |case: &&CaseReport| {
         format!(
-            "| {} | {} | {} |\n",
+            "| {} | {} | {} | {} |\n",
             code(&case.id),
             case.marked_status(),
-            case.figures().join(" | ")
+            case.figures().join(" | "),
+            inert(&case.by_rubric())
         )
     };
     append(&mut text, cases.iter().map(row), TABLE_BYTES);

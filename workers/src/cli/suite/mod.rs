@@ -1,12 +1,13 @@
 //! The flags, output and exit status of `juror suite`.
 
+mod add;
 mod junit;
 mod markdown;
 
-use std::{io::Write, path::PathBuf};
+use std::path::PathBuf;
 
-use juror_base::model::{Error, Result};
-use juror_core::{Usd, suite::add_case};
+use juror_base::model::Result;
+use juror_core::Usd;
 use juror_files::write_text;
 
 use crate::{
@@ -32,8 +33,8 @@ pub(super) enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Turn a stored sample into a case
-    Add(AddArgs),
+    /// Turn a stored sample into a case, or every sample that the filters match
+    Add(Box<add::Args>),
 }
 
 #[derive(clap::Args)]
@@ -70,22 +71,11 @@ pub(super) struct Args {
     markdown: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
-pub(super) struct AddArgs {
-    /// A job whose sample is stored
-    job_id: String,
-    /// The suite to add it to, which need not exist yet [default: print the case]
-    file: Option<PathBuf>,
-    /// The case's id [default: the job's]
-    #[arg(long)]
-    id: Option<String>,
-}
-
 pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<Exit> {
     let (args, accept) = match command {
         Command::Run(args) => (args, None),
         Command::Accept { args, force } => (args, Some(Accept { force })),
-        Command::Add(args) => return add(args, app).await,
+        Command::Add(args) => return add::run(*args, app).await,
     };
     let Args { file, model, url, allow_command, pass_env, tag, max_usd, max_errors, .. } = args;
     let run = suite::run(
@@ -111,19 +101,4 @@ pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<E
         Conclusion::Failed => Exit::Refused,
         Conclusion::Unknown => Exit::Incomplete,
     })
-}
-
-async fn add(AddArgs { job_id, file, id }: AddArgs, app: &App) -> Result<Exit> {
-    let case = suite::case_of(app, &job_id, id.as_deref().unwrap_or(&job_id)).await?;
-    let Some(path) = file else {
-        terminal::Stdout.write_all(add_case("", &case).map_err(Error::invalid)?.as_bytes())?;
-        return Ok(Exit::Done);
-    };
-    suite::add(&path, &case)?;
-    terminal::note(format_args!(
-        "Added `{}` to {}. It holds a customer's text, so read it before you commit it.",
-        case.id,
-        path.display()
-    ));
-    Ok(Exit::Done)
 }

@@ -1,4 +1,4 @@
-//! Lists that a page offers as CSV files.
+//! What a page offers as a file: lists as CSV, samples as test cases, and a rubric's text.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -9,8 +9,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, stream};
-use juror_base::model::{Result, memory::Reservation};
+use juror_base::model::{Result, counted, memory::Reservation};
 use juror_store::{Cursor, Order};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::results::Choice;
@@ -19,10 +20,18 @@ use crate::{
         App,
         export::spreadsheet,
         results::{self, Listed},
+        rubric, suite,
     },
-    http::{Server, error::Handled},
+    http::{
+        Server,
+        error::Handled,
+        params::{self, Query},
+    },
 };
 
+/// The extension and the media type of each kind of file.
+const CSV: (&str, &str) = ("csv", "text/csv; charset=utf-8");
+const YAML: (&str, &str) = ("yaml", "application/yaml; charset=utf-8");
 const RESULTS_AT_ONCE: usize = 200;
 const MEMORY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Without this mark, Excel reads the file in the system's own encoding.
@@ -34,7 +43,7 @@ pub(super) fn table(name: &str, rows: &[Value]) -> Result<Response> {
     for row in rows.iter().filter_map(Value::as_array) {
         spreadsheet::line(row, &mut csv)?;
     }
-    Ok(as_file(name, csv.into()))
+    Ok(as_file(name, CSV, csv.into()))
 }
 
 /// Answers with all the results that match, with their samples. They are read as the client takes
@@ -59,7 +68,7 @@ pub(super) async fn results(
             reading.await.map(Some).map_err(io::Error::other)
         }
     });
-    Ok(as_file("results", Body::from_stream(stream::iter([Ok(first)]).chain(rest))))
+    Ok(as_file("results", CSV, Body::from_stream(stream::iter([Ok(first)]).chain(rest))))
 }
 
 async fn page(
@@ -77,10 +86,39 @@ async fn page(
     Ok((csv, next))
 }
 
-fn as_file(name: &str, body: Body) -> Response {
+/// Answers with a suite that has a case for each sample that matches.
+pub(super) async fn cases(
+    State(server): State<Arc<Server>>,
+    RawQuery(raw): RawQuery,
+) -> Handled<Response> {
+    let filter = Choice::read(raw)?.filter;
+    let added = Box::pin(suite::add_matches(&server.app(), "", filter.query()?, None)).await?;
+    let left_out = added.why_unfit.map(|why| {
+        let why = why.replace(|c: char| !c.is_ascii_graphic(), " ");
+        format!("# No case is made of {}: {why}\n", counted(added.unfit as u64, "sample"))
+    });
+    let notice = "# These cases hold customers' text, so read them before you commit them.\n";
+    Ok(as_file("cases", YAML, [notice, &left_out.unwrap_or_default(), &added.text].concat().into()))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Wording {
+    rubric: String,
+}
+
+pub(super) async fn rubric(
+    State(server): State<Arc<Server>>,
+    Query(wording): Query<Wording>,
+) -> Handled<Response> {
+    let reference = params::named_rubric(&wording.rubric)?;
+    let text = rubric::starting_text(&server.app(), &reference).await?;
+    Ok(as_file(&reference.name, YAML, text.into()))
+}
+
+fn as_file(name: &str, (extension, media_type): (&str, &str), body: Body) -> Response {
     let headers = [
-        (header::CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()),
-        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}.csv\"")),
+        (header::CONTENT_TYPE, media_type.to_owned()),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}.{extension}\"")),
     ];
     (headers, body).into_response()
 }

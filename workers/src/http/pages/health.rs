@@ -1,20 +1,25 @@
 //! The parts of the overview that say what `juror status` says: what is wrong, with the way to its
 //! cause, and the state of each part of the fleet.
 
+use std::sync::Arc;
+
+use axum::{body::Bytes, extract::State, http::HeaderMap, response::Redirect};
 use jiff::{SignedDuration, Timestamp};
 use juror_base::model::{AlarmKind, Error, Result};
 use maud::{Markup, html};
+use serde::Deserialize;
 
 use super::{
     card::Events,
+    changing::{author, may_change, reason_field},
     layout::{link, when},
 };
 use crate::{
     app::{
-        browsing,
+        alarms, browsing,
         status::{Problem, Status},
     },
-    http::Server,
+    http::{Server, access::Right, error::Handled, params},
 };
 
 /// The overview warns if no job has ended for this long.
@@ -27,28 +32,33 @@ pub(super) struct Health {
     pub(super) fleet: Markup,
 }
 
-/// An alarm's evidence quotes customers' tags, so `shows_evidence` must be set only for those who
-/// may read samples. The demo has no fleet, so it has only its alarms.
-pub(super) async fn read(server: &Server, events: &Events, shows_evidence: bool) -> Result<Health> {
+/// An alarm's evidence quotes customers' tags, so only those who may read samples see it. The demo
+/// has no fleet, so it has only its alarms.
+pub(super) async fn read(server: &Server, events: &Events, headers: &HeaderMap) -> Result<Health> {
+    let shows_evidence = server.access.allows(Right::Read, headers);
+    let may_accept = may_change(server, headers);
     if server.app().config.is_demo {
         let open = events.alarms.iter().filter(|alarm| alarm.resolved_at.is_none());
         let all =
             Vec::from_iter(open.map(|it| Problem { alarm: Some(it.kind), ..it.clone().into() }));
-        return Ok(Health { problems: problems(&all, shows_evidence), fleet: html! {} });
+        return Ok(Health {
+            problems: problems(&all, shows_evidence, may_accept),
+            fleet: html! {},
+        });
     }
     let queues = server.status.metrics.activity.queues();
     let queues = queues.ok_or_else(|| Error::unavailable("this process does not reach the broker"));
     let status = browsing::health(&server.app(), queues).await?;
     let is_idle = status.last_job_at.filter(|last| *last <= Timestamp::now() - LATELY);
     let problems = html! {
-        (problems(&status.problems, shows_evidence))
+        (problems(&status.problems, shows_evidence, may_accept))
         @if let Some(last) = is_idle { p.notice.warn { "No job has ended since " (when(last)) " UTC." } }
     };
     Ok(Health { problems, fleet: fleet(&status, is_idle.is_none()) })
 }
 
 /// Renders each problem in a line, with a button for its next step. The rest is folded away.
-fn problems(all: &[Problem], shows_evidence: bool) -> Markup {
+fn problems(all: &[Problem], shows_evidence: bool, may_accept: bool) -> Markup {
     html! {
         @for Problem { what, fix, alarm, evidence, rubric, .. } in all {
             @let evidence = evidence.as_ref().filter(|_| shows_evidence);
@@ -71,6 +81,13 @@ fn problems(all: &[Problem], shows_evidence: bool) -> Markup {
                             }
                         }
                         p { (with_code(fix)) }
+                        @if may_accept && matches!(alarm, Some(AlarmKind::ScoreDrop | AlarmKind::JudgeDrift | AlarmKind::Unscored)) && !rubric.is_empty() {
+                            form.actions.accepting method="post" action="/alarms/accept" {
+                                input type="hidden" name="rubric" value=(rubric);
+                                (reason_field())
+                                button { "Accept the new level" }
+                            }
+                        }
                     }
                 }
                 @match alarm {
@@ -82,6 +99,24 @@ fn problems(all: &[Problem], shows_evidence: bool) -> Markup {
             }
         }
     }
+}
+
+#[derive(Deserialize)]
+struct Accepting {
+    rubric: String,
+    reason: Option<String>,
+}
+
+/// Takes a rubric's scores as they are now for the new reference.
+pub(super) async fn accept(
+    State(server): State<Arc<Server>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Handled<Redirect> {
+    let Accepting { rubric, reason } = params::form(&body)?;
+    let name = params::named_rubric(&rubric)?.name;
+    Box::pin(alarms::accept(&server.app(), &name, &author(&server, &headers, reason)?)).await?;
+    Ok(Redirect::to(if server.access.has_tokens() { "/samples" } else { "/" }))
 }
 
 fn fleet(status: &Status, is_active: bool) -> Markup {

@@ -10,7 +10,7 @@ use axum::{
 };
 use juror_analysis::choices;
 use juror_base::model::{Error, Result, ResultView, ReviewKind};
-use juror_core::{JobResult, Rubric};
+use juror_core::{JobResult, Rubric, RubricKind, limits::clip};
 use juror_store::ReviewSelector;
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -30,9 +30,11 @@ use crate::{
     http::{Server, access, params},
 };
 
+const MEANING_BYTES: usize = 160;
 const COOKIE: &str = "juror_reviewer";
-/// The keyboard shortcuts for labels that are not single digits. `n`, `s` and `u` have other uses.
-const KEYS: &str = "123456789abcdefghijklm";
+/// The keyboard shortcuts of labels. `n`, `s` and `u` have other uses.
+const DIGITS: &str = "123456789";
+const LETTERS: &str = "abcdefghijklm";
 
 /// What a labelling form is about.
 pub(super) struct Target<'a> {
@@ -68,19 +70,23 @@ pub(super) fn form(Target { result, rubric, back, has_keys, is_drawn }: &Target<
     let choices = Vec::from_iter(
         choices(rubric).into_iter().map(|(value, words)| (value.to_string(), words)),
     );
-    let are_digits = choices.iter().all(|(value, _)| matches!(value.as_bytes(), [b'0'..=b'9']));
-    let key = |at: usize| {
-        if are_digits { Some(&*choices[at].0) } else { KEYS.get(at..=at) }.filter(|_| *has_keys)
+    let keys = keys_for(&Vec::from_iter(choices.iter().map(|(value, _)| value.as_str())));
+    let key = |at: usize| keys[at].filter(|_| *has_keys).map(String::from);
+    let meaning = |value: &str| match rubric.kind() {
+        RubricKind::Ordinal => rubric.meaning_of(value),
+        _ => rubric.description_of(value).map(|text| clip(text, MEANING_BYTES)),
     };
+    let has_meanings = choices.iter().any(|(value, _)| meaning(value).is_some());
     html! {
         form.labelling method="post" action="/review/label" {
             (subject(result, &result.rubric.to_string(), back))
             @if *is_drawn { input type="hidden" name="queue" value=(<&str>::from(Queue::Random)); }
-            div.choices {
+            div.choices.explained[has_meanings] {
                 @for (at, (value, words)) in choices.iter().enumerate() {
                     button name="label" value=(value) data-key=[key(at)] aria-keyshortcuts=[key(at)] {
                         @if let Some(key) = key(at).filter(|key| key != words) { kbd { (key) } " " }
                         (words)
+                        @if let Some(meaning) = meaning(value) { " " small { (meaning) } }
                     }
                 }
             }
@@ -90,6 +96,16 @@ pub(super) fn form(Target { result, rubric, back, has_keys, is_drawn }: &Target<
             }
         }
     }
+}
+
+/// Chooses a key for each label. Where labels are numbers, a digit gives the score that it shows,
+/// and so any other number gets a letter.
+fn keys_for(labels: &[&str]) -> Vec<Option<char>> {
+    let has_numbers = labels.iter().any(|label| label.parse::<f64>().is_ok());
+    let mut spare = DIGITS.chars().filter(|_| !has_numbers).chain(LETTERS.chars());
+    let key =
+        |label: &&str| label.parse().ok().filter(char::is_ascii_digit).or_else(|| spare.next());
+    labels.iter().map(key).collect()
 }
 
 /// Renders the button that records that the reviewer skipped a sample of the random queue.

@@ -2,6 +2,7 @@
 //! of its own, so that it can be shared.
 
 mod card;
+mod changing;
 mod chart;
 mod download;
 mod health;
@@ -11,11 +12,14 @@ mod money;
 mod overview;
 mod results;
 mod review;
+mod rollout;
+mod rubric;
 mod rubrics;
 mod sample;
 mod scope;
 mod scores;
 mod transcript;
+mod workbench;
 
 use std::sync::Arc;
 
@@ -38,6 +42,7 @@ pub(super) fn routes() -> Router<Arc<Server>> {
         .route("/samples", get(overview))
         .route("/results", get(results::page))
         .route("/results.csv", get(download::results))
+        .route("/results.yaml", get(download::cases))
         .route("/scores", get(scores::page))
         .route("/scores.csv", get(scores::csv))
         .route("/sample", get(sample::page))
@@ -46,7 +51,20 @@ pub(super) fn routes() -> Router<Arc<Server>> {
         .route("/review/undo", post(labelling::undo))
         .route("/review/name", post(labelling::name))
         .route("/rubrics", get(rubrics::list))
-        .route("/rubric", get(rubrics::page))
+        .route("/rubric", get(rubric::page))
+        .route("/rubric.yaml", get(download::rubric))
+        .route("/rollout", get(rollout::page))
+}
+
+/// Returns the routes whose forms spend money or change what is live.
+pub(super) fn changing_routes() -> Router<Arc<Server>> {
+    Router::new()
+        .route("/workbench", get(workbench::page).post(workbench::act))
+        .route("/workbench/stop", post(workbench::stop))
+        .route("/rollout/start", post(rollout::start))
+        .route("/rollout/promote", post(rollout::promote))
+        .route("/rollout/rollback", post(rollout::roll_back))
+        .route("/alarms/accept", post(health::accept))
 }
 
 /// Returns the routes of the static files. They hold no data, so they need no token.
@@ -59,6 +77,7 @@ pub(super) fn assets() -> Router<Arc<Server>> {
     Router::new()
         .route("/assets/style.css", asset("text/css", include_str!("style.css")))
         .route("/assets/keys.js", asset("text/javascript", include_str!("keys.js")))
+        .route("/assets/editor.js", asset("text/javascript", include_str!("workbench/editor.js")))
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
 }
 

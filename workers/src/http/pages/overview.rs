@@ -84,7 +84,7 @@ pub(in crate::http) async fn overview(
     let app = server.app();
     let source = browsing::stored_rubrics(&app).await?;
     let events = Events::read(&app, may_read).await?;
-    let health = Box::pin(health::read(&server, &events, may_read)).await?;
+    let health = Box::pin(health::read(&server, &events, &headers)).await?;
     let money = Box::pin(money::section(&app)).await?;
     let (filter, worst) = match may_read {
         true => {

@@ -53,8 +53,11 @@ pub(super) struct Choice {
     pub(super) filter: ResultFilter,
     position: Position,
     /// The filters just as they were typed, for the form and the links to repeat.
-    typed: Vec<(String, String)>,
+    typed: Typed,
 }
+
+/// The names and values of filters that may not be valid.
+pub(super) type Typed = Vec<(String, String)>;
 
 #[derive(Deserialize)]
 struct Position {
@@ -66,8 +69,7 @@ struct Position {
 impl Choice {
     pub(super) fn read(raw: Option<String>) -> Result<Self> {
         let raw = raw.unwrap_or_default();
-        let mut typed = Vec::from_iter(form_urlencoded::parse(raw.as_bytes()).into_owned());
-        typed.retain(|(name, value)| !value.is_empty() && name != "sort" && name != "skip");
+        let mut typed = Self::as_typed(&raw);
         let filters = form_urlencoded::Serializer::new(String::new()).extend_pairs(&typed).finish();
         typed.retain(|(name, _)| name != "cursor");
         Ok(Self {
@@ -75,6 +77,12 @@ impl Choice {
             position: params::form(raw.as_bytes())?,
             typed,
         })
+    }
+
+    pub(super) fn as_typed(query: &str) -> Typed {
+        let mut typed = Vec::from_iter(form_urlencoded::parse(query.as_bytes()).into_owned());
+        typed.retain(|(name, value)| !value.is_empty() && name != "sort" && name != "skip");
+        typed
     }
 
     fn sort(&self) -> Sort {
@@ -122,13 +130,23 @@ pub(super) async fn page(
         caption,
         is_current: sort == choice.sort(),
     });
+    let rubric = query.rubric.as_ref().map(|it| &*it.name);
     let body = html! {
         h1 { "Results" }
-        (Box::pin(form(&choice, &source)).await?)
+        form.card.filters action="/results" role="search" {
+            input type="hidden" name="sort" value=(choice.sort_name());
+            (Box::pin(filter_fields(&choice.typed, &source, "All")).await?)
+            div.actions { button.primary { "Filter" } @if !choice.typed.is_empty() { a href="/results" { "Clear" } } }
+        }
         @if !listing.shown.is_empty() {
             div.heading.count {
                 p { (count(&listing, !cursor.is_empty())) }
-                div.actions { (tabs("Order", sorts)) a.button href=(choice.link("/results.csv", &[])) download { "Save as CSV" } }
+                div.actions {
+                    (tabs("Order", sorts))
+                    a.button href=(choice.link("/results.csv", &[])) download { "Save as CSV" }
+                    a.button href=(choice.link("/results.yaml", &[])) { "Save as test cases" }
+                    a.button href=(choice.link("/workbench", &[("from", rubric.unwrap_or_default())])) { "Try a rubric on these" }
+                }
             }
             (list(listing.shown.iter().map(Vec::as_slice), &source))
         } @else if let Some(why) = &why_nothing_matches {
@@ -155,12 +173,18 @@ fn count(Listing { samples, results, older, .. }: &Listing, is_further_back: boo
     }
 }
 
-async fn form(choice: &Choice, source: &ResultSource) -> Result<Markup> {
-    let Choice { filter, typed, .. } = choice;
-    let rubric = filter.query()?.0.rubric;
+/// Renders a field for each filter. `no_rubric` is the caption for choosing none.
+pub(super) async fn filter_fields(
+    typed: &Typed,
+    source: &ResultSource,
+    no_rubric: &str,
+) -> Result<Markup> {
+    let values =
+        |name: &'static str| typed.iter().filter(move |it| it.0 == name).map(|it| it.1.as_str());
+    let rubric = values("rubric").next().and_then(|text| params::named_rubric(text).ok());
     let version = rubric.as_ref().and_then(|it| it.version).map(|it| it.to_string());
     let value = |name: &str| match name {
-        "version" => version.as_deref(),
+        "version" if version.is_some() => version.as_deref(),
         _ => typed.iter().find(|it| it.0 == name).map(|it| it.1.as_str()),
     };
     let field = |(name, words, example): (&str, &str, &str)| {
@@ -169,7 +193,7 @@ async fn form(choice: &Choice, source: &ResultSource) -> Result<Markup> {
     let select = |name: &str, words: &str, all: &[&str], own: Option<&str>| {
         html! {
             label { (words) select name=(name) {
-                option value="" { "All" }
+                option value="" { @if name == "rubric" { (no_rubric) } @else { "All" } }
                 @for it in all.iter().copied().chain(own.filter(|own| !all.contains(own))) { option selected[own == Some(it)] { (it) } }
             } }
         }
@@ -181,31 +205,27 @@ async fn form(choice: &Choice, source: &ResultSource) -> Result<Markup> {
     let starts = ["tool=", "tool_error=", "document="].map(str::to_owned);
     let slices = Vec::from_iter(BTreeSet::from_iter(categories).into_iter().chain(starts));
     Ok(html! {
-        form.card.filters action="/results" role="search" {
-            input type="hidden" name="sort" value=(choice.sort_name());
+        div.fields {
+            (select("rubric", "Rubric", &source.names(), rubric.as_ref().map(|it| &*it.name)))
+            (field(("search", "Text has", "refund")))
+            (field(("max_score", "Score at most", "0.5")))
+            (field(("since", "Since", "7d")))
+            @for tag in values("tag").map(Some).chain([None]) {
+                label { "Tag" input name="tag" list="tags" value=[tag] placeholder="name=value"; }
+            }
+            @for slice in values("slice").map(Some).chain([None]) {
+                label.long[slice.is_some()] { "Slice" input name="slice" list="slices" value=[slice] placeholder="tool=find"; }
+            }
+            (select("status", "Status", &["scored", "error", "skipped"], value("status")))
+        }
+        (suggestions("tags", &tags))
+        (suggestions("slices", &slices))
+        details open[MORE_FILTERS.iter().any(|it| value(it.0).is_some()) || value("lane").is_some()] {
+            summary { "More filters" }
             div.fields {
-                (select("rubric", "Rubric", &source.names(), rubric.as_ref().map(|it| &*it.name)))
-                (field(("search", "Text has", "refund")))
-                (field(("max_score", "Score at most", "0.5")))
-                (field(("since", "Since", "7d")))
-                @for tag in filter.tag.iter().map(Some).chain([None]) {
-                    label { "Tag" input name="tag" list="tags" value=[tag] placeholder="name=value"; }
-                }
-                @for slice in filter.slice.iter().map(Some).chain([None]) {
-                    label.long[slice.is_some()] { "Slice" input name="slice" list="slices" value=[slice] placeholder="tool=find"; }
-                }
-                (select("status", "Status", &["scored", "error", "skipped"], value("status")))
+                @for filter in MORE_FILTERS { (field(filter)) }
+                (select("lane", "Lane", &["live", "offline", "shadow"], value("lane")))
             }
-            (suggestions("tags", &tags))
-            (suggestions("slices", &slices))
-            details open[MORE_FILTERS.iter().any(|it| value(it.0).is_some()) || filter.lane.is_some()] {
-                summary { "More filters" }
-                div.fields {
-                    @for filter in MORE_FILTERS { (field(filter)) }
-                    (select("lane", "Lane", &["live", "offline", "shadow"], value("lane")))
-                }
-            }
-            div.actions { button.primary { "Filter" } @if !typed.is_empty() { a href="/results" { "Clear" } } }
         }
     })
 }

@@ -205,7 +205,7 @@ pub(super) async fn page(
                 @if let Some((case, result)) = case.and_then(|case| Some((case, verdict_of(case, rubric)?))) {
                     @let key = key_text(case.key);
                     article.card.deciding {
-                        h3 { (rubric.description().unwrap_or(rubric.name())) }
+                        h3 { (rubric.question()) }
                         @if !has_right {
                             p { "Your token only reads. To label, sign in with " code { "JUROR_REVIEW_TOKEN" } "." }
                         } @else if reviewer.is_some() {

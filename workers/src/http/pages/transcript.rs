@@ -75,7 +75,8 @@ fn turn(turn: &Value, links: Links) -> Markup {
     }
 }
 
-/// Renders one document. A short one starts unfolded, since a reply is checked against it.
+/// Renders one document. A reply is checked against it, so a reviewer gets all of its text, unfolded.
+/// Elsewhere only a short one starts unfolded.
 fn document(number: usize, content: &Value, id: Option<&str>, links: Links) -> Markup {
     let title = html! {
         span.pill { "Document " (number) } " "
@@ -84,12 +85,15 @@ fn document(number: usize, content: &Value, id: Option<&str>, links: Links) -> M
     };
     let slice = id.map(|id| Slice { kind: SliceKind::Document, value: id.to_owned() }.to_string());
     let body = html! {
-        (block(content))
+        @match content.as_str().filter(|_| links == Links::None) {
+            Some(whole) => div.text dir="auto" { (whole) },
+            None => (block(content)),
+        }
         @if let Some(slice) = slice.filter(|_| links == Links::ToOtherSamples) {
             p.quiet { a href=(link("/results", &[("slice", &slice)])) { "All samples with this document" } }
         }
     };
-    folded(title, Excerpt::of(content).bytes <= SHORT_DOCUMENT_BYTES, body)
+    folded(title, links == Links::None || Excerpt::of(content).bytes <= SHORT_DOCUMENT_BYTES, body)
 }
 
 /// Renders an input, which is either text or the list of messages that a model got.

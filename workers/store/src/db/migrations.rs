@@ -10,7 +10,7 @@ use crate::StoreError;
 
 /// The name and the SQL of each migration, in order. Never edit one that has been released: a store
 /// keeps each one's checksum, and would be refused.
-const MIGRATIONS: [(&str, &str); 21] = [
+const MIGRATIONS: [(&str, &str); 22] = [
     ("start", include_str!("migrations/0001_start.sql")),
     ("fleet", include_str!("migrations/0002_fleet.sql")),
     ("rollouts", include_str!("migrations/0003_rollouts.sql")),
@@ -32,6 +32,7 @@ const MIGRATIONS: [(&str, &str); 21] = [
     ("no old workers", include_str!("migrations/0019_no_old_workers.sql")),
     ("stored samples", include_str!("migrations/0020_stored_samples.sql")),
     ("feedback and audits", include_str!("migrations/0021_feedback_and_audits.sql")),
+    ("probes", include_str!("migrations/0022_probes.sql")),
 ];
 
 pub(crate) const LATEST: usize = MIGRATIONS.len();
