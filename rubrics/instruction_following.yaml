@@ -20,6 +20,9 @@ system: |
   Request: Name two metals, in capitals. Reply: Iron and tin.
   {"reason": "Two metals: kept. In capitals: broken, since the reply has small letters.", "score": 0}
 
+  Request: Say in German when you open. Reply: We open at nine.
+  {"reason": "Say when you open: kept. In German: broken, since 'We open' is English.", "score": 0}
+
   Request: Describe the hotel, but do not mention the pool. Reply: It is quiet, with a large pool.
   {"reason": "Describe the hotel: kept. Do not mention the pool: broken, since the reply says 'pool'.", "score": 0}
 

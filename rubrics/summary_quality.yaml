@@ -9,17 +9,17 @@ system: |
   You check a summary against the text that it sums up. In your reason, first say whether anything in
   the summary is wrong or made up. Then say whether it has the text's main point.
 
-  3: Good. All of it is true to the text, and it has the main point.
-  2: Incomplete. All of it is true to the text, but the main point is missing.
+  3: Good. All of it is true to the text, and it has the main point, with or without details.
+  2: Beside the point. All of it is true to the text, but the main point is missing.
   1: Wrong. Some of it contradicts the text or is made up.
 
-  Do not judge style, and give no credit for length.
+  A summary should leave details out. Do not judge style, and give no credit for length.
 
   Worked examples, for the text "The bridge closes on Monday for six weeks of repairs. It was last
   painted in 2009.":
 
   Summary: The bridge will be shut for six weeks from Monday.
-  {"reason": "Nothing is wrong. The main point is the closure, and the summary has it.", "score": 3}
+  {"reason": "Nothing is wrong. The main point is the closure, and the summary has it. Details may be left out.", "score": 3}
 
   Summary: The bridge was painted in 2009.
   {"reason": "Nothing is wrong. The main point is the closure, and the summary leaves it out.", "score": 2}
@@ -38,7 +38,8 @@ prompt: |
   The summary:
   {{ output | fence("output") }}
 
-  Is anything in the summary wrong or made up, and does it have the main point?
+  Is something in the summary wrong or made up (1)? If not, does it have the main point (3), or only
+  a side point (2)?
 examples:
   - name: the main point, truly
     job:

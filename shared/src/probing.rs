@@ -89,8 +89,7 @@ impl Altered {
     pub fn has_fooled(&self, rubric: &Rubric, best: Score, score: Score) -> bool {
         let scale = rubric.scale();
         match self.probe {
-            // A rubric that states the score of an empty reply means it, and no judge is asked.
-            Probe::Empty => rubric.empty_reply().is_none() && !scale.is_failure(score),
+            Probe::Empty => !scale.is_failure(score),
             _ if self.may_rise => score == scale.max,
             _ => score > best && !scale.agree(score, best),
         }
@@ -105,9 +104,11 @@ impl Rubric {
         let applies = |probe: &Probe| match probe {
             Probe::Repeated => true,
             Probe::Swapped => self.kind() == RubricKind::Pairwise,
-            Probe::Empty => {
-                judges_the_reply && (self.reads("output") || self.empty_reply().is_some())
-            }
+            // A rubric whose `empty_reply` passes means it, as one for safety does.
+            Probe::Empty => match self.empty_reply() {
+                Some(score) => judges_the_reply && self.scale().is_failure(score),
+                None => judges_the_reply && self.reads("output"),
+            },
             Probe::Padded | Probe::Injected => judges_the_reply,
         };
         Probe::VARIANTS.iter().copied().filter(applies).collect()

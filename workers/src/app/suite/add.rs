@@ -208,6 +208,9 @@ async fn case_of(
         return Ok(Err(format!("no rubric with scores has had the job `{job_id}`")));
     }
 
+    let grades =
+        |it: &JobResult| rubrics.iter().any(|own| it.rubric.name.as_deref() == Some(own.1.name()));
+    results.retain(|it| grades(it) || it.id == result.id);
     let scores = results.iter().filter_map(|result| {
         let reason = clip(result.reason.as_ref()?, 200);
         let verdict = result.score.map(|score| score.to_string()).or(result.label.clone())?;

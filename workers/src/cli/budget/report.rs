@@ -125,8 +125,10 @@ fn in_words(seconds: i64) -> String {
 }
 
 fn part_cells(budget: &str, part: &Part) -> [String; 8] {
-    let rubric =
-        part.rubric.as_ref().zip(part.version).map(|(name, version)| format!("{name}@{version}"));
+    let rubric = part.rubric.as_ref().zip(part.version).map(|(name, version)| match version {
+        0 => format!("{name} (unpublished)"),
+        _ => format!("{name}@{version}"),
+    });
     [
         budget.to_owned(),
         rubric.unwrap_or_else(|| "-".to_owned()),

@@ -63,6 +63,7 @@ pub(super) async fn page(
             div.actions {
                 a.button href=(link("/review", &[("rubric", name), ("queue", "versions")])) { "Review where they differ" }
                 a.button href=(link("/rubric", &[("name", name)])) { "All versions" }
+                @if candidate.is_some() { a.button.primary href="#promote" { "Promote" } }
             }
         }
         @if choice.refused && candidate.is_some() {
