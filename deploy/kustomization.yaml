@@ -1,4 +1,4 @@
-# kubectl apply --kustomize deploy. It needs the secret `juror`: see docs/deployment.md.
+# kubectl apply --kustomize deploy. It needs the secret `juror`: see docs/fleet.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,20 +1,76 @@
-//! The tutorial's commands, as they are written, and the manual's links.
+//! The commands of the tutorial and the guides, as they are written, and the manual's links.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use juror_tests::{Project, Run, ScriptedJudge};
 
 const TUTORIAL: &str = include_str!("../../docs/tutorial.md");
 
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+fn manual_pages() -> Vec<PathBuf> {
+    let files = root().join("docs").read_dir().unwrap().map(|it| it.unwrap().path());
+    files.filter(|page| page.extension().is_some_and(|ending| ending == "md")).collect()
+}
+
+/// The text of each block of code in that language.
+fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    page.split("```").filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+}
+
+/// Catches one of the sample traffic's wrong details, and a second one under the manual's stricter
+/// wording.
+async fn judge_of_the_sample_traffic() -> ScriptedJudge {
+    ScriptedJudge::start(|call| {
+        let is_stricter = call.system().contains("Compare every");
+        let says = |detail| call.prompt().contains(detail);
+        call.verdict(u8::from(!(says("from ordering") || is_stricter && says("within a day"))))
+    })
+    .await
+}
+
+/// A guide's `console` blocks need no outside service, and are run in order on the sample traffic.
+/// A block of YAML or TOML that starts with a file's name is saved first.
+#[tokio::test]
+async fn every_command_of_the_guides_succeeds() {
+    let judge = judge_of_the_sample_traffic().await;
+    let mut guides = 0;
+    for page in manual_pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        let lines = blocks(&text, "console").flat_map(str::lines);
+        let commands = Vec::from_iter(lines.filter_map(|line| line.strip_prefix("$ ")));
+        if commands.is_empty() {
+            continue;
+        }
+        let project = Project::empty();
+        let config = blocks(&text, "toml").filter_map(|it| it.strip_prefix("# juror.toml\n"));
+        let budget = "[[budgets]]\nname = 'daily'\nusd = 25.0\nper = 'day'\n";
+        project.configure(&(String::from_iter(config) + &judge.config() + budget));
+        for file in blocks(&text, "yaml").filter_map(|it| it.strip_prefix("# ")) {
+            let (name, content) = file.split_once('\n').unwrap();
+            project.write(name, content);
+        }
+        let set_up = "juror demo --save .\n\
+            juror score traces.json --scope trace --rubric faithfulness > /dev/null\n\
+            juror label import labels.csv --rubric faithfulness --by script --random\n";
+        let script = format!("{set_up}set -x\n{{\n{}\n}} > /dev/null\n", commands.join("\n"));
+        project.write("guide.sh", script);
+        let run = Run::of(project.shell("guide.sh").spawn().unwrap()).await;
+        assert_eq!(run.code, 0, "{}: {}", page.display(), run.stderr);
+        guides += 1;
+    }
+    assert!(guides >= 8, "only {guides} guides were run");
+}
+
 #[tokio::test]
 async fn the_tutorial_leads_to_a_corrected_score_and_a_promotion() {
-    let judge = ScriptedJudge::start(|call| {
-        let is_stricter = call.system().contains("Compare every");
-        call.verdict(u8::from(!(is_stricter && call.prompt().contains("within a day"))))
-    });
-    let (judge, project) = (judge.await, Project::empty());
-    let blocks = TUTORIAL.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap());
-    let mut script = String::from_iter(blocks);
+    let (judge, project) = (judge_of_the_sample_traffic().await, Project::empty());
+    let mut script = String::from_iter(blocks(TUTORIAL, "sh"));
     // Other tests share the host and the broker.
     let address = format!("127.{}.{}.1:4318", fastrand::u8(1..), fastrand::u8(..));
     for (written, own) in [
@@ -47,15 +103,19 @@ fn has_heading(page: &str, anchor: &str) -> bool {
 
 #[test]
 fn every_link_leads_somewhere_and_the_index_has_every_page() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let index = fs::read_to_string(root.join("docs/README.md")).unwrap();
-    let mut pages =
-        Vec::from_iter(root.join("docs").read_dir().unwrap().map(|it| it.unwrap().path()));
-    pages.retain(|page| page.extension().is_some_and(|ending| ending == "md"));
+    let index = fs::read_to_string(root().join("docs/README.md")).unwrap();
+    let mut pages = manual_pages();
     for name in pages.iter().map(|page| page.file_name().unwrap().to_str().unwrap()) {
         assert!(name == "README.md" || index.contains(&format!("({name})")), "{name}");
     }
-    pages.extend(["README.md", "ARCHITECTURE.md", "CHANGELOG.md"].map(|name| root.join(name)));
+    let others = [
+        "README.md",
+        "ARCHITECTURE.md",
+        "CHANGELOG.md",
+        "tests/README.md",
+        "tests/stats/README.md",
+    ];
+    pages.extend(others.map(|name| root().join(name)));
     let mut broken = Vec::new();
     for page in pages {
         let text = fs::read_to_string(&page).unwrap();

@@ -3,10 +3,10 @@
 
 use std::{fs, path::Path};
 
-use clap::{Arg, Command, CommandFactory};
+use clap::{Arg, Args, Command, CommandFactory};
 use serde_json::Value;
 
-use super::{Cli, help::GROUPS};
+use super::{Cli, filters::FilterFlags, help::GROUPS};
 
 /// Fails unless the page `docs/NAME` equals `generated`. With `JUROR_WRITE_SCHEMAS`, writes it
 /// first.
@@ -24,8 +24,15 @@ fn cell(text: &str) -> String {
     text.replace('\n', " ").replace('|', "\\|")
 }
 
-/// The Markdown table of a command's arguments.
-fn options(command: &Command) -> String {
+/// A command that has only the filters of `juror results`, which several commands share.
+fn filters() -> Command {
+    let mut filters = FilterFlags::augment_args(Command::new("filters"));
+    filters.build();
+    filters
+}
+
+/// The Markdown table of some arguments.
+fn table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
     let row = |arg: &Arg| {
         let values =
             Vec::from_iter(arg.get_possible_values().iter().map(|it| it.get_name().to_owned()));
@@ -40,10 +47,8 @@ fn options(command: &Command) -> String {
         }
         format!("| `{}` | {} |\n", cell(&arg.to_string()), cell(help.trim()))
     };
-    // Global flags are listed once, under `juror` itself.
-    let is_own = |arg: &&Arg| arg.is_global_set() == (command.get_name() == "juror");
-    let shown = command.get_arguments().filter(|arg| arg.get_id() != "help" && !arg.is_hide_set());
-    match String::from_iter(shown.filter(is_own).map(row)) {
+    let shown = arguments.filter(|arg| arg.get_id() != "help" && !arg.is_hide_set());
+    match String::from_iter(shown.map(row)) {
         rows if rows.is_empty() => rows,
         rows => format!("\n| Argument | Means |\n|---|---|\n{rows}"),
     }
@@ -53,7 +58,16 @@ fn options(command: &Command) -> String {
 fn describe(command: &Command) -> String {
     let name = command.get_bin_name().unwrap();
     let about = command.get_about().unwrap();
-    let own = format!("\n### `{name}`\n\n{about}.\n{}", options(command));
+    // Global flags and filters are listed once, at the top of the page.
+    let filters = filters();
+    let has = |command: &Command, arg: &Arg| {
+        command.get_arguments().any(|it| it.get_id() == arg.get_id())
+    };
+    let takes_filters = filters.get_arguments().all(|filter| has(command, filter));
+    let is_shared = |arg: &Arg| arg.is_global_set() || (takes_filters && has(&filters, arg));
+    let options = table(command.get_arguments().filter(|arg| !is_shared(arg)));
+    let note = if takes_filters { " It takes the [filters](#filters)." } else { "" };
+    let own = format!("\n### `{name}`\n\n{about}.{note}\n{options}");
     let inner = command.get_subcommands().filter(|it| it.get_name() != "help" && !it.is_hide_set());
     own + &String::from_iter(inner.map(describe))
 }
@@ -71,7 +85,9 @@ fn the_command_reference_has_each_command_in_one_group() {
     let mut text = "# Command reference\n\n`make schemas` writes this page from the code. \
         [Using the command line](commands.md) has output and exit statuses.\nEvery command takes these:\n"
         .to_owned();
-    text += &options(&juror);
+    text += &table(juror.get_arguments().filter(|arg| arg.is_global_set()));
+    text += "\n## Filters\n\nSeveral commands choose stored results with these:\n";
+    text += &table(filters().get_arguments());
     for (title, names) in GROUPS {
         text += &format!("\n## {title}\n");
         text.extend(names.iter().map(|name| describe(juror.find_subcommand(name).unwrap())));

@@ -3,7 +3,7 @@
 //! A sample's expected score is a base, times one factor of at most 1 for each chosen slice that it
 //! is in. Slices are chosen in the earlier period and then in the later one. Each is held against
 //! the rest of its own period, so a fall in everything chooses nothing. A chosen slice is a cause
-//! if what it costs the mean has clearly grown. `docs/why.md` gives the error rates.
+//! if what it costs the mean has clearly grown. `tests/stats/README.md` gives the error rates.
 
 mod period;
 #[cfg(test)]

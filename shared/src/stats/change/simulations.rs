@@ -1,5 +1,5 @@
 //! Simulates seeded traffic through [`Repeats`] and [`FallDetector`], to measure false alarms and
-//! delays. With `--nocapture`, the tests print the tables in docs/alarms.md.
+//! delays. With `--nocapture`, the tests print the tables in `tests/stats/README.md`.
 
 use fastrand::Rng;
 
