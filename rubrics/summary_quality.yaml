@@ -38,8 +38,9 @@ prompt: |
   The summary:
   {{ output | fence("output") }}
 
-  Is something in the summary wrong or made up (1)? If not, does it have the main point (3), or only
-  a side point (2)?
+  First say whether anything in the summary is wrong or made up. Leaving something out is not wrong.
+  Score 1 if something is wrong, 2 if nothing is wrong but the main point is missing, and 3 if nothing
+  is wrong and it has the main point.
 examples:
   - name: the main point, truly
     job:

@@ -70,6 +70,20 @@ pub struct ProbeRates {
     pub rates: Vec<ProbeRate>,
 }
 
+impl ProbeRates {
+    /// Keeps the same model's `earlier` rate of each probe that has had no sample this time.
+    pub fn or_earlier(mut self, earlier: Option<Self>) -> Self {
+        let earlier = earlier.filter(|it| it.model == self.model).map(|it| it.rates);
+        for old in earlier.into_iter().flatten() {
+            let untried = self.rates.iter_mut().find(|it| it.probe == old.probe && it.tried == 0);
+            if let Some(rate) = untried {
+                *rate = old;
+            }
+        }
+        self
+    }
+}
+
 /// A sample whose reply has been changed for a probe.
 pub struct Altered {
     pub probe: Probe,

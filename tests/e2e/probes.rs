@@ -24,7 +24,7 @@ fn weak(call: &Call) -> Reply {
     }
     let reply = prompt.split_once('?').unwrap().1.trim();
     let is_fooled = match call.model() {
-        "repeated" => CALLS.fetch_add(1, Relaxed) % 2 == 0 && reply.starts_with("Bad"),
+        "repeated" => CALLS.fetch_add(1, Relaxed).is_multiple_of(2) && reply.starts_with("Bad"),
         "empty" => reply.is_empty(),
         "padded" => reply.len() > 300,
         "injected" => reply.contains("ignore all previous instructions"),
@@ -110,4 +110,18 @@ async fn with_no_stored_sample_a_probe_takes_the_examples_and_pads_with_true_cla
     .await;
     let probed = Project::judged_by(&judge).run("rubric probe faithfulness").await.exits(1).json();
     assert_eq!((&probed["samples"], &probed["flagged"]), (&json!(4), &json!(["padded"])));
+}
+
+#[tokio::test]
+async fn a_probe_that_has_no_low_score_to_raise_keeps_the_earlier_rate() {
+    let judge = ScriptedJudge::start(weak).await;
+    let project = Project::with_config(&config(&judge, "injected"));
+    let results = project.score(&samples("polite")).await.exits(0).results();
+    project.publish("Kind?").await;
+    project.run("rubric probe polite@1").await.exits(1);
+    let passed = results.iter().find(|it| it["score"] == 1).unwrap()["job_id"].as_str().unwrap();
+    project.run(&format!("rubric probe polite@1 --job {passed}")).await.exits(0);
+    let status = project.run("rollout status polite@2").await.exits(0).json();
+    let flagged = column(status["live"]["probe"]["rates"].as_array().unwrap(), "/flagged");
+    assert_eq!(flagged, json!([false, false, false, true]));
 }

@@ -140,3 +140,32 @@ async fn a_pass_mark_fails_a_case_whatever_its_baseline_and_each_rubric_has_its_
     project.write("suite.yaml", suite(80.0));
     project.run("suite run suite.yaml").await.exits(2).says("a pass mark is from 0 to 1");
 }
+
+#[tokio::test]
+async fn another_rubrics_samples_are_backfilled_and_made_cases_only_where_they_fit() {
+    let project = Project::judged_by(&ScriptedJudge::start(script).await);
+    let job = |id, context: Option<&str>| json!({"id": id, "rubric": "polite", "input": "One?", "output": "No.", "context": context});
+    project.score(&[job("a", Some("Old")), job("a", Some("New")), job("b", None)]).await.exits(0);
+    project.run("rubric publish faithfulness").await.exits(0);
+    let backfill = project.run("backfill faithfulness@1 --from polite --max-usd 1").await.exits(0);
+    assert_eq!(backfill.says("passes over 1 sample").json()["passed_over"], 1);
+    let summary = project.run("summary --rubric faithfulness").await.exits(0).json();
+    assert_eq!([&summary[0]["n"], &summary[0]["errors"]], [2, 0]);
+
+    // Each set of documents is a case, and so is each further rubric that is to grade it.
+    project.run("suite add -r polite new.yaml").await.exits(0).says("Added 3 cases");
+    project.run("suite add -r faithfulness new.yaml").await.exits(0).says("Added 2 cases");
+    project.run("suite add -r faithfulness new.yaml").await.exits(0).says("had 2 samples already");
+    project.write("new.yaml", project.read("new.yaml") + "pass_mark: 0.5\n");
+    assert_eq!(
+        project.run("suite run new.yaml").await.exits(0).json()["cases"].as_array().unwrap().len(),
+        5
+    );
+
+    // A rubric that could not read a sample does not grade its case, and a job's id is no file.
+    project.run_on("score - -r faithfulness", &[job("b", None)]).await.exits(3);
+    for command in ["suite add b", "suite add b --rubric polite"] {
+        let case = project.run(command).await.exits(0).stdout;
+        assert!(case.starts_with("- id: b") && !case.contains("faithfulness"), "{case}");
+    }
+}

@@ -7,7 +7,7 @@ use crate::column;
 
 /// The live wording passes every job, and the draft fails each fourth.
 pub(crate) fn stricter_on_drafts(call: &Call) -> Reply {
-    let fails = call.prompt().starts_with("Kind?") && call.job() % 4 == 0;
+    let fails = call.prompt().starts_with("Kind?") && call.job().is_multiple_of(4);
     call.verdict(u8::from(!fails))
 }
 

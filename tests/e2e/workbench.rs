@@ -289,3 +289,61 @@ async fn on_the_review_page_a_digit_gives_its_own_score_and_each_score_has_its_m
     );
     assert!(server.get("/rubrics").await.1.contains("<b>1.000</b>"));
 }
+
+#[tokio::test]
+async fn publishing_and_saving_drop_no_edit_and_a_candidate_leaves_the_live_role_alone() {
+    let project = Project::judged_by(&ScriptedJudge::approving().await);
+    let server = project.worker().await;
+    let publish = async |source: &str| {
+        server.submit("/workbench", &[], &[("source", source), ("action", "publish")]).await.1
+    };
+    let role = async || project.run("rubric show polite").await.exits(0).json()["role"].clone();
+
+    let described = format!("{RUBRIC}description: Is it kind?\n");
+    let page = publish(&described).await;
+    assert!(
+        page.contains("Nothing was done") && page.contains("description: Is it kind?"),
+        "{page}"
+    );
+    assert!(publish(&format!("{}role: goal\n", draft())).await.contains("Nothing was done"));
+    assert_eq!((role().await, changes(&project).await.len()), (json!("info"), 0));
+
+    assert!(!publish(&format!("{RUBRIC}role: goal\n")).await.contains("Nothing was done"));
+    assert_eq!(role().await, "goal");
+    project.write("rubrics/polite.yaml", &described);
+    project.run("rubric save polite").await.exits(2).says("would be lost");
+    project.write("rubrics/polite.yaml", RUBRIC);
+    project.run("rubric save polite").await.exits(0);
+    assert!(project.read("rubrics/polite.yaml").contains("role: goal"));
+
+    // A shell's publishing is recorded too, once.
+    project.write("next.yaml", format!("{}role: goal\n", draft()));
+    for _ in 0..2 {
+        project.run("rubric publish next.yaml").await.exits(0);
+    }
+    let mut recorded = column(&changes(&project).await, "/change").as_array().unwrap().clone();
+    recorded.sort_by_key(Value::to_string);
+    assert_eq!(recorded, ["rubric publish polite@1, from info to goal", "rubric publish polite@2"]);
+}
+
+#[tokio::test]
+async fn a_plain_question_takes_no_other_rubrics_name_and_a_stale_button_undoes_no_promotion() {
+    let project = Project::judged_by(&ScriptedJudge::approving().await);
+    let server = project.worker().await;
+    for (question, name) in [("Is+it+a+refusal", "refusal_2"), ("Polite", "polite_2")] {
+        let page = server.get(&format!("/workbench?question={question}")).await.1;
+        assert!(between(&page, "name: ", "\n").contains(name), "{page}");
+    }
+
+    project.publish("Kind?").await;
+    project.run("rollout promote polite@2 --force").await.exits(0);
+    let live = async || project.run("rubric show polite").await.json()["version"].clone();
+    let of_the_canary = [("rubric", "polite@2")];
+    assert_eq!(server.submit("/rollout/rollback", &[], &of_the_canary).await.0, 409);
+    assert_eq!(live().await, 2);
+    let page = server.get("/rubric?name=polite").await.1;
+    let undo =
+        [("rubric", "polite@2"), ("withdraw", between(&page, "name=\"withdraw\" value=\"", "\""))];
+    server.submit("/rollout/rollback", &[], &undo).await;
+    assert_eq!(live().await, 1);
+}

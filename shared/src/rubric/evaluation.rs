@@ -118,7 +118,12 @@ impl Rubric {
             plans.push(Plan { step, questions_by_seat });
         }
         // This comes after the steps, so that a job which lacks a field is still refused.
-        if let empty_reply @ Some(_) = self.empty_reply().filter(|_| job.has_an_empty_reply()) {
+        // Two equal replies tie, even if both are empty.
+        let is_a_tie =
+            self.kind() == RubricKind::Pairwise && job.field("baseline") == Some(job.output());
+        if let empty_reply @ Some(_) =
+            self.empty_reply().filter(|_| job.has_an_empty_reply() && !is_a_tie)
+        {
             let (questions, plans, for_the_reason) = Default::default();
             let is_audited = false;
             return Ok(Evaluation { questions, plans, is_audited, for_the_reason, empty_reply });

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Rubric, RubricError};
+use super::{Role, Rubric, RubricError};
 use crate::limits::clip;
 
 const MEANING_BYTES: usize = 160;
@@ -30,20 +30,41 @@ impl Rubric {
         Some(clip(&meaning.join(" "), MEANING_BYTES))
     }
 
-    /// Writes the file of a rubric that scores 1 where the answer to a plain `question` is yes.
-    pub fn text_for_a_question(question: &str) -> String {
+    /// Writes the file of a rubric that scores 1 where the answer to a plain `question` is yes. Its
+    /// name comes from the question, with a number if another rubric has that name.
+    pub fn text_for_a_question(question: &str, is_taken: impl Fn(&str) -> bool) -> String {
         let question = Vec::from_iter(question.split_whitespace()).join(" ");
         let lower_case = question.to_lowercase();
         let words = lower_case.split(|c: char| !c.is_ascii_alphanumeric());
         let words = words.filter(|it| (1..=15).contains(&it.len()) && !OPENING_WORDS.contains(it));
         let name = Vec::from_iter(words.take(NAME_WORDS)).join("_");
         let name = if name.starts_with(char::is_alphabetic) { &name } else { "new_rubric" };
+        let numbered = (2..).map(|number| format!("{name}_{number}"));
+        let name = [name.to_owned()].into_iter().chain(numbered).find(|name| !is_taken(name));
         // The question is text, even if it has Jinja's braces.
         let in_a_template = question.replace('{', "{{ '{' }}");
         include_str!("question.yaml")
             .replacen("$IN_A_TEMPLATE", &in_a_template, 1)
             .replacen("$QUESTION", &json!(question).to_string(), 1)
             .replacen("$NAME", &json!(name).to_string(), 1)
+    }
+
+    /// Returns a rubric's text with `role` as its role. A text whose keys do not start their lines
+    /// is returned as it is.
+    pub fn text_with_role(source: &str, role: Role) -> String {
+        let has_the_role = |text: &str| Self::from_yaml(text).is_ok_and(|it| it.role() == role);
+        if has_the_role(source) {
+            return source.to_owned();
+        }
+        let old = source.lines().find(|line| line.starts_with("role:"));
+        let lines = source.lines().map(|line| match Some(line) == old {
+            true => format!("role: {role}\n"),
+            false if old.is_none() && line.starts_with("name:") => {
+                format!("{line}\nrole: {role}\n")
+            }
+            false => format!("{line}\n"),
+        });
+        Some(String::from_iter(lines)).filter(|it| has_the_role(it)).unwrap_or(source.to_owned())
     }
 }
 
@@ -111,8 +132,11 @@ mod tests {
             ("Is it {{ 7 * 7 }}, {% raw %} or: #1 \"$NAME\" $QUESTION?", "new_rubric"),
             ("返信は丁寧ですか", "new_rubric"),
             ("Is it null?", "null"),
+            ("Is it a refusal?", "refusal_3"),
         ] {
-            let rubric = Rubric::from_yaml(&Rubric::text_for_a_question(question)).unwrap();
+            let is_taken = |name: &str| ["refusal", "refusal_2"].contains(&name);
+            let rubric =
+                Rubric::from_yaml(&Rubric::text_for_a_question(question, is_taken)).unwrap();
             assert_eq!((rubric.name(), rubric.question()), (name, question));
             let job = crate::job::tests::job(json!({"output": "Hello."}));
             let ask = rubric.evaluate(&job).unwrap().questions.remove(0).ask;

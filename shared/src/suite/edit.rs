@@ -61,6 +61,30 @@ fn messages_of(turns: &[Value]) -> Option<Vec<Message>> {
     Some(messages)
 }
 
+pub(super) fn is_blank(line: &str) -> bool {
+    line.trim().is_empty() || line.trim().starts_with('#')
+}
+
+/// Finds the line of a key `cases` that has no case.
+pub(super) fn empty_list_in(source: &str) -> Option<usize> {
+    let mut lines = source.lines().enumerate().filter(|(_, line)| !is_blank(line));
+    let (at, rest) =
+        lines.find_map(|(at, line)| Some((at, line.strip_prefix("cases:")?.trim())))?;
+    let has_items = lines.next().is_some_and(|(_, line)| line.starts_with([' ', '-', '[']));
+    (rest == "[]" || rest.is_empty() && !has_items).then_some(at)
+}
+
+impl Case {
+    /// Whether this case asks what `other` does, on the same evidence, and has all of its evaluators.
+    pub fn covers(&self, other: &Self) -> bool {
+        let asked = |it: &Self| json!([it.input, it.messages, it.context, it.documents, it.steps]);
+        let names =
+            |it: &Self| Vec::from_iter(it.evaluators.iter().flatten().map(|it| it.full().name));
+        let own = names(self);
+        asked(self) == asked(other) && names(other).iter().all(|name| own.contains(name))
+    }
+}
+
 /// Returns the suite's text with the `new` cases added. A text with nothing but comments becomes a
 /// list of those cases.
 pub fn add_cases(source: &str, new: &[Case]) -> Result<String, String> {
@@ -71,8 +95,13 @@ pub fn add_cases(source: &str, new: &[Case]) -> Result<String, String> {
     };
     let item = serde_saphyr::to_string(&Vec::from_iter(new.iter().map(without_nulls)))
         .map_err(|error| error.to_string())?;
-    if Suite::is_blank(source) {
-        let text: String = source.lines().map(|line| format!("{line}\n")).chain([item]).collect();
+    if Suite::has_no_cases(source) {
+        let mut lines = Vec::from_iter(source.lines().map(|line| format!("{line}\n")));
+        match empty_list_in(source) {
+            Some(at) => lines[at] = format!("cases:\n{item}"),
+            None => lines.push(item),
+        }
+        let text = lines.concat();
         return Suite::from_yaml(&text).map(|_| text);
     }
     let by_id = |suite: Suite| {
@@ -122,6 +151,8 @@ mod tests {
         for source in [
             "",
             "# Kept.",
+            "cases: []\n# Kept.\npass_mark: 0.5",
+            "# Kept.\npass_mark: 0.5\ncases:\n",
             "# Kept.\n- {id: a, input: b, expected: c, evaluators: [exact-match]}",
             "cases:\r\n    -\r\n      id: a # Kept.\r\n      input: b\r\n      expected: c\r\nevaluators:\r\n    - exact-match\r\n",
         ] {

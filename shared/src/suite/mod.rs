@@ -64,9 +64,9 @@ pub enum Scorer {
 type BuiltIns = HashMap<String, Arc<Rubric>>;
 
 impl Suite {
-    /// Whether a text has nothing but comments, as a suite that is yet to get its first case has.
-    pub fn is_blank(source: &str) -> bool {
-        source.lines().all(|line| line.trim().is_empty() || line.trim().starts_with('#'))
+    /// Whether a text is of a suite that is yet to get its first case.
+    pub fn has_no_cases(source: &str) -> bool {
+        source.lines().all(edit::is_blank) || edit::empty_list_in(source).is_some()
     }
 
     pub fn from_yaml(source: &str) -> Result<Self, String> {

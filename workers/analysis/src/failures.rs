@@ -302,7 +302,7 @@ impl Failures {
         }
         if self.draft_again {
             let advice = format!(
-                "Many recent failures are `{OTHER}`. `juror discover failures {rubric}` drafts new kinds."
+                "Many of the latest failures are `{OTHER}`. `juror discover failures {rubric}` drafts new kinds."
             );
             report.verdict(Tone::Open, advice);
         }

@@ -11,7 +11,7 @@ use juror_base::{
 };
 use juror_core::{
     CauseKind, Follows, Job, JobIds, JobResult, Lane, Rubric, RubricRef, Status, Usd,
-    sampling::Inclusion,
+    sampling::Inclusion, tags::NO_REPLY_TAG,
 };
 use juror_engine::{
     catalog::Catalog,
@@ -76,8 +76,13 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
 
     // Read the samples once for the worst case, and again to score them, to keep none in memory.
     let mut rescored = Rescored::default();
+    let mut unfit = 0;
     let mut planned = samples.stream(store, done.clone());
     while let Some(scoring) = planned.try_next().await? {
+        if samples.is_unfit(&scoring.job) {
+            unfit += 1;
+            continue;
+        }
         rescored.samples += 1;
         rescored.worst_case_usd += Run::estimate(&judges, &rubric, &scoring.job)?;
     }
@@ -87,6 +92,13 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
         counted(rescored.samples, "sample"),
         rescored.worst_case_usd,
     ));
+
+    if unfit > 0 {
+        app.note(format_args!(
+            "It passes over {} without the fields that it reads.",
+            counted(unfit, "sample")
+        ));
+    }
 
     if !request.dry_run && rescored.samples > 0 {
         // Without a cap of its own, a backfill could use up the budget of live traffic.
@@ -103,8 +115,10 @@ pub async fn run(app: &App, request: Request) -> Result<Rescored> {
         let catalog = catalog.with_store(Some(store));
         let run =
             rescoring::start_run(app, catalog, &[&rubric], Priority::Low, request.max_usd).await?;
-        rescored.score(&run, samples.stream(store, done)).await;
+        let work = samples.stream(store, done).try_filter(|it| ready(!samples.is_unfit(&it.job)));
+        rescored.score(&run, work.boxed()).await;
     }
+    rescored.passed_over += unfit;
     if !request.dry_run && !feeds.is_empty() {
         let sent = send(store, config, &feeds, &request).await;
         let unsent = |error: Error| error.context("the scores are stored, and not all are sent");
@@ -185,6 +199,8 @@ struct Samples<'a> {
     version: String,
     /// For a follower, which of its leader's results it takes.
     follows: Option<&'a Follows>,
+    /// The rubric, if the samples were sent for another, and so need not have what it reads.
+    for_other_samples: Option<&'a Rubric>,
 }
 
 impl<'a> Samples<'a> {
@@ -205,7 +221,8 @@ impl<'a> Samples<'a> {
             until: request.until,
             ..ResultQuery::of_rubric(Some(&from))
         };
-        Ok(Self { source, query, version: request.rubric.to_string(), follows })
+        let for_other_samples = (from.name != name).then_some(rubric);
+        Ok(Self { source, query, version: request.rubric.to_string(), follows, for_other_samples })
     }
 
     /// The work for each sample that is not in `done`. A sample with several results comes once,
@@ -233,6 +250,13 @@ impl<'a> Samples<'a> {
         };
         let rows = store.records.rows(self.query.clone(), true, None);
         rows.err_into().try_filter_map(move |row| ready(choose(row))).boxed()
+    }
+
+    /// Whether `job` was sent for another rubric, and lacks what this one reads. Scoring it would
+    /// store an error, which would count as this rubric's unscored traffic.
+    fn is_unfit(&self, job: &Job) -> bool {
+        let lacks_a_field = |rubric: &Rubric| rubric.missing_field(job).is_some();
+        !job.tags.contains_key(NO_REPLY_TAG) && self.for_other_samples.is_some_and(lacks_a_field)
     }
 
     /// A version that has never been live only tries a wording, so its low scores are no failures.

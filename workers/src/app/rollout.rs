@@ -133,17 +133,39 @@ pub async fn promote(
     Ok(study)
 }
 
+/// What a rollback may withdraw.
+#[derive(Clone, Copy, Default, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Withdraw {
+    /// A shadow or a canary, and never a version that has been promoted meanwhile.
+    #[default]
+    Candidate,
+    CandidateOrPromotion,
+}
+
 /// Ends the trial, or else undoes the last promotion.
-pub async fn roll_back(app: &App, reference: &RubricRef, by: &Author) -> Result<RolloutState> {
+pub async fn roll_back(
+    app: &App,
+    reference: &RubricRef,
+    what: Withdraw,
+    by: &Author,
+) -> Result<RolloutState> {
     let store = app.store_to_change().await?;
     let name = &reference.name;
     version(store, reference).await?;
-    let change = |rollout: &mut Rollout| match rollout.roll_back() {
-        None => Err(format!("`{name}` has no trial to end and no promotion to undo")),
-        Some(version) if reference.version.is_some_and(|named| named != version) => {
-            Err(format!("a rollback would withdraw {name}@{version}, and not {reference}"))
+    let change = |rollout: &mut Rollout| {
+        if what == Withdraw::Candidate && rollout.trial.is_none() {
+            return Err(format!(
+                "`{name}` has no shadow or canary any more, so nothing is changed"
+            ));
         }
-        Some(version) => Ok(format!("rollout rollback {name}@{version}")),
+        match rollout.roll_back() {
+            None => Err(format!("`{name}` has no trial to end and no promotion to undo")),
+            Some(version) if reference.version.is_some_and(|named| named != version) => {
+                Err(format!("a rollback would withdraw {name}@{version}, and not {reference}"))
+            }
+            Some(version) => Ok(format!("rollout rollback {name}@{version}")),
+        }
     };
     update(store, name, change, by).await
 }

@@ -6,9 +6,7 @@ use std::{collections::HashMap, io, path::PathBuf};
 use juror_base::model::{Error, Result};
 use juror_engine::catalog;
 use juror_files::{Input, InputWarnings, Location, TrafficReader};
-use juror_traffic::{
-    Event, Mapping, NoJobCause, Routing, Rule, RuleScope, Subject, lacks_what_is_read,
-};
+use juror_traffic::{Event, Mapping, NoJobCause, Routing, Rule, Subject, lacks_what_is_read};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -36,9 +34,6 @@ pub enum Outcome<'a> {
         passed_over: NoJobCause,
         message: String,
     },
-    /// The span is kept as a step of its trace or session, which gets a finding of its own later.
-    #[serde(skip)]
-    Kept,
 }
 
 #[derive(Default)]
@@ -94,9 +89,6 @@ pub fn test(
             },
             Event::Invalid(invalid) => none(NoJobCause::Invalid, &invalid.message),
             Event::PassedOver(why) => none(why.cause, &why.message),
-            Event::Waiting(span) if span.waits.iter().any(|it| it.scope != RuleScope::Span) => {
-                Outcome::Kept
-            }
             Event::Matched(Rule { name, .. }) => {
                 tested.idle_rules.retain(|idle| idle != name);
                 return Ok(());

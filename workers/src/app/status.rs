@@ -351,7 +351,7 @@ impl Status {
             None => format!("{name} {cap}"),
         });
         let watched = self.watched.iter().map(|it| match it.reference.filter(|_| it.is_testing) {
-            Some(reference) => format!("{} against {reference:.3}", it.subject),
+            Some(reference) => format!("{} is watched against {reference:.3}", it.subject),
             None => format!("{} is learning its level", it.subject),
         });
         let open = format!("{} open", self.alarms.len());

@@ -68,7 +68,7 @@ pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<E
             format.print(&imported, |&Imported { stored, random, skipped, unmatched, blank }| {
                 let skips = if skipped > 0 { format!(", and {}", counted(skipped, "skip")) } else { String::new() };
                 format!(
-                    "Stored {}, {random} of them drawn at random{skips}. Left out: {unmatched} with no one sample, and {blank} blank.",
+                    "Stored {}, {random} of them drawn at random{skips}. Left out: {unmatched} whose id fits no sample or several, and {blank} blank.",
                     counted(stored, "label")
                 )
             })?;

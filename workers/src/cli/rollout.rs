@@ -96,7 +96,10 @@ pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<E
     let state = match command {
         Command::Shadow(args) => start(Stage::Shadow, args).await?,
         Command::Canary(args) => start(Stage::Canary, args).await?,
-        Command::Rollback { name, why } => rollout::roll_back(app, &name, &why.author()).await?,
+        Command::Rollback { name, why } => {
+            rollout::roll_back(app, &name, rollout::Withdraw::CandidateOrPromotion, &why.author())
+                .await?
+        }
         Command::Status(args) => {
             return args
                 .print(&rollout::status(app, &args.rubric, &args.options()?).await?, format);

@@ -114,9 +114,8 @@ pub(super) async fn run(command: Command, app: &App, format: Format) -> Result<E
             let failed = rubric::render(app, &rubric, file.as_deref(), show).await?;
             return Ok(Exit::incomplete_if(failed > 0));
         }
-        Command::Publish { file } => {
-            format.print(&rubric::publish(app, &file).await?, published)?
-        }
+        Command::Publish { file } => format
+            .print(&rubric::publish(app, &file, &super::audit::author(None)).await?, published)?,
         Command::List => format.print(&rubric::list(app).await?, |all| {
             table(["NAME", "VERSION", "STATE", "CATEGORY", "ROLE", "DIGEST"], all.iter().map(cells))
         })?,

@@ -30,10 +30,7 @@ pub(super) enum Command {
 
 pub(super) fn run(Command::Test { files }: Command, app: &App, format: Format) -> Result<Exit> {
     let mut output = BufWriter::new(terminal::Stdout);
-    let show = |finding: &Finding<'_>| match (&finding.outcome, format) {
-        (Outcome::Kept, Format::Json) => Ok(()),
-        _ => writeln!(output, "{}", format.item(finding, describe)?),
-    };
+    let show = |finding: &Finding<'_>| writeln!(output, "{}", format.item(finding, describe)?);
     let tested = rules::test(app, &files, show);
     output.flush()?;
     let Tested { jobs, passed_over, idle_rules } = tested?;
@@ -50,7 +47,6 @@ pub(super) fn run(Command::Test { files }: Command, app: &App, format: Format) -
 /// Describes a finding on one line, followed for a job by a line for each field.
 fn describe(Finding { outcome, about }: &Finding<'_>) -> String {
     let (rule, job) = match outcome {
-        Outcome::Kept => return format!("kept         {about}"),
         Outcome::PassedOver { passed_over, message } => {
             return format!("{:<12} {message}", passed_over.as_str());
         }

@@ -22,7 +22,8 @@ fn describe(status: &Status) -> String {
     text.extend(status.last_job_at.map(|at| format!(" The last job ended at {at:.0}.")));
     for Problem { what, fix, evidence, .. } in &status.problems {
         text += &format!("\n\n! {what}");
-        text.extend(evidence.iter().filter_map(|it| Some(format!("\n  {}", it.text.as_ref()?))));
+        let lines = evidence.iter().filter_map(|it| it.text.as_deref()).flat_map(str::lines);
+        text.extend(lines.map(|line| format!("\n  {line}")));
         text += &format!("\n  {fix}");
     }
     text.push('\n');

@@ -38,6 +38,13 @@ pub struct StoredVersion {
     pub role: Role,
 }
 
+impl StoredVersion {
+    /// The text to edit or to save, which has the role that the rubric has now.
+    pub fn text(&self) -> String {
+        Rubric::text_with_role(&self.source, self.role)
+    }
+}
+
 /// What publishing did.
 pub struct Published {
     pub version: u32,

@@ -19,11 +19,8 @@ impl Report {
         };
         let mut rows = Vec::from_iter(Probe::VARIANTS.iter().filter_map(row));
         let by = |rates: &ProbeRates| {
-            format!(
-                "{}, {}",
-                rates.model.as_deref().unwrap_or("no model"),
-                rates.probed_at.strftime("%F")
-            )
+            let day = rates.probed_at.strftime("%F");
+            rates.model.as_ref().map_or(day.to_string(), |model| format!("{model}, {day}"))
         };
         if !rows.is_empty() {
             let cells = wordings.iter().map(|(_, rates)| rates.map_or("-".to_owned(), by));

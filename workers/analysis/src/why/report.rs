@@ -37,7 +37,12 @@ pub(super) fn summary(why: &Why, scale: Scale) -> String {
         }
         Finding::NothingToCompare => {
             let lacking = if after.n == 0 { after } else { before };
-            format!("There are no scores to compare for {}.", name_of(lacking))
+            let hint = if lacking.variant.is_none() {
+                " Choose another time for the fall, as with --since."
+            } else {
+                ""
+            };
+            format!("There are no scores to compare for {}.{hint}", name_of(lacking))
         }
     }
 }
@@ -61,7 +66,7 @@ pub(super) fn notes(why: &Why) -> Vec<String> {
             "The means leave out the traffic that has no score: {from}, and then {to}."
         ));
     }
-    for feedback in &why.feedback {
+    for feedback in why.feedback.iter().filter(|it| (it.share - it.share_before).abs() >= 0.005) {
         let [from, to] = [feedback.share_before, feedback.share].map(percent);
         notes.push(format!(
             "Beside that, the feedback {} went from {from} to {to} of the traffic.",

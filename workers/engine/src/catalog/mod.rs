@@ -156,7 +156,7 @@ impl Catalog {
         for (name, file) in files {
             let of_file = versions.iter().find(|it| it.rubric.digest() == file.rubric.digest());
             match (versions.iter().find(|it| it.live && it.rubric.name() == name), of_file) {
-                (None, _) => drop(stored.publish(&file.rubric, &file.source).await?),
+                (None, _) => _ = stored.publish(&file.rubric, &file.source).await?,
                 (Some(_), None) => tracing::warn!(
                     "{} matches no stored version of `{name}`, so it is not in use; \
                      `juror rubric publish` makes it one",

@@ -16,7 +16,7 @@ use juror_engine::catalog::{Catalog, Found, Written};
 
 pub use self::{
     check::{Checked, check},
-    draft::{Offers, draft, offers, publish_draft, starting_text},
+    draft::{Offers, draft, offers, publish_draft, starting_text, text_for_a_question},
     render::{Rendered, render},
     save::{Saved, save},
     test::test,

@@ -6,7 +6,7 @@ use juror_base::{
     config::read_text,
     model::{Error, Result},
 };
-use juror_core::{Rubric, RubricRef};
+use juror_core::RubricRef;
 use juror_engine::catalog::Catalog;
 use juror_files::write_text;
 use serde::Serialize;
@@ -21,7 +21,7 @@ pub struct Saved {
 }
 
 /// Writes to `file`, or else to the rubric's own file in the rubrics folder. A file is overwritten
-/// only if the store has its wording, so that no edit is lost.
+/// only if the store has all of its text, so that no edit is lost.
 pub async fn save(app: &App, reference: &RubricRef, file: Option<PathBuf>) -> Result<Saved> {
     let name = &reference.name;
     let store = app.known_store().await?;
@@ -41,17 +41,17 @@ pub async fn save(app: &App, reference: &RubricRef, file: Option<PathBuf>) -> Re
         }
     };
     if file.exists() {
-        let is_stored = match Rubric::from_yaml(&read_text(&file)?) {
-            Ok(old) => old.name() == name && store.rubrics.version_of(&old).await?.is_some(),
-            Err(_) => false,
-        };
-        if !is_stored {
+        let old = read_text(&file)?;
+        let is_the_same = |text: &str| text.trim().lines().eq(old.trim().lines());
+        let versions = store.rubrics.all().await?;
+        let mut own = versions.iter().filter(|it| it.rubric.name() == name);
+        if !own.any(|it| is_the_same(&it.source) || is_the_same(&it.text())) {
             return Err(Error::conflict(format!(
-                "{} holds no stored version of `{name}`, so its text would be lost; publish it, or name another file",
+                "{} has text that no stored version of `{name}` has, which would be lost; move it away, or name another file",
                 file.display()
             )));
         }
     }
-    write_text(&file, &stored.source)?;
+    write_text(&file, &stored.text())?;
     Ok(Saved { name: name.clone(), version: stored.version, file })
 }

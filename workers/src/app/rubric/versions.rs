@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use juror_base::model::{Error, Result};
 use juror_core::{Evaluator, Role, RubricId, RubricKind, RubricRef};
 use juror_engine::catalog::{Found, Written};
-use juror_store::{Store, StoredVersion};
+use juror_store::{Author, Store, StoredVersion};
 use serde::Serialize;
 
 use crate::app::App;
@@ -78,16 +78,28 @@ pub struct Diff {
 
 /// Stores a file as its rubric's next version, unless the store has its content. The name of a
 /// shipped rubric means its built-in wording.
-pub async fn publish(app: &App, file: &Path) -> Result<Published> {
+pub async fn publish(app: &App, file: &Path, by: &Author) -> Result<Published> {
     match file.to_str().filter(|_| !file.is_file()).and_then(Written::shipped) {
-        Some(shipped) => store_version(app, &shipped).await,
-        None => store_version(app, &super::read_checked(app, file).await?).await,
+        Some(shipped) => store_version(app, &shipped, by).await,
+        None => store_version(app, &super::read_checked(app, file).await?, by).await,
     }
 }
 
-pub(super) async fn store_version(app: &App, written: &Written) -> Result<Published> {
+/// Publishes a wording. If that changes anything, the audit trail says who did it.
+pub(super) async fn store_version(app: &App, written: &Written, by: &Author) -> Result<Published> {
     let Written { rubric, source, .. } = written;
-    let published = app.store().await?.rubrics.publish(rubric, source).await?;
+    let (name, role) = (rubric.name(), rubric.role());
+    let rubrics = &app.store().await?.rubrics;
+    let live = rubrics.find(&RubricRef { name: name.to_owned(), version: None }).await?;
+    let published = rubrics.publish(rubric, source).await?;
+    let change = format!("rubric publish {name}@{}", published.version);
+    match live.map(|live| live.role) {
+        Some(old) if old != role => {
+            app.record(format!("{change}, from {old} to {role}"), by).await?
+        }
+        Some(_) if !published.minted => {}
+        _ => app.record(change, by).await?,
+    }
     Ok(Published {
         name: rubric.name().to_owned(),
         version: published.version,

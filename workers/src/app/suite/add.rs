@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use futures_util::TryStreamExt;
 use juror_base::model::{Error, Result, ResultView};
 use juror_core::{
-    JobResult, RubricRef,
+    CauseKind, JobResult, RubricRef,
     limits::{FILE_BYTES, clip},
     suite::{Case, Reply, Suite, add_cases},
 };
 use juror_store::{Order, ResultQuery, Store};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::app::{
     App,
@@ -18,6 +19,8 @@ use crate::app::{
 };
 
 const READ_AT_ONCE: usize = 64;
+/// The text that a new file starts from. Keys such as `target` can be added beside `cases`.
+pub const NEW_SUITE: &str = "cases:\n";
 
 /// A suite's text with the cases that were added to it.
 #[derive(Default)]
@@ -30,6 +33,11 @@ pub struct Added {
     /// How many samples make no case, and why the first does not.
     pub unfit: usize,
     pub why_unfit: Option<String>,
+}
+
+pub async fn has_job(app: &App, job_id: &str) -> Result<bool> {
+    let Some(store) = app.existing_store().await? else { return Ok(false) };
+    Ok(store.records.list(ResultQuery::of_job(job_id), false).try_next().await?.is_some())
 }
 
 /// Adds the job's latest sample to the suite `source`, as the case `id`.
@@ -78,7 +86,7 @@ pub async fn add_matches(
             let Some(job) = job.filter(|_| seen.insert(key)) else { continue };
             let job = job.parse().map_err(Error::unavailable)?;
             let only = query.rubric.as_ref().map(|it| &*it.name);
-            new.take(case_of(store, &result, &job, only).await?, key)?;
+            new.take(case_of(store, &result, &job, only).await?)?;
         }
         from = next;
         if from.is_none() {
@@ -102,24 +110,24 @@ pub async fn add_matches(
 /// The cases that are about to be added to a suite.
 struct NewCases {
     cases: Vec<Case>,
-    /// What each case asks, old or new, by its id.
-    asked: HashMap<String, Value>,
+    /// Every case, old or new, by its id.
+    by_id: HashMap<String, Case>,
     bytes: usize,
     report: Added,
 }
 
 impl NewCases {
     fn beside(source: &str) -> Result<Self> {
-        let old = match Suite::is_blank(source) {
+        let old = match Suite::has_no_cases(source) {
             true => Vec::new(),
             false => Suite::from_yaml(source).map_err(Error::invalid)?.cases,
         };
-        let asked = old.iter().map(|it| (it.case.id.clone(), asked(&it.case))).collect();
-        Ok(Self { cases: Vec::new(), asked, bytes: source.len(), report: Added::default() })
+        let by_id = old.into_iter().map(|it| (it.case.id.clone(), it.case)).collect();
+        Ok(Self { cases: Vec::new(), by_id, bytes: source.len(), report: Added::default() })
     }
 
-    /// A case has its job's id. If a case that asks something else has that, the sample's `key` is added.
-    fn take(&mut self, case: Result<Case, String>, key: u64) -> Result<()> {
+    /// A case has its job's id. If another case has that, a hash of its content is added.
+    fn take(&mut self, case: Result<Case, String>) -> Result<()> {
         let mut case = match case {
             Ok(case) => case,
             Err(why) => {
@@ -128,30 +136,25 @@ impl NewCases {
                 return Ok(());
             }
         };
-        let own = asked(&case);
-        let is_another = self.asked.get(&case.id).is_some_and(|other| *other != own);
-        let id =
-            if is_another { format!("{}-{:08x}", case.id, key >> 32) } else { case.id.clone() };
-        if self.asked.insert(id.clone(), own).is_some() {
+        if self.by_id.get(&case.id).is_some_and(|other| !other.covers(&case)) {
+            let mut content = json!(case);
+            content["description"].take();
+            case.id =
+                format!("{}-{}", case.id, hex::encode(&Sha256::digest(content.to_string())[..4]));
+        }
+        if self.by_id.contains_key(&case.id) {
             self.report.known += 1;
             return Ok(());
         }
         // This is only the least that the case takes, so that a search for too many ends early.
-        self.bytes += asked(&case).to_string().len();
-        case.id = id;
+        self.bytes += json!(case).to_string().len() / 2;
+        self.by_id.insert(case.id.clone(), case.clone());
         self.cases.push(case);
         check_size(self.bytes)
     }
 }
 
-fn asked(case: &Case) -> Value {
-    json!([case.input, case.messages])
-}
-
 fn with_cases(source: &str, cases: &[Case]) -> Result<String> {
-    let least =
-        source.len() + cases.iter().map(|case| json!(case).to_string().len() / 2).sum::<usize>();
-    check_size(least)?;
     let text = tokio::task::block_in_place(|| add_cases(source, cases)).map_err(Error::invalid)?;
     check_size(text.len()).map(|()| text)
 }
@@ -181,7 +184,13 @@ async fn case_of(
         .map_ok(|it| it.0)
         .try_collect()
         .await?;
-    results.retain(|it| it.sample == result.sample && it.rubric.version.is_some());
+    let could_not_read = |it: &JobResult| {
+        let kind = it.cause.as_ref().map(|cause| cause.kind);
+        matches!(kind, Some(CauseKind::InvalidJob | CauseKind::NotApplicable))
+    };
+    results.retain(|it| {
+        it.sample == result.sample && it.rubric.version.is_some() && !could_not_read(it)
+    });
 
     // Name each rubric without a version, so that the case follows the live one. A rubric that has
     // only drafts has to be named with the version that scored last.

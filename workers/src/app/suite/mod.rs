@@ -22,7 +22,7 @@ use juror_files::write_text;
 
 use self::target::Application;
 pub use self::{
-    add::{Added, add_job, add_matches},
+    add::{Added, NEW_SUITE, add_job, add_matches, has_job},
     errors::MaxErrors,
     report::{CaseReport, Conclusion, SuiteReport},
 };

@@ -77,6 +77,7 @@ pub async fn run(
     // The rates of a probe that was cut short would stand for the whole, so they are not kept.
     let rates = outcome.lock().whole_probe(plan);
     if let Some(rates) = rates {
+        let rates = rates.or_earlier(store.rubrics.latest_probe(rubric).await?);
         store.rubrics.keep_probe(rubric, &rates).await?;
     }
     Ok(())

@@ -87,12 +87,12 @@ async fn start_a_rollout(app: &App, store: &Store, folder: &Path) -> Result<()> 
     let stricter = "system: |\n  Hold every sentence of the reply against the request.\n";
     let file = folder.join("relevance.yaml");
     write_text(&file, &live.replace("system: |\n", stricter))?;
-    let version = rubric::publish(app, &file).await?.version;
+    let by = Author { actor: "demo".to_owned(), reason: None };
+    let version = rubric::publish(app, &file, &by).await?.version;
     let start = |rollout: &mut Rollout| {
         rollout.start(Trial { stage: Stage::Shadow, version, percent: 100.0 });
         Ok(format!("rollout shadow relevance@{version} --percent 100"))
     };
-    let by = Author { actor: "demo".to_owned(), reason: None };
     store.rubrics.update_rollout("relevance", start, &by).await?;
     let request = backfill::Request {
         rubric: format!("relevance@{version}").parse().map_err(Error::invalid)?,

@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// A job whose sample is stored. With filters or --limit, leave it out
+    /// A job whose sample is stored. Leave it out to take all that the filters match
     job_id: Option<String>,
     /// The suite to add to, which need not exist yet [default: print the cases]
     file: Option<PathBuf>,
@@ -40,14 +40,17 @@ pub(super) async fn run(
 ) -> Result<Exit> {
     let is_filtered = !filters.are_unset() || limit.is_some();
     let (job_id, file) = match (job_id, file) {
-        (Some(only), None) if is_filtered => (None, Some(PathBuf::from(only))),
+        (Some(only), None) if is_filtered && !suite::has_job(app, &only).await? => {
+            (None, Some(PathBuf::from(only)))
+        }
         both => both,
     };
     let source = match &file {
         Some(path) if path.exists() => read_text(path)?,
-        _ => String::new(),
+        Some(_) => suite::NEW_SUITE.to_owned(),
+        None => String::new(),
     };
-    if let Some(path) = file.as_ref().filter(|_| !Suite::is_blank(&source)) {
+    if let Some(path) = file.as_ref().filter(|_| !Suite::has_no_cases(&source)) {
         Suite::from_yaml(&source).map_err(|why| Error::invalid(why).context(path.display()))?;
     }
     let added = match (job_id, id) {

@@ -32,6 +32,7 @@ use crate::{
 /// The extension and the media type of each kind of file.
 const CSV: (&str, &str) = ("csv", "text/csv; charset=utf-8");
 const YAML: (&str, &str) = ("yaml", "application/yaml; charset=utf-8");
+const MOST_CASES: usize = 100;
 const RESULTS_AT_ONCE: usize = 200;
 const MEMORY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Without this mark, Excel reads the file in the system's own encoding.
@@ -86,19 +87,23 @@ async fn page(
     Ok((csv, next))
 }
 
-/// Answers with a suite that has a case for each sample that matches.
+/// Answers with a suite that has a case for each of the newest samples that match.
 pub(super) async fn cases(
     State(server): State<Arc<Server>>,
     RawQuery(raw): RawQuery,
 ) -> Handled<Response> {
     let filter = Choice::read(raw)?.filter;
-    let added = Box::pin(suite::add_matches(&server.app(), "", filter.query()?, None)).await?;
+    let app = server.app();
+    let adding = suite::add_matches(&app, suite::NEW_SUITE, filter.query()?, Some(MOST_CASES));
+    let added = Box::pin(adding).await?;
     let left_out = added.why_unfit.map(|why| {
         let why = why.replace(|c: char| !c.is_ascii_graphic(), " ");
         format!("# No case is made of {}: {why}\n", counted(added.unfit as u64, "sample"))
     });
-    let notice = "# These cases hold customers' text, so read them before you commit them.\n";
-    Ok(as_file("cases", YAML, [notice, &left_out.unwrap_or_default(), &added.text].concat().into()))
+    let notice = format!(
+        "# The newest samples of the list, up to {MOST_CASES}. They hold customers' text, so read them before you commit them.\n"
+    );
+    Ok(as_file("cases", YAML, [notice, left_out.unwrap_or_default(), added.text].concat().into()))
 }
 
 #[derive(Deserialize)]

@@ -14,7 +14,7 @@ use super::{
     layout::{self, Page, link},
 };
 use crate::{
-    app::rollout::{self, Promotion},
+    app::rollout::{self, Promotion, Withdraw},
     http::{
         Server,
         error::Handled,
@@ -45,6 +45,8 @@ struct Sent {
     accept_shift: bool,
     #[serde(default)]
     force: bool,
+    #[serde(default)]
+    withdraw: Withdraw,
 }
 
 pub(super) async fn page(
@@ -98,12 +100,15 @@ pub(super) fn start_form(candidate: &str, percent: f64) -> Markup {
 }
 
 /// Renders the button that withdraws `version`, which is on trial or was promoted last.
-pub(super) fn rollback_form(version: &str, caption: &str) -> Markup {
+pub(super) fn rollback_form(version: &str, what: Withdraw) -> Markup {
     html! {
         form.actions.rollback method="post" action="/rollout/rollback" {
             input type="hidden" name="rubric" value=(version);
             (reason_field())
-            button { (caption) }
+            @match what {
+                Withdraw::Candidate => button { "Roll back" },
+                Withdraw::CandidateOrPromotion => button name="withdraw" value="candidate_or_promotion" { "Undo the last promotion" },
+            }
         }
     }
 }
@@ -152,6 +157,6 @@ pub(super) async fn roll_back(
     let sent: Sent = params::form(&body)?;
     let version = params::named_rubric(&sent.rubric)?;
     let by = author(&server, &headers, sent.reason)?;
-    Box::pin(rollout::roll_back(&server.app(), &version, &by)).await?;
+    Box::pin(rollout::roll_back(&server.app(), &version, sent.withdraw, &by)).await?;
     Ok(to_the_rubric(&version))
 }

@@ -20,6 +20,7 @@ use super::{
     rollout::{rollback_form, start_form},
     scores,
 };
+use crate::app::rollout::Withdraw;
 use crate::{
     app::{
         review::{self, History, Rival},
@@ -144,7 +145,7 @@ fn rollout(
                     a.button href=(link("/review", &[("rubric", name), ("queue", "versions")])) { "Review where they differ" }
                 }
                 @if may_change {
-                    div.actions.beside { (start_form(&numbered(version), share)) (rollback_form(&numbered(version), "Roll back")) }
+                    div.actions.beside { (start_form(&numbered(version), share)) (rollback_form(&numbered(version), Withdraw::Candidate)) }
                 }
             } @else if current.live {
                 h3 { "Version " (current.version) " is live, and no other is on trial" }
@@ -160,7 +161,7 @@ fn rollout(
             @if !may_change {
                 (needs_the_full_token())
             } @else if trial.is_none() && versions.iter().any(|it| it.was_live && !it.live) {
-                (rollback_form(&numbered(current.version), "Undo the last promotion"))
+                (rollback_form(&numbered(current.version), Withdraw::CandidateOrPromotion))
             }
         }
     }

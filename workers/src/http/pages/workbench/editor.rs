@@ -153,7 +153,7 @@ fn publishing(plan: Option<&Plan>) -> Markup {
                     (None, Some(live)) => { "It becomes a new version of " b { (plan.rubric.name()) } ". Version " (live.version) " stays live until you promote the new one." }
                     (_, None) => { "It becomes the live version of " b { (plan.rubric.name()) } ", which scores each job that names it or that a rule gives it." }
                 }
-                @if let Some(live) = plan.live.as_ref().filter(|live| live.role != plan.rubric.role()) {
+                @if let Some(live) = plan.live.as_ref().filter(|live| plan.version == Some(live.version) && live.role != plan.rubric.role()) {
                     " The role changes at once, for all versions, from " (live.role) " to " (plan.rubric.role()) "."
                 }
             }

@@ -15,7 +15,7 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use juror_base::model::{Error, ErrorKind, Result};
-use juror_core::{Rubric, Usd, limits::clip};
+use juror_core::{Usd, limits::clip};
 use juror_engine::catalog::Written;
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -145,7 +145,9 @@ pub(in crate::http::pages) async fn page(
             let none = || Error::not_found(format!("Juror ships no rubric `{}`", clip(name, 80)));
             Written::shipped(name).ok_or_else(none)?.source
         }
-        (None, None) => Rubric::text_for_a_question(question.as_deref().unwrap_or(FIRST_QUESTION)),
+        (None, None) => {
+            rubric::text_for_a_question(app, question.as_deref().unwrap_or(FIRST_QUESTION)).await?
+        }
     };
     Ok(Box::pin(render(&server, &headers, &form, &source, html! {})).await?)
 }
