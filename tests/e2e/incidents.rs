@@ -228,7 +228,9 @@ async fn crashes_under_a_guardrail_raise_an_alarm_that_status_shows() {
         column(status["problems"].as_array().unwrap(), "/subject"),
         json!(["no_reply polite"])
     );
-    score(&mut fleet, runs(500..1200, one_in(100))).await;
+    // The first 300 results after the alarm still have the crashes. The next stretch, which shows
+    // the recovery, is up to about 450 long, depending on the order in which the jobs ended.
+    score(&mut fleet, runs(500..1400, one_in(100))).await;
     assert_eq!(raised(&fleet).await, ["unscored resolved"]);
 }
 

@@ -24,9 +24,12 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 }
 
 /// Catches one of the sample traffic's wrong details, and a second one under the manual's stricter
-/// wording.
+/// wording. Every reply gets the top score for `relevance`.
 async fn judge_of_the_sample_traffic() -> ScriptedJudge {
     ScriptedJudge::start(|call| {
+        if call.system().contains("how directly") {
+            return call.verdict(5);
+        }
         let is_stricter = call.system().contains("Compare every");
         let says = |detail| call.prompt().contains(detail);
         call.verdict(u8::from(!(says("from ordering") || is_stricter && says("within a day"))))

@@ -8,10 +8,14 @@ use crate::{api::PAGES, labels::lenient};
 const HOSTILE: &str =
     "\"'></textarea></pre><script>document.title='taken'</script><img src=x onerror=alert(1)>";
 
-/// One sample with hostile text in every place, which a reviewer has labelled.
+/// One sample with hostile text in every place, which a reviewer has labelled, and on which a
+/// candidate differs from the live version.
 async fn hostile() -> Project {
-    let verdict = json!({"score": 0, "reason": HOSTILE}).to_string();
-    let project = Project::judged_by(&ScriptedJudge::start(move |call| call.says(&verdict)).await);
+    let judge = ScriptedJudge::start(|call| {
+        let score = u8::from(call.prompt().contains("Calm?"));
+        call.says(&json!({"score": score, "reason": HOSTILE}).to_string())
+    });
+    let project = Project::judged_by(&judge.await);
     let step =
         json!({"kind": "tool", "name": HOSTILE, "input": {HOSTILE: HOSTILE}, "error": HOSTILE});
     let job = json!({
@@ -22,6 +26,14 @@ async fn hostile() -> Project {
     project.score(&[job]).await.exits(0);
     let label = json!({"id": "job-1", "label": 1, "by": HOSTILE, "note": HOSTILE});
     project.run_on("label import - -r polite", &[label]).await.exits(0);
+    project.write("next.yaml", RUBRIC.replace("Polite?", "Calm?"));
+    for command in [
+        "rubric publish next.yaml",
+        "rollout shadow polite@2 --percent 5",
+        "backfill polite@2 --max-usd 1",
+    ] {
+        project.run(command).await.exits(0);
+    }
     project.write(
         "juror.toml",
         project.read("juror.toml") + "[review]\ntrace_url = 'https://example.com/t/{trace_id}'",

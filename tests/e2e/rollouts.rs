@@ -51,7 +51,11 @@ async fn a_shift_must_be_accepted_and_a_rollback_undoes_the_promotion() {
     project.run("rollout rollback polite").await.exits(2).says("no promotion to undo");
     assert_eq!(
         trail(&project).await,
-        json!(["rollout promote polite@2 --accept-shift", "rollout rollback polite@2"])
+        json!([
+            "rubric publish polite@2",
+            "rollout promote polite@2 --accept-shift",
+            "rollout rollback polite@2"
+        ])
     );
     assert_eq!(project.run("results").await.results().len(), 120, "old results stay");
 }
@@ -68,7 +72,10 @@ async fn more_errors_refuse_a_promotion_and_force_is_recorded() {
     project.run("rollout promote polite@2 --force").await.exits(0);
     assert_eq!(
         trail(&project).await,
-        json!(["rollout promote polite@2 --force (over: error_rate, too_few_failures)"])
+        json!([
+            "rubric publish polite@2",
+            "rollout promote polite@2 --force (over: error_rate, too_few_failures)"
+        ])
     );
 }
 

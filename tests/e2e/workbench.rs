@@ -105,7 +105,7 @@ async fn only_the_full_token_from_jurors_own_pages_changes_or_spends_anything() 
         ("/workbench", priced("publish")),
         ("/rollout/start", vec![("rubric", "polite@2"), ("stage", "canary"), ("percent", "5")]),
         ("/rollout/promote", vec![("rubric", "polite@2"), ("force", "true")]),
-        ("/rollout/rollback", vec![("rubric", "polite@2")]),
+        ("/rollout/rollback", vec![("rubric", "polite@2"), ("withdraw", "candidate_or_promotion")]),
         ("/alarms/accept", vec![("rubric", "polite"), ("reason", "meant")]),
     ];
     // This is `lead:the-full-token`, as a browser that has signed in sends it.
@@ -124,13 +124,14 @@ async fn only_the_full_token_from_jurors_own_pages_changes_or_spends_anything() 
         (&open, &[("host", "elsewhere.example")], 401),
     ];
     let before = (figures(&project).await, judge.calls());
+    let earlier_changes = changes(&project).await;
     for (server, headers, status) in refused {
         for (path, fields) in &requests {
             assert_eq!(server.submit(path, headers, fields).await.0, status, "{path} {headers:?}");
         }
     }
     let by_a_link = open.get("/workbench?from=polite&action=try&try_usd=1").await;
-    assert_eq!((by_a_link.0, changes(&project).await.len()), (200, 0));
+    assert_eq!((by_a_link.0, &changes(&project).await), (200, &earlier_changes));
     assert_eq!((figures(&project).await, judge.calls()), before);
     let readers = guarded
         .send("/rubric?name=polite", &[("authorization", "Bearer the-READ_token")], None)
@@ -142,7 +143,7 @@ async fn only_the_full_token_from_jurors_own_pages_changes_or_spends_anything() 
             guarded.submit(path, &[signed_in, ("sec-fetch-site", "same-origin")], fields).await;
         assert!(status < 400, "{path}: {page}");
     }
-    let recorded = changes(&project).await;
+    let recorded = changes(&project).await.split_off(earlier_changes.len());
     assert_eq!(column(&recorded, "/actor"), json!(vec!["lead (browser)"; 7]));
     assert_eq!(
         (&recorded[2]["change"], &recorded[6]["reason"]),
@@ -284,9 +285,7 @@ async fn on_the_review_page_a_digit_gives_its_own_score_and_each_score_has_its_m
         assert!(page.contains(&format!("value=\"{score}\" data-key=\"{key}\"")), "{score}");
     }
     assert!(between(&page, "<details class=\"step\" open>", "</details>").contains("The end."));
-    assert!(
-        server.get("/review?rubric=relevance").await.1.contains("<small>It answers some parts")
-    );
+    assert!(server.get("/review?rubric=relevance").await.1.contains("<small>It answers one part"));
     assert!(server.get("/rubrics").await.1.contains("<b>1.000</b>"));
 }
 
