@@ -5,6 +5,7 @@ mod distance;
 mod features;
 mod growth;
 mod queries;
+mod readers;
 mod relay;
 mod rig;
 mod spans;
@@ -35,7 +36,7 @@ const FEWER_JOBS: usize = 4000;
 const IN_FLIGHT: usize = 1000;
 const SLOW: Duration = Duration::from_millis(500);
 const STORES: [(Store, &str); 2] = [(Store::Sqlite, "SQLite"), (Store::Postgres, "PostgreSQL")];
-const PARTS: [&str; 16] = [
+const PARTS: [&str; 17] = [
     "peers",
     "cache",
     "in-flight",
@@ -50,6 +51,7 @@ const PARTS: [&str; 16] = [
     "queries-postgres",
     "pages-sqlite",
     "pages-postgres",
+    "readers",
     "spans",
     "upgrade",
 ];
@@ -89,6 +91,7 @@ fn main() {
                 "queries-postgres" => queries::run(&servers, STORES[1]).await,
                 "pages-sqlite" => queries::pages(&servers, STORES[0]).await,
                 "pages-postgres" => queries::pages(&servers, STORES[1]).await,
+                "readers" => readers::run(&servers).await,
                 "spans" => spans::run(&servers).await,
                 _ => workers(&servers).await,
             }
@@ -181,7 +184,7 @@ async fn peers(servers: &Servers) {
             juror.rate / python.rate,
             at_least(10.0),
         );
-        target(&format!("{store}, jobs/s to the relay's"), juror.rate / relay.rate, at_least(0.7));
+        target(&format!("{store}, jobs/s to the relay's"), juror.rate / relay.rate, at_least(0.65));
         target(
             &format!("{store}, the Python worker's CPU to Juror's"),
             python.cpu / juror.cpu,

@@ -29,7 +29,7 @@ const WHOLE: [&str; 6] = [
     "results --worst --limit 50",
 ];
 /// As `juror serve` answers them, with 300 labels stored.
-const ROUTES: [&str; 24] = [
+pub const ROUTES: [&str; 24] = [
     "/",
     "/?since=all",
     "/results",
@@ -126,7 +126,7 @@ pub async fn run(servers: &Servers, (store, name): (Store, &str)) {
 }
 
 /// Statements that copy one real result, with its own ids, variant, session, tags, time and score.
-async fn rows(rig: &Rig<'_>, store: Store, count: usize) -> String {
+pub async fn rows(rig: &Rig<'_>, store: Store, count: usize) -> String {
     let mut result = rig.project.score(&jobs("", 0..1)).await.exits(0).json();
     let n = |number: &str| format!("' || ({number}) || '");
     let late = |then: &str, otherwise: &str| {

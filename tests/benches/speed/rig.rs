@@ -2,12 +2,13 @@
 
 use std::{
     collections::HashSet,
+    future::pending,
     ops::Range,
     process::Stdio,
     time::{Duration, Instant},
 };
 
-use juror_tests::{Call, Database, Project, Queues, Reply, ScriptedJudge, Service, budget};
+use juror_tests::{Call, Database, Project, Queues, Reply, ScriptedJudge, Service, Worker, budget};
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
 use tokio::{
@@ -109,9 +110,22 @@ impl Servers {
 impl Rig<'_> {
     /// `juror work` on a full queue, of which `calls` jobs are new to the cache.
     pub async fn worker(&self, jobs: Vec<String>, calls: usize) -> Figures {
+        self.worker_beside(jobs, calls, async |_| pending().await).await
+    }
+
+    /// The same, with `other_load` running until the last job has ended.
+    pub async fn worker_beside(
+        &self,
+        jobs: Vec<String>,
+        calls: usize,
+        other_load: impl AsyncFnOnce(&Worker),
+    ) -> Figures {
         let (count, earlier_calls) = (self.fill(jobs).await, self.judge.calls());
         let worker = self.project.worker().await;
-        let mut figures = self.timed(worker.pid(), count, self.published(count)).await;
+        let mut figures = tokio::select! {
+            figures = self.timed(worker.pid(), count, self.published(count)) => figures,
+            () = other_load(&worker) => panic!("the other load ended before the jobs"),
+        };
         figures.statements = worker.metric("juror_store_statements_total").await / count as f64;
         figures.commits = worker.metric("juror_store_commits_total").await / count as f64;
         worker.stop().await;
