@@ -26,14 +26,9 @@ async fn hostile() -> Project {
     project.score(&[job]).await.exits(0);
     let label = json!({"id": "job-1", "label": 1, "by": HOSTILE, "note": HOSTILE});
     project.run_on("label import - -r polite", &[label]).await.exits(0);
-    project.write("next.yaml", RUBRIC.replace("Polite?", "Calm?"));
-    for command in [
-        "rubric publish next.yaml",
-        "rollout shadow polite@2 --percent 5",
-        "backfill polite@2 --max-usd 1",
-    ] {
-        project.run(command).await.exits(0);
-    }
+    project.publish("Calm?").await;
+    project.run("rollout shadow polite@2 --percent 5").await.exits(0);
+    project.run("backfill polite@2 --max-usd 1").await.exits(0);
     project.write(
         "juror.toml",
         project.read("juror.toml") + "[review]\ntrace_url = 'https://example.com/t/{trace_id}'",

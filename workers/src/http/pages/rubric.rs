@@ -20,10 +20,10 @@ use super::{
     rollout::{rollback_form, start_form},
     scores,
 };
-use crate::app::rollout::Withdraw;
 use crate::{
     app::{
         review::{self, History, Rival},
+        rollout::Withdraw,
         rubric::{self, Offers},
         why,
     },
