@@ -1,5 +1,6 @@
 //! RabbitMQ: connections, queues, and confirmed publishing.
 
+mod acks;
 mod alarm_probe;
 mod dead;
 mod depths;
@@ -23,6 +24,7 @@ use juror_base::{
 use lapin::{Channel, Connection, ConnectionProperties, Consumer, uri::AMQPUri};
 
 pub use self::{
+    acks::Ack,
     dead::{DeadLetter, DeadQueue},
     depths::Depths,
     envelope::Envelope,

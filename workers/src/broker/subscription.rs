@@ -13,6 +13,7 @@ use lapin::{Channel, Connection, message::Delivery, types::ShortString};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    acks::{Ack, Acks},
     close_after_acks, connect, consume, envelope,
     large_jobs::{Counted, Fetcher, Pushed},
     topology::Names,
@@ -29,10 +30,13 @@ const LEAST_SHADOW_PREFETCH: u16 = 16;
 pub struct Subscription {
     connection: Connection,
     channel: Channel,
+    acks: Acks,
     names: Names,
     judges: Vec<String>,
     concurrency: u16,
     fetcher: Fetcher,
+    /// The fetcher has a channel of its own, on which the broker numbers deliveries afresh.
+    acks_of_fetched: Acks,
     /// Stops the fetching of large jobs that the last [`Self::start`] began.
     fetching: CancellationToken,
     /// The tags of the consumers that have not been cancelled.
@@ -43,6 +47,7 @@ pub struct Subscription {
 /// A job that the broker has delivered, with the queue that it came from.
 pub struct Taken {
     pub delivery: Delivery,
+    pub ack: Ack,
     pub queue: Queue,
     /// How often that queue has delivered the job before without getting an ack.
     pub unacked: i64,
@@ -50,9 +55,9 @@ pub struct Taken {
 }
 
 impl Taken {
-    fn new(delivery: Delivery, queue: &Queue, counted: Option<Counted>) -> Self {
+    fn new(ack: Ack, delivery: Delivery, queue: &Queue, counted: Option<Counted>) -> Self {
         let unacked = envelope::unacked_deliveries(&delivery.properties);
-        Self { delivery, queue: queue.clone(), unacked, _counted: counted }
+        Self { delivery, ack, queue: queue.clone(), unacked, _counted: counted }
     }
 }
 
@@ -71,9 +76,11 @@ impl Subscription {
         let names = Names::new(config);
         Ok(Self {
             fetcher: Fetcher::new(connection.create_channel().await?),
+            acks_of_fetched: Acks::spawn(),
             fetching: CancellationToken::new(),
             connection,
             channel,
+            acks: Acks::spawn(),
             names,
             judges: config.judges.clone(),
             concurrency,
@@ -136,8 +143,11 @@ impl Subscription {
         let consumer = consume(&self.channel, name, prefetch).await?;
         self.tags.push(consumer.tag());
         let end = stream::iter([Event::Ended(consumer.tag())]);
+        let (acks, spare) = (self.acks.clone(), prefetch.saturating_sub(self.concurrency));
         let deliveries = consumer.map(move |next| {
-            let taken = next.map(|it| Taken::new(it, &queue, pushed.as_ref().map(Pushed::count)));
+            let taken = next.map(|it| {
+                Taken::new(acks.of(&it, spare), it, &queue, pushed.as_ref().map(Pushed::count))
+            });
             Event::Delivered(taken.into())
         });
         self.events.push(deliveries.chain(end).boxed());
@@ -148,8 +158,10 @@ impl Subscription {
     fn fetch(&mut self, name: String, queue: Queue) -> Pushed {
         let pushed = Pushed::default();
         let jobs = self.fetcher.jobs(name, pushed.clone(), self.fetching.clone());
+        let acks = self.acks_of_fetched.clone();
         let deliveries = jobs.map(move |next| {
-            let taken = next.map(|(delivery, counted)| Taken::new(delivery, &queue, Some(counted)));
+            let taken =
+                next.map(|(it, counted)| Taken::new(acks.of(&it, 0), it, &queue, Some(counted)));
             Event::Delivered(taken.into())
         });
         self.events.push(deliveries.boxed());

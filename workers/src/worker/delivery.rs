@@ -83,7 +83,7 @@ impl Handler {
         let mut envelope = Envelope::read(&taken.delivery.properties);
         envelope.state.unacked = envelope.state.unacked.saturating_add(taken.unacked);
         envelope.state.abandoned = abandoned;
-        let flight = Flight::new(&self.setup.pipeline, &taken.delivery, &mut envelope.state);
+        let flight = Flight::new(&self.setup.pipeline, &taken, &mut envelope.state);
         flight.run(Box::pin(self.dispatch(&mut taken, envelope, &flight, publisher))).await
     }
 

@@ -7,19 +7,19 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use anyhow::ensure;
 use jiff::Timestamp;
 use juror_base::model::{JobKeys, JobState};
 use juror_core::Job;
 use juror_engine::pipeline::Pipeline;
 use juror_store::Known;
-use lapin::{Acker, message::Delivery};
 use tokio_util::sync::CancellationToken;
+
+use crate::broker::{Ack, Taken};
 
 /// One delivery, from when a worker takes it until the worker has done with it.
 pub(super) struct Flight<'a> {
     pipeline: &'a Pipeline,
-    acker: Acker,
+    ack: Ack,
     abandoned: CancellationToken,
     received_at: Timestamp,
     /// The id and the tags by which `forget` could name the job, as the message has them.
@@ -30,17 +30,17 @@ pub(super) struct Flight<'a> {
 }
 
 impl<'a> Flight<'a> {
-    pub(super) fn new(pipeline: &'a Pipeline, delivery: &Delivery, state: &mut JobState) -> Self {
+    pub(super) fn new(pipeline: &'a Pipeline, taken: &Taken, state: &mut JobState) -> Self {
         // Forgetting this job must not abandon the others of its connection.
         state.abandoned = state.abandoned.child_token();
         // A sender's clock that runs ahead must not make a job look newer than a `forget`.
         state.received_at = state.received_at.min(Timestamp::now());
         Self {
             pipeline,
-            acker: delivery.acker.clone(),
+            ack: taken.ack.clone(),
             abandoned: state.abandoned.clone(),
             received_at: state.received_at,
-            as_sent: JobKeys::of_message(&delivery.data),
+            as_sent: JobKeys::of_message(&taken.delivery.data),
             as_decoded: OnceLock::new(),
             was_forgotten: AtomicBool::new(false),
         }
@@ -113,7 +113,7 @@ impl<'a> Flight<'a> {
     }
 
     async fn ack(&self) -> anyhow::Result<()> {
-        ensure!(self.acker.ack(Default::default()).await?, "its channel has closed");
+        self.ack.send().await?;
         if self.was_forgotten.load(Relaxed) {
             self.pipeline.forgettings().count_dropped_job();
             self.pipeline.cache.clear_memory();
