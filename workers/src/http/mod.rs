@@ -5,6 +5,7 @@ mod api;
 mod error;
 mod fleet_metrics;
 pub mod intake;
+mod pacing;
 mod pages;
 mod params;
 mod reading;
@@ -30,7 +31,10 @@ use juror_store::Store;
 use tokio::{net::TcpListener, sync::watch, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::access::{Access, Guard, Right};
+use self::{
+    access::{Access, Guard, Right},
+    pacing::Pacing,
+};
 use crate::app::{App, served::ServedApp, summaries::View};
 
 /// How long a scrape waits for the store. This is well within Prometheus's default timeout.
@@ -52,6 +56,7 @@ struct Server {
     status: Status,
     access: Access,
     served: Arc<ServedApp>,
+    pacing: Pacing,
     /// The tasks that make and send answers, which outlive a client that hangs up.
     answers: TaskTracker,
 }
@@ -92,8 +97,14 @@ pub async fn serve(
         Error::invalid(format!("cannot listen on {address}: {error}; {fix}"))
     })?;
     let access = Access::new(&config.tokens, address.ip().is_loopback());
-    let app = Arc::new(ServedApp::new(&config, status.store.clone()));
-    let server = Server { status, access, served: app.clone(), answers: TaskTracker::new() };
+    let app = Arc::new(ServedApp::new(&config, status.store.for_pages()));
+    let server = Server {
+        status,
+        access,
+        served: app.clone(),
+        pacing: Pacing::new(),
+        answers: TaskTracker::new(),
+    };
     let is_intake = intake.is_some();
     let routes = routes(Arc::new(server), intake);
     tracing::info!(

@@ -30,7 +30,7 @@ const PIECE_TIMEOUT: Duration = Duration::from_secs(30);
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
     form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-/// Runs a handler that needs the store, with a timeout and a reservation of memory.
+/// Runs a handler that needs the store. One that only reads gives way to a busy worker's jobs.
 pub(super) async fn with_store(
     State(server): State<Arc<Server>>,
     request: Request,
@@ -39,6 +39,16 @@ pub(super) async fn with_store(
     if !*server.status.store_is_up.borrow() {
         return Err(Error::unavailable("the store is out of reach").into());
     }
+    let only_reads = request.method().is_safe();
+    let answering = within_limits(&server, request, next);
+    match only_reads {
+        true => server.pacing.in_turn(server.status.metrics.jobs.deliveries(), answering).await,
+        false => answering.await,
+    }
+}
+
+/// Runs a handler with a timeout and a reservation of memory.
+async fn within_limits(server: &Server, request: Request, next: Next) -> Handled<Response> {
     let memory = Reservation::new(MEMORY_TIMEOUT);
     let body_bytes = request.body().size_hint().upper().unwrap_or(BODY_BYTES).min(BODY_BYTES);
     memory.grow_to(body_bytes as usize).await?;
@@ -46,7 +56,7 @@ pub(super) async fn with_store(
     let answering = server.answers.spawn(memory.cover(next.run(request)));
     let answered = tokio::time::timeout(TIMEOUT, answering).await;
     let answered = answered.map_err(|_| Error::unavailable("the store does not answer"))?;
-    Ok(sent_in_pieces(&server, answered.map_err(Error::unavailable)?, memory).await?)
+    Ok(sent_in_pieces(server, answered.map_err(Error::unavailable)?, memory).await?)
 }
 
 /// Streams a large answer, so that it counts against the budget of memory until it is sent or its

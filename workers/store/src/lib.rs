@@ -147,6 +147,8 @@ pub struct Store {
     pub tasks: Tasks,
     pub alarms: Alarms,
     database: Database,
+    /// The connections of [`Store::for_pages`].
+    pages_database: Database,
     /// Where the store is, as messages show it.
     location: String,
 }
@@ -189,8 +191,22 @@ impl Store {
             spans,
             tasks: Tasks(database.clone()),
             alarms: Alarms(database.clone()),
+            pages_database: database.with_own_readers(),
             database,
             location: location.to_string(),
+        }
+    }
+
+    /// A handle that reads results, labels and feedback through connections of its own. However
+    /// many people use the pages and the API, no job then waits for a connection.
+    pub fn for_pages(&self) -> Self {
+        let database = &self.pages_database;
+        Self {
+            records: self.records.reading_through(database),
+            index: Index(database.clone()),
+            labels: StoredLabels(database.clone()),
+            feedback: Feedback(database.clone()),
+            ..self.clone()
         }
     }
 
@@ -243,6 +259,7 @@ impl Store {
                 self.savings.write(),
                 self.members.leave()
             );
+            self.pages_database.close().await;
             self.database.close().await;
         };
         if tokio::time::timeout(CLOSE_TIMEOUT, closing).await.is_err() {

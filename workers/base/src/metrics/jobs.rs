@@ -142,6 +142,11 @@ impl Jobs {
         self.in_progress.inc();
     }
 
+    /// How many deliveries have come so far.
+    pub fn deliveries(&self) -> f64 {
+        self.received.get() + self.resumed.get()
+    }
+
     /// Counts a delivery that ended with a result. `is_repeat` means that the result was already
     /// stored.
     pub fn answered(&self, result: &JobResult, is_repeat: bool, submitted_at: Timestamp) {

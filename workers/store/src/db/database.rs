@@ -74,6 +74,18 @@ impl Database {
         }
     }
 
+    /// The same store through other connections. SQLite's one writer is still shared.
+    pub(crate) fn with_own_readers(&self) -> Self {
+        match self {
+            Self::Sqlite { writer, readers } => {
+                let options = readers.connect_options().as_ref().clone();
+                let readers = readers.options().clone().connect_lazy_with(options);
+                Self::Sqlite { writer: writer.clone(), readers }
+            }
+            Self::Postgres(pool) => Self::Postgres(postgres::pool_for_readers(pool)),
+        }
+    }
+
     /// Makes the first connection, and brings the format up to date.
     pub(crate) async fn prepare(&self) -> anyhow::Result<()> {
         match self {

@@ -16,6 +16,7 @@ use super::{migrations, session::ANSWER_TIMEOUT};
 use crate::StoreError;
 
 const CONNECTIONS: u32 = 6;
+const CONNECTIONS_FOR_READERS: u32 = 3;
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Tells a direct connection from one through a pooler. The driver sends these four settings as it
@@ -76,6 +77,13 @@ pub(super) fn pool(options: &PgConnectOptions) -> PgPool {
         .after_connect(|connection, _| Box::pin(configure(connection)))
         // The cache is large because each statement for many rows is prepared in several sizes.
         .connect_lazy_with(options.clone().statement_cache_capacity(200))
+}
+
+/// Makes a second pool like `first`. Its statements may be long, so its users wait for longer.
+pub(super) fn pool_for_readers(first: &PgPool) -> PgPool {
+    let options = first.options().clone().max_connections(CONNECTIONS_FOR_READERS);
+    let address = first.connect_options().as_ref().clone();
+    options.acquire_timeout(ANSWER_TIMEOUT * 2).connect_lazy_with(address)
 }
 
 /// Whether a connection goes through a pooler. Only a direct one has a prepared statement, since

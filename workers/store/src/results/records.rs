@@ -112,6 +112,11 @@ impl Records {
         }
     }
 
+    /// A handle whose queries go through `database`. The group commits are still shared.
+    pub(crate) fn reading_through(&self, database: &Database) -> Self {
+        Self { database: database.clone(), index: Index(database.clone()), ..self.clone() }
+    }
+
     /// Queues a verdict, which is committed no later than the next result that is saved. The
     /// returned future is ready after the first try at writing it, and may be dropped unpolled.
     pub fn keep_verdict(
