@@ -9,6 +9,7 @@ mod marker;
 mod queues;
 mod quotes;
 mod remains;
+mod running_commands;
 
 use std::time::Duration;
 

@@ -8,8 +8,9 @@ mod wording;
 
 use std::{path::PathBuf, sync::Arc};
 
+use jiff::Timestamp;
 use juror_analysis::Basis;
-use juror_base::model::{Error, Origin, Result, ResultView, counted, quotes::RubricText};
+use juror_base::model::{Error, JobState, Origin, Result, ResultView, counted, quotes::RubricText};
 use juror_core::{Evaluator, Job, JobResult, Rubric, RubricRef, Usd};
 use juror_engine::{
     catalog::{Catalog, Version},
@@ -44,11 +45,14 @@ pub struct Request {
 /// A run that is used for several lists of jobs, with what they have cost so far.
 struct Asker {
     run: Run,
+    /// If a sample is forgotten after this, its verdict is not stored.
+    began_at: Timestamp,
     spent_usd: Usd,
 }
 
 pub async fn run(app: &App, request: Request) -> Result<Improved> {
     // Find the base version, and split its labelled samples into those to learn from and the rest.
+    let began_at = Timestamp::now();
     let store = app.known_store().await?;
     let name = &request.rubric.name;
     let unknown = || {
@@ -72,7 +76,7 @@ pub async fn run(app: &App, request: Request) -> Result<Improved> {
     let origin = Origin::Test { afresh: None };
     let run = offline::start_run(app, Catalog::empty(), &rubrics, origin, request.max_usd).await?;
     offline::apply_retention(app, &run).await?;
-    let mut asker = Asker { run, spent_usd: Usd::ZERO };
+    let mut asker = Asker { run, began_at, spent_usd: Usd::ZERO };
 
     // Find the samples that the base gets wrong.
     let verdicts = asker.ask(&base, jobs(&seen)).await?;
@@ -157,7 +161,11 @@ impl Asker {
     /// Returns a result for each job, in order. It fails if the run stops, as when a budget runs
     /// out.
     async fn ask(&mut self, version: &Arc<Version>, jobs: Vec<Job>) -> Result<Vec<JobResult>> {
-        let scoring = |job| Scoring { version: Some(version.clone()), ..Scoring::of(job) };
+        let scoring = |job| Scoring {
+            version: Some(version.clone()),
+            state: JobState { received_at: self.began_at, ..JobState::start() },
+            ..Scoring::of(job)
+        };
         let work = Vec::from_iter(jobs.into_iter().map(scoring));
         let (results, summary) = self.run.collect(work).await;
         self.spent_usd += summary.spent;

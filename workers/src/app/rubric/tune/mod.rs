@@ -6,6 +6,7 @@ mod samples;
 
 use std::{path::PathBuf, sync::Arc};
 
+use jiff::Timestamp;
 use juror_analysis::{Basis, LabelFile};
 use juror_base::model::{Error, JobState, Origin, Result, counted};
 use juror_core::{
@@ -76,6 +77,7 @@ pub async fn tune(app: &App, request: TuneRequest) -> Result<Tuned> {
     let found = catalog.find(&reference).await?;
     let rubric = found.rubric();
     let Contestants { strong, cheap } = judges(app, rubric, &request).await?;
+    let drawn_at = Timestamp::now();
     let Drawn { samples: drawn, basis, left_out } = samples::draw(app, &request, rubric).await?;
 
     // Ask each judge alone, through a copy of the rubric that has it as its only juror. The strong
@@ -91,7 +93,7 @@ pub async fn tune(app: &App, request: TuneRequest) -> Result<Tuned> {
     offline::apply_retention(app, &run).await?;
     let count = counted(drawn.len() as u64, "sample");
     app.note(format_args!("Asking {} and {strong} about {count}.", cheap.join(", ")));
-    let (opinions, spent_usd) = ask(&run, &versions, &drawn).await?;
+    let (opinions, spent_usd) = ask(&run, &versions, &drawn, drawn_at).await?;
 
     // Work out from those opinions how each possible jury would have done.
     let with_opinions = |(mut cheap, Sample { label, draw, .. }): (Vec<Opinion>, Sample)| {
@@ -186,12 +188,13 @@ async fn ask(
     run: &Run,
     versions: &[Arc<Version>],
     samples: &[Sample],
+    drawn_at: Timestamp,
 ) -> Result<(Vec<Vec<Opinion>>, Usd)> {
     let mut work = Vec::new();
     for sample in samples {
         let job = Arc::new(sample.job.clone());
         for version in versions {
-            work.push(Asking { job: job.clone(), version: version.clone() });
+            work.push(Asking { job: job.clone(), version: version.clone(), drawn_at });
         }
     }
     let total = work.len();
@@ -211,6 +214,8 @@ async fn ask(
 struct Asking {
     job: Arc<Job>,
     version: Arc<Version>,
+    /// If the sample is forgotten after this, its verdict is not stored.
+    drawn_at: Timestamp,
 }
 
 impl Work for Asking {
@@ -221,7 +226,7 @@ impl Work for Asking {
     const ITEMS_PER_CALL: usize = 4;
 
     async fn perform(self, pipeline: &Pipeline) -> Done<Opinion> {
-        let mut state = JobState::start();
+        let mut state = JobState { received_at: self.drawn_at, ..JobState::start() };
         let opinion = Box::pin(pipeline.opinion(&self.job, &self.version, &mut state)).await;
         Done::new(opinion, state.cost_usd)
     }
