@@ -10,7 +10,7 @@ labels:
   - pairs: {app.kubernetes.io/name: juror}
     includeSelectors: true
 images:
-  - {name: juror, newName: juror, newTag: 0.2.0}
+  - {name: juror, newName: juror, newTag: 0.3.0}
 configMapGenerator:
   - name: juror
     files: [config/juror.toml]
