@@ -24,7 +24,9 @@ const PAUSE: Duration = Duration::from_secs(1);
 pub async fn run(servers: &Servers) {
     for (store, name) in STORES {
         let rig = servers.rig(store, IN_FLIGHT, Duration::ZERO).await;
-        rig.add_rows(&rows(&rig, store, STORED).await).await;
+        // The pages show live results once there are any, so the stored ones must be live too.
+        let stored = rows(&rig, store, STORED).await;
+        rig.add_rows(&stored.replace(r#""lane":"offline""#, r#""lane":"live""#)).await;
         let mut next = STORED;
         let mut new_jobs = || {
             next += JOBS;
