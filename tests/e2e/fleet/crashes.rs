@@ -90,6 +90,24 @@ async fn a_kill_between_publish_and_ack_repeats_the_result_and_not_the_call() {
 }
 
 #[tokio::test]
+async fn the_acks_of_later_jobs_do_not_cover_one_that_is_still_with_the_judge() {
+    let judge = ScriptedJudge::start(|call| {
+        call.verdict(1).after(if call.number == 0 { FOR_EVER } else { Duration::ZERO })
+    });
+    let mut fleet = fleet(judge.await).await;
+    fleet.add_workers(1).await;
+    fleet.send(jobs(0..1)).await;
+    fleet.judge.received(1).await;
+    // The worker's prefetch is smaller than this, so the last jobs come only after acks.
+    fleet.send(jobs(1..400)).await;
+    fleet.answered(399).await;
+    fleet.workers.remove(0).kill().await;
+    fleet.add_workers(1).await;
+    let ending = fleet.finish().await;
+    assert_eq!((count(&ending.results, "/status", "scored"), fleet.judge.calls()), (400, 401));
+}
+
+#[tokio::test]
 async fn a_verdict_is_paid_for_once_across_workers_and_restarts() {
     let mut fleet = fleet(ScriptedJudge::approving().await).await;
     fleet.add_workers(1).await;
