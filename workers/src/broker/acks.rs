@@ -15,8 +15,8 @@ use juror_base::model::background;
 use lapin::{Acker, message::Delivery, options::BasicAckOptions};
 use tokio::sync::{mpsc, oneshot};
 
-/// The longest that an ack waits for earlier jobs. If the worker dies meanwhile, the job comes
-/// again and finds its stored result.
+/// The longest that a finished job's ack waits for earlier jobs. If the worker dies meanwhile, the
+/// finished job is delivered again, and finds its stored result.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 /// The pause between two rounds of acks, in which more gather.
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(2);
@@ -49,11 +49,11 @@ impl Acks {
         Self(sender)
     }
 
-    /// `spare` is how much of its consumer's prefetch no call needs. Only so many acks may wait, or
-    /// the judge would run short of jobs.
-    pub(super) fn of(&self, delivery: &Delivery, spare: u16) -> Ack {
+    /// The ack waits only if it is at most `reach` deliveries past the oldest unfinished one. Acks
+    /// that wait use up prefetch, so `reach` must leave enough of that to keep the judge busy.
+    pub(super) fn of(&self, delivery: &Delivery, reach: u16) -> Ack {
         let (acker, tag) = (delivery.acker.clone(), delivery.delivery_tag);
-        Ack { acks: self.clone(), acker, tag, reach: spare.into() }
+        Ack { acks: self.clone(), acker, tag, reach: reach.into() }
     }
 }
 

@@ -143,10 +143,10 @@ impl Subscription {
         let consumer = consume(&self.channel, name, prefetch).await?;
         self.tags.push(consumer.tag());
         let end = stream::iter([Event::Ended(consumer.tag())]);
-        let (acks, spare) = (self.acks.clone(), prefetch.saturating_sub(self.concurrency));
+        let (acks, reach) = (self.acks.clone(), prefetch.saturating_sub(self.concurrency));
         let deliveries = consumer.map(move |next| {
             let taken = next.map(|it| {
-                Taken::new(acks.of(&it, spare), it, &queue, pushed.as_ref().map(Pushed::count))
+                Taken::new(acks.of(&it, reach), it, &queue, pushed.as_ref().map(Pushed::count))
             });
             Event::Delivered(taken.into())
         });

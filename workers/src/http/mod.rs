@@ -5,10 +5,10 @@ mod api;
 mod error;
 mod fleet_metrics;
 pub mod intake;
-mod pacing;
 mod pages;
 mod params;
 mod reading;
+mod turns;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -33,7 +33,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
     access::{Access, Guard, Right},
-    pacing::Pacing,
+    turns::Turns,
 };
 use crate::app::{App, served::ServedApp, summaries::View};
 
@@ -56,7 +56,7 @@ struct Server {
     status: Status,
     access: Access,
     served: Arc<ServedApp>,
-    pacing: Pacing,
+    turns: Turns,
     /// The tasks that make and send answers, which outlive a client that hangs up.
     answers: TaskTracker,
 }
@@ -102,7 +102,7 @@ pub async fn serve(
         status,
         access,
         served: app.clone(),
-        pacing: Pacing::new(),
+        turns: Turns::new(),
         answers: TaskTracker::new(),
     };
     let is_intake = intake.is_some();

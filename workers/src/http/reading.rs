@@ -14,7 +14,7 @@ use futures_util::{StreamExt, stream};
 use juror_base::model::{Error, Result, memory::Reservation};
 use tokio::sync::mpsc;
 
-use super::Server;
+use super::{Server, turns::Turn};
 use crate::http::error::Handled;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,7 +30,8 @@ const PIECE_TIMEOUT: Duration = Duration::from_secs(30);
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
     form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-/// Runs a handler that needs the store. One that only reads gives way to a busy worker's jobs.
+/// Runs a handler that needs the store, with a timeout and a reservation of memory. One that only
+/// reads gives way to a busy worker's jobs.
 pub(super) async fn with_store(
     State(server): State<Arc<Server>>,
     request: Request,
@@ -39,24 +40,18 @@ pub(super) async fn with_store(
     if !*server.status.store_is_up.borrow() {
         return Err(Error::unavailable("the store is out of reach").into());
     }
-    let only_reads = request.method().is_safe();
-    let answering = within_limits(&server, request, next);
-    match only_reads {
-        true => server.pacing.in_turn(server.status.metrics.jobs.deliveries(), answering).await,
-        false => answering.await,
-    }
-}
-
-/// Runs a handler with a timeout and a reservation of memory.
-async fn within_limits(server: &Server, request: Request, next: Next) -> Handled<Response> {
     let memory = Reservation::new(MEMORY_TIMEOUT);
     let body_bytes = request.body().size_hint().upper().unwrap_or(BODY_BYTES).min(BODY_BYTES);
     memory.grow_to(body_bytes as usize).await?;
+    let turn = match request.method().is_safe() {
+        true => server.turns.wait(server.status.metrics.jobs.deliveries()).await,
+        false => Turn::default(),
+    };
     // The handler runs in a task, so that a client that hangs up leaves no transaction half made.
-    let answering = server.answers.spawn(memory.cover(next.run(request)));
+    let answering = server.answers.spawn(turn.run(memory.cover(next.run(request))));
     let answered = tokio::time::timeout(TIMEOUT, answering).await;
     let answered = answered.map_err(|_| Error::unavailable("the store does not answer"))?;
-    Ok(sent_in_pieces(server, answered.map_err(Error::unavailable)?, memory).await?)
+    Ok(sent_in_pieces(&server, answered.map_err(Error::unavailable)?, memory).await?)
 }
 
 /// Streams a large answer, so that it counts against the budget of memory until it is sent or its

@@ -56,7 +56,7 @@ impl Store {
         target: &Self,
         observer: &dyn Observer,
     ) -> anyhow::Result<Vec<CopiedTable>> {
-        let (Database::Sqlite { writer, .. }, Database::Postgres(pool)) =
+        let (Database::Sqlite { writer, .. }, Database::Postgres { writers: pool, .. }) =
             (&self.database, &target.database)
         else {
             return Err(Error::invalid("a copy is from SQLite to PostgreSQL").into());

@@ -197,11 +197,12 @@ impl Store {
         }
     }
 
-    /// A handle that reads results, labels and feedback through connections of its own. However
-    /// many people use the pages and the API, no job then waits for a connection.
+    /// A handle for the pages and the API. It reads results, labels, feedback and budgets, which
+    /// can take long, through connections that no job uses.
     pub fn for_pages(&self) -> Self {
         let database = &self.pages_database;
         Self {
+            ledger: self.ledger.reading_through(database),
             records: self.records.reading_through(database),
             index: Index(database.clone()),
             labels: StoredLabels(database.clone()),
@@ -232,7 +233,7 @@ impl Store {
     where
         F: Future<Output = anyhow::Result<T>>,
     {
-        let is_server = matches!(self.database, Database::Postgres(_));
+        let is_server = matches!(self.database, Database::Postgres { .. });
         let cause = |error: &anyhow::Error| {
             error.downcast_ref::<StoreError>().filter(|_| is_server).cloned()
         };

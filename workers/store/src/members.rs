@@ -246,7 +246,7 @@ impl Terms {
 /// The silence after which a newcomer takes a member for gone. It is long with PostgreSQL, since a
 /// newcomer cannot know whether the server has just had an outage, which silences everyone.
 pub(super) fn gone_after(database: &Database) -> Duration {
-    if let Database::Postgres(_) = database { LONGEST_OUTAGE } else { LEASE }
+    if let Database::Postgres { .. } = database { LONGEST_OUTAGE } else { LEASE }
 }
 
 async fn shares(session: &mut Session) -> Result<BTreeMap<String, Share>> {

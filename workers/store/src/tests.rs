@@ -59,8 +59,8 @@ impl Scratch {
             Database::Sqlite { writer, .. } => {
                 migrations::migrator(&migrations::IN_SQLITE, steps).run(writer).await
             }
-            Database::Postgres(pool) => {
-                migrations::migrator(&migrations::IN_POSTGRES, steps).run(pool).await
+            Database::Postgres { writers, .. } => {
+                migrations::migrator(&migrations::IN_POSTGRES, steps).run(writers).await
             }
         }
         .unwrap();
@@ -81,7 +81,7 @@ on_both_stores!(
     a_store_from_a_newer_release_is_refused,
     processes_that_start_together_migrate_once_and_mint_each_version_once,
     the_first_format_opens_whole,
-    jobs_have_connections_while_the_pages_use_all_of_theirs,
+    jobs_and_writes_go_on_while_the_pages_use_all_their_readers,
     rates_are_shared_as_members_come_and_go,
     retention_dates_the_rows_of_an_earlier_release_and_deletes_the_old_ones,
 );
@@ -106,17 +106,18 @@ async fn processes_that_start_together_migrate_once_and_mint_each_version_once(s
     assert_eq!(published, [1, 2, 3, 4].map(|n| [(n, false), (n, true)]).concat());
 }
 
-async fn jobs_have_connections_while_the_pages_use_all_of_theirs(scratch: Scratch) {
+async fn jobs_and_writes_go_on_while_the_pages_use_all_their_readers(scratch: Scratch) {
     let store = scratch.open().await;
     let Index(for_pages) = store.for_pages().index;
     let connections = match &for_pages {
         Database::Sqlite { readers, .. } => readers.options().get_max_connections(),
-        Database::Postgres(pool) => pool.options().get_max_connections(),
+        Database::Postgres { readers, .. } => readers.options().get_max_connections(),
     };
     let taken = join_all((0..connections).map(|_| for_pages.reader())).await;
     assert!(taken.iter().all(Result::is_ok));
     let content_hash = juror_core::Hasher::new("any verdict").finish();
     assert!(store.records.verdict(content_hash).await.unwrap().is_none());
+    for_pages.transaction().await.unwrap().commit().await.unwrap();
 }
 
 async fn the_first_format_opens_whole(scratch: Scratch) {

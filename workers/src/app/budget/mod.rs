@@ -74,7 +74,11 @@ pub async fn adjust(app: &App, adjustment: &Adjustment, by: &Author) -> Result<V
 async fn rows(app: &App, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Row>> {
     let store = app.store().await?;
     let mut rows = Vec::new();
-    let whole = store.ledger.statuses(&app.config.budgets).await?;
+    // A server may be asked at any rate, so it leaves the ledger's lock to the calls.
+    let whole = match app.served_files.is_some() {
+        true => store.ledger.peek(&app.config.budgets).await?,
+        false => store.ledger.statuses(&app.config.budgets).await?,
+    };
     // The caps matter most, so they are shown even if the results cannot be read.
     let forecaster = Box::pin(Forecaster::read(app)).await;
     let forecaster =

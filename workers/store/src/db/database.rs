@@ -40,7 +40,11 @@ pub(crate) enum Database {
         writer: SqlitePool,
         readers: SqlitePool,
     },
-    Postgres(PgPool),
+    Postgres {
+        writers: PgPool,
+        /// The same pool as `writers`, except after [`Database::with_own_readers`].
+        readers: PgPool,
+    },
 }
 
 impl Database {
@@ -70,11 +74,14 @@ impl Database {
                 let writer = pool(1).connect_lazy_with(with_wal);
                 Self::Sqlite { writer, readers: pool(3).connect_lazy_with(options) }
             }
-            Location::Postgres(options) => Self::Postgres(postgres::pool(options)),
+            Location::Postgres(options) => {
+                let pool = postgres::pool(options);
+                Self::Postgres { writers: pool.clone(), readers: pool }
+            }
         }
     }
 
-    /// The same store through other connections. SQLite's one writer is still shared.
+    /// The same store, with other connections for reading.
     pub(crate) fn with_own_readers(&self) -> Self {
         match self {
             Self::Sqlite { writer, readers } => {
@@ -82,7 +89,10 @@ impl Database {
                 let readers = readers.options().clone().connect_lazy_with(options);
                 Self::Sqlite { writer: writer.clone(), readers }
             }
-            Self::Postgres(pool) => Self::Postgres(postgres::pool_for_readers(pool)),
+            Self::Postgres { writers, readers } => Self::Postgres {
+                writers: writers.clone(),
+                readers: postgres::pool_for_readers(readers),
+            },
         }
     }
 
@@ -90,7 +100,7 @@ impl Database {
     pub(crate) async fn prepare(&self) -> anyhow::Result<()> {
         match self {
             Self::Sqlite { writer, .. } => prepare_sqlite(writer).await,
-            Self::Postgres(pool) => postgres::prepare(&pool.connect_options()).await,
+            Self::Postgres { writers, .. } => postgres::prepare(&writers.connect_options()).await,
         }
     }
 
@@ -100,7 +110,7 @@ impl Database {
         keeps_spans: bool,
         batches: bool,
     ) -> Result<Option<String>> {
-        let Self::Postgres(_) = self else { return Ok(None) };
+        let Self::Postgres { .. } = self else { return Ok(None) };
         let sql = Sql::new(
             "SELECT needed || ' on ' || name FROM (VALUES
                 ('holds', 'SELECT INSERT UPDATE DELETE'), ('account_lines', 'SELECT INSERT UPDATE'),
@@ -128,7 +138,9 @@ impl Database {
     pub(crate) async fn reader(&self) -> Result<Session> {
         Ok(Session::new(match self {
             Self::Sqlite { readers, .. } => Connection::Sqlite(Box::pin(readers.acquire()).await?),
-            Self::Postgres(pool) => Connection::Postgres(Box::pin(pool.acquire()).await?),
+            Self::Postgres { readers, .. } => {
+                Connection::Postgres(Box::pin(readers.acquire()).await?)
+            }
         }))
     }
 
@@ -139,7 +151,9 @@ impl Database {
             Self::Sqlite { writer, .. } => {
                 Ok(Session::new(Connection::Sqlite(Box::pin(writer.acquire()).await?)))
             }
-            Self::Postgres(_) => self.reader().await,
+            Self::Postgres { writers, .. } => {
+                Ok(Session::new(Connection::Postgres(Box::pin(writers.acquire()).await?)))
+            }
         }
     }
 
@@ -207,7 +221,10 @@ impl Database {
                 readers.close().await;
                 writer.close().await;
             }
-            Self::Postgres(pool) => pool.close().await,
+            Self::Postgres { writers, readers } => {
+                readers.close().await;
+                writers.close().await;
+            }
         }
     }
 }

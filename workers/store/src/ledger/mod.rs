@@ -282,6 +282,11 @@ impl Ledger {
         }
     }
 
+    /// A handle whose statements are read through `database`. The group commit is still shared.
+    pub(super) fn reading_through(&self, database: &Database) -> Self {
+        Self { database: database.clone(), ..self.clone() }
+    }
+
     /// From now on, forgotten values are hashed and recognised with this redactor's key.
     pub fn use_key_of(&self, redactor: &Redactor) {
         self.redactor.send_replace(redactor.clone());
