@@ -1,26 +1,39 @@
-//! `forget` beside a command that has read its samples, and has yet to ask about them.
+//! `forget` beside a command that has read its samples, and is still asking a judge about them.
 
-use juror_tests::{Call, Reply, Run, ScriptedJudge, Stored, budget, jobs};
-use serde_json::json;
+use juror_tests::{Call, Reply, Run, ScriptedJudge, Stored, budget};
+use serde_json::{Value, json};
 
-/// Passes every sample, with a reason that quotes it. Asked for a guideline, it quotes nothing.
+/// Passes every sample or drafts some kinds, with a reason that quotes the whole prompt.
 fn quoting(call: &Call) -> Reply {
-    let reason = match call.prompt().contains("The people's verdict") {
-        true => "Be stricter.".to_owned(),
-        false => format!("Saw {}", call.prompt()),
+    let reason = format!("Saw {}", call.prompt());
+    let kinds = ["parcels", "refunds"].map(|name| json!({"name": name, "description": "Asks"}));
+    let verdict = match call.system().contains("\"kinds\"") {
+        true => json!({"reason": reason, "kinds": kinds}),
+        false => json!({"reason": reason, "score": 1}),
     };
-    call.says(&json!({"score": 1, "reason": reason}).to_string())
+    call.says(&verdict.to_string())
+}
+
+fn job(number: usize) -> Value {
+    let customer = ["acme", "zeta"][number % 2];
+    let text = format!("From {customer} number {number}");
+    let (id, tags) = (format!("job-{number}"), json!({"customer": customer}));
+    json!({"id": id, "rubric": "polite", "input": text, "output": text, "tags": tags})
 }
 
 #[tokio::test]
-async fn a_sample_that_is_forgotten_during_a_tuning_or_an_improvement_leaves_no_verdict() {
-    for command in ["rubric tune polite --no-labels", "rubric improve polite"] {
+async fn a_customer_who_is_forgotten_while_a_command_runs_is_in_none_of_its_verdicts_or_drafts() {
+    for (command, exit) in [
+        ("rubric tune polite --no-labels", 1),
+        ("rubric improve polite --examples 8", 0),
+        ("discover topics", 0),
+    ] {
         let judge = ScriptedJudge::start(quoting).await;
         let judges = judge.config() + &judge.config_as("mini", 0.1);
-        for stored in Stored::on_both(&format!("concurrency = 1\n{judges}{}", budget(1.0))).await {
+        for stored in Stored::on_both(&format!("concurrency = 1\n{judges}{}", budget(9.0))).await {
             let project = &stored.project;
-            project.score(&jobs(0..50)).await.exits(0);
-            let rows: String = (0..50).map(|job| format!("job-{job},0\n")).collect();
+            project.score(&Vec::from_iter((0..50).map(job))).await.exits(0);
+            let rows: String = (0..50).map(|number| format!("job-{number},0\n")).collect();
             project.write("labels.csv", format!("id,label\n{rows}"));
             project.run("label import labels.csv -r polite --by ann --random").await.exits(0);
 
@@ -28,13 +41,11 @@ async fn a_sample_that_is_forgotten_during_a_tuning_or_an_improvement_leaves_no_
             judge.withhold();
             let running = project.command(command).spawn().unwrap();
             judge.received(calls + 1).await;
-            let ids: String = (10..20).map(|job| format!(" job-{job}")).collect();
-            project.run(&format!("forget{ids}")).await.exits(0);
+            project.run("forget --tag customer=acme").await.exits(0);
             judge.release();
-            Run::of(running).await;
-            assert!(judge.calls() > calls + 10, "`{command}` goes on with the other samples");
-            assert!(stored.has_text("Reply 00002").await);
-            assert!(!stored.has_text("Reply 00001").await, "{command}");
+            Run::of(running).await.exits(exit);
+            assert!(stored.has_text("From zeta").await);
+            assert!(!stored.has_text("From acme").await, "{command}");
         }
     }
 }

@@ -88,6 +88,9 @@ pub struct JobState {
     /// Whether the job scores a stored sample that first came as live traffic.
     #[serde(skip)]
     pub was_live: bool,
+    /// Whether the job was put together from stored samples, which its own id and tags do not name.
+    #[serde(skip)]
+    pub quotes_other_samples: bool,
     /// The tasks that settle the job's holds, each as soon as its verdict is stored.
     #[serde(skip)]
     pub settling: TaskTracker,
@@ -174,6 +177,7 @@ impl JobState {
             queue: Queue::Shared,
             replaces_in: None,
             was_live: false,
+            quotes_other_samples: false,
             settling: TaskTracker::new(),
         }
     }
@@ -187,6 +191,12 @@ impl JobState {
             inclusion: Inclusion::of(&result.tags),
             ..Self::drawn(Self::chance_of(result))
         }
+    }
+
+    /// The state of a job that quotes samples which were read from the store at `read_at`. Its
+    /// verdict is not stored if anything has been forgotten since.
+    pub fn quoting_samples(read_at: Timestamp) -> Self {
+        Self { received_at: read_at, quotes_other_samples: true, ..Self::start() }
     }
 
     pub fn chance_of(result: &JobResult) -> Chance {

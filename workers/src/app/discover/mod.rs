@@ -14,7 +14,7 @@ use std::{
 
 use jiff::Timestamp;
 use juror_analysis::{OTHER, ResultSource, report::Report};
-use juror_base::model::{Error, Origin, Result, counted};
+use juror_base::model::{Error, JobState, Origin, Result, counted};
 use juror_core::{DraftedKind, Follows, Job, Rubric, RubricRef, Score, Usd, limits::NAME_RULE};
 use juror_engine::{
     catalog::{Catalog, Version},
@@ -74,6 +74,7 @@ pub struct Discovered {
 pub async fn run(app: &App, request: Request) -> Result<Discovered> {
     let source = analyses::source(app, Default::default()).await?;
     let plan = Plan::of(&request, &source)?;
+    let read_at = Timestamp::now();
     let material = Box::pin(material::read(app, &request, &plan, &source)).await?;
 
     // State the worst case before anything is spent.
@@ -100,10 +101,10 @@ pub async fn run(app: &App, request: Request) -> Result<Discovered> {
         offline::start_run(app, Catalog::empty(), &[&drafter], origin, request.max_usd).await?;
     offline::apply_retention(app, &run).await?;
     let drafter = Arc::new(Version { number: 0, rubric: drafter.into() });
-    let mut lists = ask(&run, &drafter, readings, &mut discovered.spent_usd).await?;
+    let mut lists = ask(&run, &drafter, readings, read_at, &mut discovered.spent_usd).await?;
     if lists.len() > 1 {
         let merge = vec![drafting::merge(&plan, &lists)];
-        lists = ask(&run, &drafter, merge, &mut discovered.spent_usd).await?;
+        lists = ask(&run, &drafter, merge, read_at, &mut discovered.spent_usd).await?;
     }
     discovered.kinds = file::usable_kinds(lists.concat(), &material, &plan, app)?;
 
@@ -162,9 +163,14 @@ async fn ask(
     run: &Run,
     drafter: &Arc<Version>,
     jobs: Vec<Job>,
+    read_at: Timestamp,
     spent: &mut Usd,
 ) -> Result<Vec<Vec<DraftedKind>>> {
-    let scoring = |job| Scoring { version: Some(drafter.clone()), ..Scoring::of(job) };
+    let scoring = |job| Scoring {
+        version: Some(drafter.clone()),
+        state: JobState::quoting_samples(read_at),
+        ..Scoring::of(job)
+    };
     let (results, summary) = run.collect(Vec::from_iter(jobs.into_iter().map(scoring))).await;
     *spent += summary.spent;
     let read = |reason: &String| serde_json::from_str(reason).ok();

@@ -6,7 +6,7 @@ pub(super) mod lessons;
 mod report;
 mod wording;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use jiff::Timestamp;
 use juror_analysis::Basis;
@@ -45,7 +45,6 @@ pub struct Request {
 /// A run that is used for several lists of jobs, with what they have cost so far.
 struct Asker {
     run: Run,
-    /// If a sample is forgotten after this, its verdict is not stored.
     began_at: Timestamp,
     spent_usd: Usd,
 }
@@ -80,7 +79,7 @@ pub async fn run(app: &App, request: Request) -> Result<Improved> {
 
     // Find the samples that the base gets wrong.
     let verdicts = asker.ask(&base, jobs(&seen)).await?;
-    let misses = Miss::all(&seen, verdicts, &base.rubric, &app.config.redactor);
+    let mut misses = Miss::all(&seen, verdicts, &base.rubric, &app.config.redactor);
     if misses.is_empty() {
         return Err(Error::conflict(format!(
             "{name}@{} agrees with all {} that a draft may learn from; label more, in the queue of the worst scores too",
@@ -95,11 +94,18 @@ pub async fn run(app: &App, request: Request) -> Result<Improved> {
     let written = asker.ask(&writer, questions.collect()).await?;
     let base_text = RubricText::new(&base.rubric.to_json(), &source);
     let guidelines = lessons::guidelines(written, &misses, &samples, &base_text, app);
+    // A `forget` waits for `known`, so it either is seen here, or finds the draft and names it.
+    let known = store.forgettings.known();
+    let forgotten = seen.iter().filter(|sample| known.covers(&(&sample.job).into(), began_at));
+    let forgotten = HashSet::<&String>::from_iter(forgotten.map(|sample| &sample.job.id));
+    let disagreements = misses.len();
+    misses.retain(|miss| !forgotten.contains(&miss.job_id));
     let examples = &misses[..misses.len().min(request.examples)];
     let (rubric, text) = wording::draft(&base.rubric, &source, &guidelines, examples)?;
 
     // Keep the draft before measuring it, so that a run that stops from here on does not lose it.
     let number = store.rubrics.keep_draft(&rubric, &text).await?;
+    drop(known);
     request.output.iter().try_for_each(|path| write_text(path, &text))?;
     if !examples.is_empty() {
         app.note(format_args!(
@@ -126,7 +132,7 @@ pub async fn run(app: &App, request: Request) -> Result<Improved> {
         digest: draft.rubric.digest().to_owned(),
         live: store.rubrics.rollout(name).await?.is_some_and(|rollout| rollout.live == number),
         learnt_from: seen.len(),
-        disagreements: misses.len(),
+        disagreements,
         guidelines,
         examples: examples.iter().map(|miss| miss.job_id.clone()).collect(),
         measured,
@@ -163,7 +169,7 @@ impl Asker {
     async fn ask(&mut self, version: &Arc<Version>, jobs: Vec<Job>) -> Result<Vec<JobResult>> {
         let scoring = |job| Scoring {
             version: Some(version.clone()),
-            state: JobState { received_at: self.began_at, ..JobState::start() },
+            state: JobState::quoting_samples(self.began_at),
             ..Scoring::of(job)
         };
         let work = Vec::from_iter(jobs.into_iter().map(scoring));

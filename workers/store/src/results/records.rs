@@ -20,7 +20,7 @@ use super::{
     loose_verdicts,
 };
 use crate::{
-    Database, Forgettings, Index, Result,
+    Database, Forgettings, Index, Known, Result,
     db::{group_commit::GroupCommit, session::Session, sql::Sql},
     samples::{self, StoredSample, WHOLE_JOB},
 };
@@ -45,6 +45,17 @@ pub struct Records {
 pub struct Asker {
     pub keys: JobKeys,
     pub received_at: Timestamp,
+    /// Whether the job quotes samples that `keys` do not name. Any `forget` then counts as its own.
+    pub quotes_other_samples: bool,
+}
+
+impl Asker {
+    fn is_forgotten(&self, known: &Known) -> bool {
+        match self.quotes_other_samples {
+            true => known.may_cover(self.received_at),
+            false => known.covers(&self.keys, self.received_at),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -168,7 +179,11 @@ impl Records {
         let json = Arc::<str>::from(serde_json::to_string(result)?);
         let row = ResultRow {
             id: result.id.clone(),
-            asker: Asker { keys: result.into(), received_at: result.received_at },
+            asker: Asker {
+                keys: result.into(),
+                received_at: result.received_at,
+                quotes_other_samples: false,
+            },
             rubric: result.rubric.name.clone(),
             version: result.rubric.version,
             status: result.status,
@@ -219,7 +234,7 @@ async fn write(
     for write in &writes {
         match write {
             Write::Verdict(VerdictRow { asker, .. }) | Write::Result(ResultRow { asker, .. })
-                if known.covers(&asker.keys, asker.received_at) => {}
+                if asker.is_forgotten(&known) => {}
             Write::Verdict(row) => verdicts.push(row),
             Write::Result(row) => results.push(row),
             Write::Nothing => {}
