@@ -36,9 +36,7 @@ pub struct Ack {
 }
 
 struct Request {
-    acker: Acker,
-    tag: u64,
-    reach: u64,
+    ack: Ack,
     sent: oneshot::Sender<anyhow::Result<()>>,
 }
 
@@ -61,8 +59,7 @@ impl Ack {
     /// Returns once the ack is on its way to the broker. Call it once for a delivery.
     pub async fn send(&self) -> anyhow::Result<()> {
         let (sent, outcome) = oneshot::channel();
-        let request = Request { acker: self.acker.clone(), tag: self.tag, reach: self.reach, sent };
-        self.acks.0.send(request).ok().context(CLOSED)?;
+        self.acks.0.send(Request { ack: self.clone(), sent }).ok().context(CLOSED)?;
         outcome.await.context(CLOSED)?
     }
 }
@@ -70,16 +67,15 @@ impl Ack {
 async fn send_in_rounds(mut requests: mpsc::UnboundedReceiver<Request>) {
     let mut deliveries = Deliveries::new();
     loop {
-        let first = match deliveries.waiting.is_empty() {
-            true => match requests.recv().await {
-                None => return,
-                request => request,
-            },
-            false => None,
-        };
+        // While any ack waits, the rounds go on with or without a new request.
+        let mut first = None;
+        if deliveries.waiting.is_empty() {
+            let Some(request) = requests.recv().await else { return };
+            first = Some(request);
+        }
         let now = Instant::now();
         for request in first.into_iter().chain(std::iter::from_fn(|| requests.try_recv().ok())) {
-            deliveries.end(request.tag, request.reach, now, request);
+            deliveries.end(request.ack.tag, request.ack.reach, now, request);
         }
         join_all(deliveries.take_due(now).into_iter().map(ack_together)).await;
         tokio::time::sleep(BETWEEN_ROUNDS).await;
@@ -90,7 +86,7 @@ async fn send_in_rounds(mut requests: mpsc::UnboundedReceiver<Request>) {
 async fn ack_together(group: Vec<Request>) {
     let Some(last) = group.last() else { return };
     let acking = async {
-        ensure!(last.acker.ack(BasicAckOptions { multiple: group.len() > 1 }).await?, CLOSED);
+        ensure!(last.ack.acker.ack(BasicAckOptions { multiple: group.len() > 1 }).await?, CLOSED);
         Ok(())
     };
     let outcome: anyhow::Result<()> = acking.await;
