@@ -62,7 +62,7 @@ async fn a_slice_that_cannot_be_gets_a_message_that_lists_those_that_can() {
     let project = Project::with_config("");
     project.write("rubrics/exact.yaml", EXACT);
     project.score(&traffic("job", 20, hours_ago(1), false)).await.exits(0);
-    let tags = "no result has the tag `country`; the tags are locale, request, tenant";
+    let tags = "no recent result has the tag `country`; the tags are locale, request, tenant";
     for (command, code, words) in [
         ("summary --by tag:country", 2, tags),
         ("summary --tag country=no", 2, tags),

@@ -300,7 +300,7 @@ impl ResultSource {
         };
         let listed = Vec::from_iter(known.iter().take(TAGS_NAMED).map(|name| clip(name, 60)));
         Ok(Some(format!(
-            "no result has the tag `{}`; {}",
+            "no recent result has the tag `{}`; {}",
             clip(unknown, 80),
             match listed.is_empty() {
                 true => "the results have no tags".to_owned(),
