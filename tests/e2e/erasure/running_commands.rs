@@ -22,11 +22,12 @@ fn job(number: usize) -> Value {
 }
 
 #[tokio::test]
-async fn a_customer_who_is_forgotten_while_a_command_runs_is_in_none_of_its_verdicts_or_drafts() {
+async fn a_customer_who_is_forgotten_while_a_command_runs_is_in_no_later_call_verdict_or_draft() {
     for (command, exit) in [
         ("rubric tune polite --no-labels", 1),
         ("rubric improve polite --examples 8", 0),
         ("discover topics", 0),
+        ("backfill polite@2 --max-usd 1", 0),
     ] {
         let judge = ScriptedJudge::start(quoting).await;
         let judges = judge.config() + &judge.config_as("mini", 0.1);
@@ -36,14 +37,22 @@ async fn a_customer_who_is_forgotten_while_a_command_runs_is_in_none_of_its_verd
             let rows: String = (0..50).map(|number| format!("job-{number},0\n")).collect();
             project.write("labels.csv", format!("id,label\n{rows}"));
             project.run("label import labels.csv -r polite --by ann --random").await.exits(0);
+            if command.starts_with("backfill") {
+                project.publish("Kind?").await;
+            }
 
             let calls = judge.calls();
             judge.withhold();
             let running = project.command(command).spawn().unwrap();
             judge.received(calls + 1).await;
             project.run("forget --tag customer=acme").await.exits(0);
+            let begun = judge.calls();
             judge.release();
             Run::of(running).await.exits(exit);
+            let later = judge.log().split_off(begun);
+            assert!(later.iter().all(|call| !call.prompt().contains("From acme")), "{command}");
+            let goes_on = later.iter().any(|call| call.prompt().contains("From zeta"));
+            assert!(goes_on || command == "discover topics", "{command}");
             assert!(stored.has_text("From zeta").await);
             assert!(!stored.has_text("From acme").await, "{command}");
         }

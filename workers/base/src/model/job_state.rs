@@ -193,10 +193,15 @@ impl JobState {
         }
     }
 
-    /// The state of a job that quotes samples which were read from the store at `read_at`. Its
-    /// verdict is not stored if anything has been forgotten since.
+    /// The state of a sample that was read from the store at `read_at`. If it has been forgotten
+    /// since, it starts no call, and its verdict is not stored.
+    pub fn of_stored_sample(read_at: Timestamp) -> Self {
+        Self { received_at: read_at, ..Self::start() }
+    }
+
+    /// The same for a job that quotes such samples. It counts as forgotten if anything has been.
     pub fn quoting_samples(read_at: Timestamp) -> Self {
-        Self { received_at: read_at, quotes_other_samples: true, ..Self::start() }
+        Self { quotes_other_samples: true, ..Self::of_stored_sample(read_at) }
     }
 
     pub fn chance_of(result: &JobResult) -> Chance {

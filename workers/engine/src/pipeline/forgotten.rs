@@ -1,17 +1,22 @@
-//! Stops a job from the queue that `juror forget` has named. A call that has begun still ends, and
-//! the ledger counts it.
+//! Stops a job that `juror forget` has named. A call that has begun still ends, and the ledger
+//! counts it.
 
 use std::{sync::Arc, time::Duration};
 
 use juror_base::model::JobState;
-use juror_core::Job;
-use juror_store::{Forgettings, Known};
+use juror_core::{CauseKind, Job};
+use juror_store::{Asker, Forgettings, Known};
 
 use super::{Pipeline, step_error::StepError};
 
 impl Pipeline {
     pub fn forgettings(&self) -> &Forgettings {
         &self.records.forgettings
+    }
+
+    /// Whether a `forget` has named the job since it was received.
+    pub fn is_forgotten(&self, job: &Job, state: &JobState) -> bool {
+        covers(&self.forgettings().known(), job, state)
     }
 
     /// Fails if the job has been forgotten. Otherwise it returns a guard, and a new `forget` waits
@@ -22,15 +27,37 @@ impl Pipeline {
         state: &JobState,
     ) -> Result<Arc<Known>, StepError> {
         let known = self.forgettings().known();
-        let is_forgotten = known.may_cover(state.received_at)
-            && self.policy(state).is_queued()
-            && job.is_some_and(|job| known.covers(&job.into(), state.received_at));
-        if is_forgotten {
-            // The worker drops this job. A snooze, unlike a failure, lets an equal job that was
-            // waiting for the same call go on and ask for itself.
+        if job.is_some_and(|job| covers(&known, job, state)) {
+            // A snooze, unlike a failure, lets an equal job that was waiting for the same call go
+            // on and ask for itself.
             let why = "a job was forgotten".to_owned();
             return Err(StepError::Snooze { after: Duration::ZERO, why });
         }
         Ok(known)
     }
+
+    /// Returns once the job is forgotten.
+    pub(super) async fn until_forgotten(&self, job: &Job, state: &JobState) {
+        self.forgettings().first(|known| covers(known, job, state)).await;
+    }
+
+    /// Turns whatever stopped a forgotten job of a command into a skip, so that the command goes on
+    /// with its other jobs. A worker drops such a job itself.
+    pub(super) fn skip_if_forgotten(
+        &self,
+        error: StepError,
+        job: &Job,
+        state: &JobState,
+    ) -> StepError {
+        match !self.policy(state).is_queued() && self.is_forgotten(job, state) {
+            true => CauseKind::NotApplicable
+                .because("`juror forget` may have deleted its sample since it was read")
+                .into(),
+            false => error,
+        }
+    }
+}
+
+fn covers(known: &Known, job: &Job, state: &JobState) -> bool {
+    known.may_cover(state.received_at) && Asker::of(job, state).is_forgotten(known)
 }

@@ -163,7 +163,7 @@ impl Pipeline {
         };
 
         let verdict_keys = &builder.content_hashes;
-        let mut outcome = match evaluated {
+        let mut outcome = match evaluated.map_err(|it| self.skip_if_forgotten(it, job, state)) {
             Ok(outcome) => outcome,
             Err(StepError::Held) => Outcome::Held,
             Err(StepError::Final(failure) | StepError::RetriesExhausted(failure)) => {

@@ -245,11 +245,7 @@ impl Pipeline {
             paid: Paid { answer, cost: Usd::from_nanos(state.cost_usd.nanos() - nanos_before) },
             reply,
             unsettled,
-            asker: Asker {
-                keys: job.into(),
-                received_at: state.received_at,
-                quotes_other_samples: state.quotes_other_samples,
-            },
+            asker: Asker::of(job, state),
         })
     }
 

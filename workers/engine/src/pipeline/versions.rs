@@ -42,12 +42,13 @@ impl Pipeline {
     }
 
     /// Returns once the job should no longer start the call that it waits for: the rollout has
-    /// moved on, a newer revision replaces the job, or the broker has taken it back. For a job that
-    /// is not from the queue, it never returns.
+    /// moved on, a newer revision replaces the job, or the broker has taken it back. A job that
+    /// is not from the queue stops waiting only if it is forgotten.
     pub(super) async fn unwanted(&self, job: Option<&Job>, state: &JobState, policy: Policy) {
-        let Some(job) = job.filter(|_| policy.is_queued()) else {
-            return std::future::pending().await;
-        };
+        let Some(job) = job else { return std::future::pending().await };
+        if !policy.is_queued() {
+            return self.until_forgotten(job, state).await;
+        }
         let moved_on = async {
             loop {
                 tokio::time::sleep(RECHECK).await;

@@ -76,6 +76,13 @@ impl Scoring {
         }
     }
 
+    /// Scores each of `jobs` with `version`, and a new `state`.
+    pub fn each(jobs: Vec<Job>, version: &Arc<Version>, state: impl Fn() -> JobState) -> Vec<Self> {
+        let scoring =
+            |job| Self { version: Some(version.clone()), state: state(), ..Self::of(job) };
+        jobs.into_iter().map(scoring).collect()
+    }
+
     /// The cause of `result`, if the job was skipped because a budget had no room for it.
     pub fn budget_refusal(result: &JobResult) -> Option<&Cause> {
         result.cause.as_ref().filter(|cause| cause.kind == CauseKind::BudgetExhausted)

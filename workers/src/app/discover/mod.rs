@@ -166,12 +166,8 @@ async fn ask(
     read_at: Timestamp,
     spent: &mut Usd,
 ) -> Result<Vec<Vec<DraftedKind>>> {
-    let scoring = |job| Scoring {
-        version: Some(drafter.clone()),
-        state: JobState::quoting_samples(read_at),
-        ..Scoring::of(job)
-    };
-    let (results, summary) = run.collect(Vec::from_iter(jobs.into_iter().map(scoring))).await;
+    let work = Scoring::each(jobs, drafter, || JobState::quoting_samples(read_at));
+    let (results, summary) = run.collect(work).await;
     *spent += summary.spent;
     let read = |reason: &String| serde_json::from_str(reason).ok();
     let lists = Vec::from_iter(results.iter().filter_map(|result| read(result.reason.as_ref()?)));

@@ -83,7 +83,19 @@ impl Measured {
     ) -> Self {
         let mut pairs = Vec::new();
         let mut draws = Vec::new();
+        let mut errors = 0;
         for (sample, (before, after)) in samples.iter().zip(before.iter().zip(after)) {
+            // Such a sample has been forgotten meanwhile, or lacks what the rubric reads.
+            let is_left_out = |it: &JobResult| {
+                it.cause.as_ref().is_some_and(|cause| cause.kind.is_outside_figures())
+            };
+            if is_left_out(before) || is_left_out(after) {
+                continue;
+            }
+            errors += [before, after]
+                .iter()
+                .filter(|it| it.score.is_none() && it.label.is_none())
+                .count();
             // A fallback judge is another judge, whose verdict says nothing of the wording.
             let by_fallback = before.fallback || after.fallback;
             let Some(base_agrees) = agrees(sample, before, rubric).filter(|_| !by_fallback) else {
@@ -108,11 +120,7 @@ impl Measured {
             draft_agreement: share(|pair| pair.1),
             fixed: pairs.iter().filter(|(before, after)| after > before).count(),
             broken: pairs.iter().filter(|(before, after)| after < before).count(),
-            errors: before
-                .iter()
-                .chain(after)
-                .filter(|result| result.score.is_none() && result.label.is_none())
-                .count(),
+            errors,
             gain: stats::shift_of_traffic(&pairs, &draws, binary),
         }
     }

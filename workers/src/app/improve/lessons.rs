@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use juror_base::model::{
-    Error, Grade, Result, counted,
+    Error, Grade, JobKeys, Result, counted,
     quotes::{RubricText, SampleText, VERDICT_HEADING},
 };
 use juror_core::{Job, JobIds, JobResult, Redactor, Rubric, RubricKind, limits::clip};
@@ -42,7 +42,7 @@ pub(in crate::app) static STRICT: LazyLock<Redactor> = LazyLock::new(|| {
 
 /// A sample on which the judge and the reviewers disagree. All that is shown of it is redacted.
 pub(super) struct Miss {
-    pub(super) job_id: String,
+    pub(super) keys: JobKeys,
     fields: Map<String, Value>,
     /// The judge's verdict and reason, in words.
     judged: String,
@@ -98,7 +98,7 @@ impl Miss {
         let reason = result.reason.as_deref().unwrap_or_default();
         let notes = Vec::from_iter(sample.labels.iter().filter_map(|label| label.note.as_deref()));
         Self {
-            job_id: sample.job.id.clone(),
+            keys: (&sample.job).into(),
             fields,
             judged: format!("{}. {}", verdict(&judged, rubric), redacted(reason, redactor)),
             labelled: verdict(&sample.grade, rubric),
@@ -108,18 +108,22 @@ impl Miss {
         }
     }
 
-    /// The job that asks the [`writer`] rubric for a guideline about this miss.
+    /// The job that asks the [`writer`] rubric for a guideline about this miss. It has the sample's
+    /// id, session and tags, so that a `forget` of the sample stops it too.
     pub(super) fn question(&self, rubric: &Rubric) -> Job {
         let job = json!({
-            "id": self.job_id,
+            "id": self.keys.job_id,
             "rubric": rubric.name(),
             "instructions": wording::instructions(rubric),
             "output": self.sample(rubric, READ_BYTES),
             "judged": self.judged,
             "labelled": format!("{}. {}", self.labelled, self.notes),
         });
-        Job::decode(job.to_string().as_bytes(), &mut JobIds::default())
-            .expect("its parts are short")
+        let mut job = Job::decode(job.to_string().as_bytes(), &mut JobIds::default())
+            .expect("its parts are short");
+        job.session.clone_from(&self.keys.session);
+        job.tags.clone_from(&self.keys.tags);
+        job
     }
 
     /// The text of an example for the draft: the sample, and what the reviewers said of it.

@@ -6,7 +6,7 @@ pub(super) mod lessons;
 mod report;
 mod wording;
 
-use std::{collections::HashSet, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use jiff::Timestamp;
 use juror_analysis::Basis;
@@ -96,10 +96,8 @@ pub async fn run(app: &App, request: Request) -> Result<Improved> {
     let guidelines = lessons::guidelines(written, &misses, &samples, &base_text, app);
     // A `forget` waits for `known`, so it either is seen here, or finds the draft and names it.
     let known = store.forgettings.known();
-    let forgotten = seen.iter().filter(|sample| known.covers(&(&sample.job).into(), began_at));
-    let forgotten = HashSet::<&String>::from_iter(forgotten.map(|sample| &sample.job.id));
     let disagreements = misses.len();
-    misses.retain(|miss| !forgotten.contains(&miss.job_id));
+    misses.retain(|miss| !known.covers(&miss.keys, began_at));
     let examples = &misses[..misses.len().min(request.examples)];
     let (rubric, text) = wording::draft(&base.rubric, &source, &guidelines, examples)?;
 
@@ -134,7 +132,7 @@ pub async fn run(app: &App, request: Request) -> Result<Improved> {
         learnt_from: seen.len(),
         disagreements,
         guidelines,
-        examples: examples.iter().map(|miss| miss.job_id.clone()).collect(),
+        examples: examples.iter().map(|miss| miss.keys.job_id.clone()).collect(),
         measured,
         chosen,
         spent_usd: asker.spent_usd,
@@ -167,12 +165,7 @@ impl Asker {
     /// Returns a result for each job, in order. It fails if the run stops, as when a budget runs
     /// out.
     async fn ask(&mut self, version: &Arc<Version>, jobs: Vec<Job>) -> Result<Vec<JobResult>> {
-        let scoring = |job| Scoring {
-            version: Some(version.clone()),
-            state: JobState::quoting_samples(self.began_at),
-            ..Scoring::of(job)
-        };
-        let work = Vec::from_iter(jobs.into_iter().map(scoring));
+        let work = Scoring::each(jobs, version, || JobState::of_stored_sample(self.began_at));
         let (results, summary) = self.run.collect(work).await;
         self.spent_usd += summary.spent;
         match summary.why_incomplete() {

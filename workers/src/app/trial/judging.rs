@@ -147,13 +147,12 @@ impl Judging {
         pipeline: &Pipeline,
         spent: &mut Usd,
     ) -> Result<JobResult, Halt> {
-        if pipeline.forgettings().known().covers(&job.into(), self.drawn_at) {
-            return Err(Halt::Forgotten);
-        }
-        // With this time, the store drops the verdict if the sample is forgotten during the call.
-        let mut state = JobState { received_at: self.drawn_at, ..JobState::start() };
+        let mut state = JobState::of_stored_sample(self.drawn_at);
         let outcome = Box::pin(pipeline.score_with(job, self.version.clone(), &mut state)).await;
         *spent += state.cost_usd;
+        if pipeline.is_forgotten(job, &state) {
+            return Err(Halt::Forgotten);
+        }
         let mut result = outcome.into_result().map_err(Halt::Stopped)?;
         result.rubric.version = result.rubric.version.filter(|version| *version > 0);
         Ok(result)

@@ -161,7 +161,8 @@ impl Forgettings {
         self.first(|latest| !Arc::ptr_eq(latest, known)).await;
     }
 
-    async fn first(&self, fits: impl FnMut(&Arc<Known>) -> bool) -> Arc<Known> {
+    /// Waits until what this process knows `fits`, and returns that.
+    pub async fn first(&self, fits: impl FnMut(&Arc<Known>) -> bool) -> Arc<Known> {
         self.changes().wait_for(fits).await.expect("this has the sender").clone()
     }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use juror_base::model::JobKeys;
+use juror_base::model::{JobKeys, JobState};
 use juror_core::{Answer, Digest, Job, JobResult, Slice, Status, Usd};
 
 use super::{
@@ -50,7 +50,12 @@ pub struct Asker {
 }
 
 impl Asker {
-    fn is_forgotten(&self, known: &Known) -> bool {
+    pub fn of(job: &Job, state: &JobState) -> Self {
+        let JobState { received_at, quotes_other_samples, .. } = *state;
+        Self { keys: job.into(), received_at, quotes_other_samples }
+    }
+
+    pub fn is_forgotten(&self, known: &Known) -> bool {
         match self.quotes_other_samples {
             true => known.may_cover(self.received_at),
             false => known.covers(&self.keys, self.received_at),

@@ -96,7 +96,8 @@ pub async fn tune(app: &App, request: TuneRequest) -> Result<Tuned> {
     let (opinions, spent_usd) = ask(&run, &versions, &drawn, drawn_at).await?;
 
     // Work out from those opinions how each possible jury would have done.
-    let with_opinions = |(mut cheap, Sample { label, draw, .. }): (Vec<Opinion>, Sample)| {
+    let with_opinions = |(opinions, Sample { label, draw, .. }): (Option<Vec<Opinion>>, Sample)| {
+        let mut cheap = opinions?;
         let strong = cheap.pop()?;
         let truth = match label {
             Some(label) => Some((Score(label.score), label.name)),
@@ -183,13 +184,14 @@ async fn judges(app: &App, rubric: &Rubric, request: &TuneRequest) -> Result<Con
     }
 }
 
-/// Returns, for each sample, the opinion of each version's judge, and then what they all cost.
+/// Returns, for each sample, the opinion of each version's judge, and then what they all cost. A
+/// sample that has been forgotten meanwhile has none.
 async fn ask(
     run: &Run,
     versions: &[Arc<Version>],
     samples: &[Sample],
     drawn_at: Timestamp,
-) -> Result<(Vec<Vec<Opinion>>, Usd)> {
+) -> Result<(Vec<Option<Vec<Opinion>>>, Usd)> {
     let mut work = Vec::new();
     for sample in samples {
         let job = Arc::new(sample.job.clone());
@@ -207,27 +209,29 @@ async fn ask(
             summary.stopped_by.as_deref().unwrap_or("it was asked to"),
         )));
     }
-    Ok((opinions.chunks(versions.len()).map(<[_]>::to_vec).collect(), summary.spent))
+    let by_sample = opinions.chunks(versions.len()).map(|of_one| of_one.iter().cloned().collect());
+    Ok((by_sample.collect(), summary.spent))
 }
 
 /// Asks one judge for its opinion of one sample.
 struct Asking {
     job: Arc<Job>,
     version: Arc<Version>,
-    /// If the sample is forgotten after this, its verdict is not stored.
     drawn_at: Timestamp,
 }
 
 impl Work for Asking {
-    type Output = Opinion;
+    /// A forgotten sample gets no opinion.
+    type Output = Option<Opinion>;
 
     const NOUN: &'static str = "verdict";
     /// The items go to several judges, and `concurrency` limits the calls to each one.
     const ITEMS_PER_CALL: usize = 4;
 
-    async fn perform(self, pipeline: &Pipeline) -> Done<Opinion> {
-        let mut state = JobState { received_at: self.drawn_at, ..JobState::start() };
+    async fn perform(self, pipeline: &Pipeline) -> Done<Option<Opinion>> {
+        let mut state = JobState::of_stored_sample(self.drawn_at);
         let opinion = Box::pin(pipeline.opinion(&self.job, &self.version, &mut state)).await;
-        Done::new(opinion, state.cost_usd)
+        let is_forgotten = pipeline.is_forgotten(&self.job, &state);
+        Done::new(if is_forgotten { Ok(None) } else { opinion.map(Some) }, state.cost_usd)
     }
 }
