@@ -1,7 +1,9 @@
 //! `forget` beside a command that has read its samples, and is still asking a judge about them.
 
-use juror_tests::{Call, Reply, Run, ScriptedJudge, Stored, budget};
+use juror_tests::{BatchStep, Call, Project, Reply, Run, ScriptedJudge, Stored, budget};
 use serde_json::{Value, json};
+
+use crate::batches::batching;
 
 /// Passes every sample or drafts some kinds, with a reason that quotes the whole prompt.
 fn quoting(call: &Call) -> Reply {
@@ -57,4 +59,46 @@ async fn a_customer_who_is_forgotten_while_a_command_runs_is_in_no_later_call_ve
             assert!(!stored.has_text("From acme").await, "{command}");
         }
     }
+}
+
+#[tokio::test]
+async fn discover_drafts_nothing_from_the_part_of_its_samples_that_it_sent_before_a_forget() {
+    let judge = ScriptedJudge::start(quoting).await;
+    let project =
+        Project::with_config(&format!("concurrency = 1\n{}{}", judge.config(), budget(9.0)));
+    let long = |number| {
+        let mut job = job(number);
+        job["input"] = json!(format!("{number} {}", "Where is it? ".repeat(40)));
+        job
+    };
+    project.score(&Vec::from_iter((0..50).map(long))).await.exits(0);
+
+    judge.withhold();
+    let running = project.command("discover topics").spawn().unwrap();
+    judge.received(51).await;
+    project.run("forget job-7").await.exits(0);
+    judge.release();
+    Run::of(running).await.exits(3).says("`juror forget` has run since the samples were read");
+    assert_eq!(judge.calls(), 51);
+}
+
+#[tokio::test]
+async fn a_forgotten_sample_that_waits_for_room_in_the_budget_joins_no_batch() {
+    let judge = ScriptedJudge::approving().await;
+    let config = format!("{}{}{}", judge.config(), batching("openai"), budget(1.0));
+    let project = Project::with_config(&config);
+    project.score(&Vec::from_iter((0..20).map(|number| job(2 * number)))).await.exits(0);
+    project.publish("Kind?").await;
+    let sent = || judge.batch_sizes().iter().sum::<usize>() - 20;
+
+    judge.slow_batches();
+    let steps = judge.batch_steps().len();
+    let running = project.command("backfill polite@2 --max-usd 0.003").spawn().unwrap();
+    judge.has_had(|all| all[steps..].contains(&BatchStep::Poll)).await;
+    project.run("forget --tag customer=acme").await.exits(0);
+    let sent_before = sent();
+    assert!(sent_before < 20, "the others wait for the first calls to settle");
+    judge.end_batches(20);
+    Run::of(running).await.exits(0);
+    assert_eq!(sent(), sent_before);
 }

@@ -50,11 +50,9 @@ impl Pipeline {
         let has_history = tries.failed > 0;
         let mut last_reply = None;
         loop {
-            // Make one attempt, if admission allows it. Joining a batch stores the prompt, so
-            // `forget` is made to wait for that. It does not have to wait for a direct call.
+            // Make one attempt, if admission allows it.
             let wait = Wait::of(state, route);
-            let known = self.unless_forgotten(job, state)?;
-            let _known = (batched.is_some() && policy.is_queued()).then_some(known);
+            self.unless_forgotten(job, state)?;
             let called = match batched {
                 Some(call) => {
                     Box::pin(self.admission.call_in_batch(route, request, call, &read)).await

@@ -49,7 +49,7 @@ impl Pipeline {
         for (job, mut state) in jobs {
             let outcome = Box::pin(self.score(&job, "", &mut state)).await;
             *spent += state.cost_usd;
-            if let Some(cause) = outcome.into_result()?.cause {
+            if let Some(cause) = outcome.into_result()?.cause.filter(|it| it.kind.is_failure()) {
                 // Only the first is reported, since a spent budget fails them all.
                 static REPORTED: std::sync::Once = std::sync::Once::new();
                 let follower = job.rubric.as_deref().unwrap_or_default();

@@ -14,7 +14,8 @@ impl Pipeline {
         &self.records.forgettings
     }
 
-    /// Whether a `forget` has named the job since it was received.
+    /// Whether a `forget` has named the job since it was received. For a job that quotes other
+    /// samples, any `forget` counts.
     pub fn is_forgotten(&self, job: &Job, state: &JobState) -> bool {
         covers(&self.forgettings().known(), job, state)
     }

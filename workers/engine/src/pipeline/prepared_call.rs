@@ -218,6 +218,7 @@ impl Pipeline {
             let batched = in_batch.then_some(BatchedCall {
                 key: prepared.content_hash,
                 job,
+                received_at: state.received_at,
                 since,
                 joins: prepared.goes_in_a_batch(),
             });

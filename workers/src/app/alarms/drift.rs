@@ -262,9 +262,10 @@ impl Check<'_> {
 
     /// The work for the sample of a stored result, or `None` if the sample is no longer stored.
     async fn recheck_of(&self, result_id: String, cursor: Cursor) -> Result<Option<Recheck>> {
+        let read_at = Timestamp::now();
         let job = self.job_at(Some(cursor)).await?;
         let job = job.and_then(|job| Job::decode(job.as_bytes(), &mut JobIds::default()).ok());
-        Ok(job.map(|job| Recheck { result_id, job, version: self.version.clone() }))
+        Ok(job.map(|job| Recheck { result_id, job, read_at, version: self.version.clone() }))
     }
 
     /// Reads the job of the result at `cursor` as JSON, if it is still stored.
@@ -278,6 +279,7 @@ impl Check<'_> {
 struct Recheck {
     result_id: String,
     job: Job,
+    read_at: Timestamp,
     version: Arc<Version>,
 }
 
@@ -289,7 +291,9 @@ impl Work for Recheck {
     }
 
     async fn perform(self, pipeline: &Pipeline) -> Done<Self::Output> {
-        let mut state = JobState::start();
+        // A recheck goes without the sample's tags, so any `forget` stops the check. Going on with
+        // fewer samples could resolve an alarm for want of evidence.
+        let mut state = JobState::quoting_samples(self.read_at);
         let said = Box::pin(pipeline.recheck(self.job, &self.version, &mut state)).await;
         Done::new(said.map(|said| (self.result_id, said)), state.cost_usd)
     }

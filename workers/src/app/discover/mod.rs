@@ -15,7 +15,9 @@ use std::{
 use jiff::Timestamp;
 use juror_analysis::{OTHER, ResultSource, report::Report};
 use juror_base::model::{Error, JobState, Origin, Result, counted};
-use juror_core::{DraftedKind, Follows, Job, Rubric, RubricRef, Score, Usd, limits::NAME_RULE};
+use juror_core::{
+    Cause, CauseKind, DraftedKind, Follows, Job, Rubric, RubricRef, Score, Usd, limits::NAME_RULE,
+};
 use juror_engine::{
     catalog::{Catalog, Version},
     run::{Run, Scoring},
@@ -169,6 +171,12 @@ async fn ask(
     let work = Scoring::each(jobs, drafter, || JobState::quoting_samples(read_at));
     let (results, summary) = run.collect(work).await;
     *spent += summary.spent;
+    let is_forgotten = |cause: &Cause| cause.kind == CauseKind::NotApplicable;
+    if results.iter().any(|result| result.cause.as_ref().is_some_and(is_forgotten)) {
+        return Err(Error::unavailable(format!(
+            "nothing is drafted, after {spent}: `juror forget` has run since the samples were read. Run it again"
+        )));
+    }
     let read = |reason: &String| serde_json::from_str(reason).ok();
     let lists = Vec::from_iter(results.iter().filter_map(|result| read(result.reason.as_ref()?)));
     let failure =

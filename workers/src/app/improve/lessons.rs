@@ -109,7 +109,7 @@ impl Miss {
     }
 
     /// The job that asks the [`writer`] rubric for a guideline about this miss. It has the sample's
-    /// id, session and tags, so that a `forget` of the sample stops it too.
+    /// id, session and tags, so that a `forget` of the sample stops it, and its customer's cap counts it.
     pub(super) fn question(&self, rubric: &Rubric) -> Job {
         let job = json!({
             "id": self.keys.job_id,

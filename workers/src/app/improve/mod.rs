@@ -45,7 +45,10 @@ pub struct Request {
 /// A run that is used for several lists of jobs, with what they have cost so far.
 struct Asker {
     run: Run,
-    began_at: Timestamp,
+    /// When the samples were last known not to be forgotten.
+    checked_at: Timestamp,
+    /// Whether a version quotes samples as its examples, which then go out with each of its calls.
+    quotes_examples: bool,
     spent_usd: Usd,
 }
 
@@ -68,14 +71,15 @@ pub async fn run(app: &App, request: Request) -> Result<Improved> {
     let base = Arc::new(Version { number: stored.version, rubric: stored.rubric });
     let mut samples = labelled_samples(app, &base.rubric).await?;
     samples.retain(|sample| base.rubric.counts_verdict_on(&sample.job));
-    let Split { seen, basis, held_out, chosen } = Split::of(&samples, name)?;
+    let Split { seen, basis, mut held_out, mut chosen } = Split::of(&samples, name)?;
 
     let writer = lessons::writer(&base.rubric, request.writer.as_deref())?;
     let rubrics = [&*base.rubric, &writer];
     let origin = Origin::Test { afresh: None };
     let run = offline::start_run(app, Catalog::empty(), &rubrics, origin, request.max_usd).await?;
     offline::apply_retention(app, &run).await?;
-    let mut asker = Asker { run, began_at, spent_usd: Usd::ZERO };
+    let mut asker =
+        Asker { run, checked_at: began_at, quotes_examples: false, spent_usd: Usd::ZERO };
 
     // Find the samples that the base gets wrong.
     let verdicts = asker.ask(&base, jobs(&seen)).await?;
@@ -95,10 +99,15 @@ pub async fn run(app: &App, request: Request) -> Result<Improved> {
     let base_text = RubricText::new(&base.rubric.to_json(), &source);
     let guidelines = lessons::guidelines(written, &misses, &samples, &base_text, app);
     // A `forget` waits for `known`, so it either is seen here, or finds the draft and names it.
+    asker.checked_at = Timestamp::now();
     let known = store.forgettings.known();
+    for samples in [&mut held_out, &mut chosen] {
+        samples.retain(|sample| !known.covers(&(&sample.job).into(), began_at));
+    }
     let disagreements = misses.len();
     misses.retain(|miss| !known.covers(&miss.keys, began_at));
     let examples = &misses[..misses.len().min(request.examples)];
+    asker.quotes_examples = !examples.is_empty();
     let (rubric, text) = wording::draft(&base.rubric, &source, &guidelines, examples)?;
 
     // Keep the draft before measuring it, so that a run that stops from here on does not lose it.
@@ -165,7 +174,11 @@ impl Asker {
     /// Returns a result for each job, in order. It fails if the run stops, as when a budget runs
     /// out.
     async fn ask(&mut self, version: &Arc<Version>, jobs: Vec<Job>) -> Result<Vec<JobResult>> {
-        let work = Scoring::each(jobs, version, || JobState::of_stored_sample(self.began_at));
+        let state = || match self.quotes_examples {
+            true => JobState::quoting_samples(self.checked_at),
+            false => JobState::of_stored_sample(self.checked_at),
+        };
+        let work = Scoring::each(jobs, version, state);
         let (results, summary) = self.run.collect(work).await;
         self.spent_usd += summary.spent;
         match summary.why_incomplete() {

@@ -24,6 +24,8 @@ pub struct BatchedCall<'a> {
     /// The call's identity. Jobs with the same key share one call.
     pub key: Digest,
     pub job: &'a Job,
+    /// When Juror received the job, which tells whether a `forget` applies to it.
+    pub received_at: Timestamp,
     /// When the job first asked for a batch, from which its deadline is counted.
     pub since: Timestamp,
     /// Whether a new call may be made. If not, only an existing call is looked for.
@@ -107,7 +109,14 @@ impl Admission {
                 judge_terms: route.judge.with_listed_price(&batching.terms, priced_at),
                 job: call.job.into(),
             };
-            let denied = match self.store.batches.join(new).await? {
+            // Joining stores the prompt, so `forget` is made to wait for it.
+            let known = self.store.forgettings.known();
+            if known.covers(&call.job.into(), call.received_at) {
+                return Err(Denied::Stopping);
+            }
+            let joined = self.store.batches.join(new).await?;
+            drop(known);
+            let denied = match joined {
                 Joined::Ended(hold, outcome) => return Ok((hold, outcome)),
                 Joined::Open => Denied::Redirected(Redirect::Batch(call.key)),
                 Joined::Absent => Denied::Redirected(Redirect::OrdinaryApi),
