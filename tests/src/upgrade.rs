@@ -36,7 +36,8 @@ impl Upgrade {
         let own_samples = stored.number("SELECT COUNT(*) FROM samples").await;
         stored.execute(&rows_of(traces)).await;
 
-        let migrating = runs_until_it_ends(&stored.project, "budget").await;
+        // The first command reads no result, so it only migrates.
+        let migrating = runs_until_it_ends(&stored.project, "rubric list").await;
         let indexing = runs_until_it_ends(&stored.project, "results --limit 1").await;
 
         check_jobs(&stored.project, traces).await;
