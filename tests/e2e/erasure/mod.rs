@@ -10,6 +10,7 @@ mod queues;
 mod quotes;
 mod remains;
 mod running_commands;
+mod silent_queues;
 
 use std::time::Duration;
 

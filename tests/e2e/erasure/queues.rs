@@ -41,10 +41,13 @@ async fn other_messages_keep_their_order_their_routing_keys_and_their_deliveries
         let job_id = |number: usize| Value::from(format!("job-{number}"));
         let left = queues.drain("jobs").await;
         assert_eq!(ids(&left, "id"), Vec::from_iter((100..300).filter(|n| n % 8 >= 4).map(job_id)));
-        assert!(!left.iter().any(was_delivered));
+        let delivered = Vec::from_iter(left.into_iter().filter(was_delivered));
+        assert_eq!(ids(&delivered, "id"), [""; 0]);
         let results = queues.drain("results").await;
         assert_eq!(ids(&results, "job_id"), Vec::from_iter((4..8).map(job_id)));
-        assert!(results.iter().all(|result| result.routing_key == "polite.scored"));
+        for result in &results {
+            assert_eq!(result.routing_key, "polite.scored", "{}", result.json());
+        }
         let dead = queues.drain("dead").await;
         assert_eq!(Vec::from_iter(dead.iter().map(|letter| &letter.body[..])), [b"nobody's"]);
     }

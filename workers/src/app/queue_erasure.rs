@@ -65,7 +65,7 @@ async fn sweep_all(
     declared.extend(store.erasure.noted_queues().await?);
     let mut queues = Vec::new();
     for queue in declared {
-        queues.extend(sweeper.state(&queue.name).await?.map(|_| queue));
+        queues.extend(sweeper.count(&queue.name).await?.map(|_| queue));
     }
     if queues.is_empty() && wanted.has_had_queues && !app.config.broker_is_named {
         bail!("the default broker has none of them; set JUROR_BROKER as the workers have it");
@@ -115,7 +115,7 @@ async fn held_by_others(
     let mut held = Vec::new();
     for queue in queues {
         loop {
-            let consumers = sweeper.state(&queue.name).await?.map_or(0, |state| state.consumers);
+            let consumers = sweeper.count(&queue.name).await?.map_or(0, |counts| counts.consumers);
             if consumers == 0 || are_workers(store, queue.contents, consumers).await? {
                 break;
             }

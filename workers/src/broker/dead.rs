@@ -9,7 +9,7 @@ use lapin::{
 };
 
 use super::{
-    close_after_acks, connect, envelope,
+    close_after_acks, connect, counts, envelope,
     publisher::{confirmed, confirming, to_queue},
     topology::{self, Names},
 };
@@ -23,6 +23,7 @@ pub struct DeadQueue {
     /// How many of the letters that were there at the start are still unread. Reading stops at 0,
     /// or a replayed job that died again would be replayed for ever.
     pub unread: u32,
+    has_read: bool,
     /// The delivery tag of the last letter that was kept.
     last_kept: Option<u64>,
 }
@@ -48,17 +49,25 @@ impl DeadQueue {
         let names = Names::new(config);
         topology::declare_jobs(&connection, &names).await?;
         let channel = confirming(&connection).await?;
-        let unread = topology::inspect(&channel, &names.dead).await?.message_count();
-        Ok(Self { connection, channel, names, unread, last_kept: None })
+        let unread = counts::count(&channel, &names.dead).await?.ready;
+        Ok(Self { connection, channel, names, unread, has_read: false, last_kept: None })
     }
 
     /// The next letter. Pass each one to [`DeadQueue::keep`], [`DeadQueue::replay`] or
     /// [`DeadQueue::discard`].
     pub async fn next(&mut self) -> anyhow::Result<Option<DeadLetter>> {
-        let Some(unread) = self.unread.checked_sub(1) else { return Ok(None) };
+        // The first letter is asked for in any case, since a queue with no leader counts as empty.
+        let is_first = !std::mem::replace(&mut self.has_read, true);
+        if self.unread == 0 && !is_first {
+            return Ok(None);
+        }
         let queue = self.names.dead.as_str().into();
         let got = self.channel.basic_get(queue, BasicGetOptions::default()).await?;
-        self.unread = if got.is_some() { unread } else { 0 };
+        self.unread = match &got {
+            Some(got) if is_first => got.message_count,
+            Some(_) => self.unread - 1,
+            None => 0,
+        };
         Ok(got.map(|got| {
             let envelope::Death { cause, message, attempts } =
                 envelope::death(&got.delivery.properties);

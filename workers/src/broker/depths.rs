@@ -3,10 +3,7 @@
 use juror_base::{config::BrokerConfig, metrics::QueueDepths, model::Queue};
 use lapin::{Channel, Connection};
 
-use super::{
-    close, connect,
-    topology::{self, Names},
-};
+use super::{close, connect, counts, topology::Names};
 
 /// A connection that counts the ready messages in Juror's queues, for metrics and `juror status`.
 pub struct Depths {
@@ -36,12 +33,12 @@ impl Depths {
     /// The ready messages in `queue`. A queue that no worker has declared yet counts as empty.
     /// Asking about such a queue makes the broker close the channel, so a new channel is opened.
     async fn depth_of(&mut self, queue: &str) -> lapin::Result<u32> {
-        match topology::inspect(&self.channel, queue).await {
-            Err(error) if topology::is_missing_queue(&error) => {
+        match counts::count(&self.channel, queue).await {
+            Err(error) if counts::is_missing_queue(&error) => {
                 self.channel = self.connection.create_channel().await?;
                 Ok(0)
             }
-            found => Ok(found?.message_count()),
+            found => Ok(found?.ready),
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod acks;
 mod alarm_probe;
+mod counts;
 mod dead;
 mod depths;
 mod envelope;
@@ -9,6 +10,7 @@ mod feeds;
 mod intake_publisher;
 mod large_jobs;
 mod mover;
+mod page_reader;
 mod publisher;
 mod subscription;
 mod sweeper;
@@ -104,9 +106,9 @@ async fn close(connection: &Connection) {
 /// two round trips and a pause. If an ack is lost anyway, its message is only repeated.
 async fn close_after_acks(connection: &Connection, channel: &Channel, queue: &str) {
     let landing = async {
-        topology::inspect(channel, queue).await?;
+        counts::count(channel, queue).await?;
         tokio::time::sleep(ACKS_LAND_WITHIN).await;
-        topology::inspect(channel, queue).await
+        counts::count(channel, queue).await
     };
     let _ = tokio::time::timeout(CLOSE_TIMEOUT, landing).await;
     close(connection).await;

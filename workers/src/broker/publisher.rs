@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Envelope,
     alarm_probe::AlarmProbe,
-    close, connect, envelope,
+    close, connect, counts, envelope,
     mover::Mover,
     topology::{self, Names},
 };
@@ -260,7 +260,7 @@ impl JobSender {
 
     /// Whether any worker is reading the jobs queue.
     pub async fn has_workers(&self) -> anyhow::Result<bool> {
-        Ok(topology::inspect(&self.channel, &self.queue).await?.consumer_count() > 0)
+        Ok(counts::count(&self.channel, &self.queue).await?.consumers > 0)
     }
 
     /// Publishes a job. It is safe with the broker only once [`Self::finish`] has returned.

@@ -5,31 +5,30 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use futures_util::TryStreamExt;
+use anyhow::Context;
 use jiff::Timestamp;
 use juror_base::{
     config::BrokerConfig,
     model::{Contents, DeclaredQueue, JobState},
 };
 use lapin::{
-    Channel, Connection, Consumer,
+    Channel, Connection,
     message::Delivery,
     options::{BasicAckOptions, BasicNackOptions},
 };
 use tokio::time::timeout;
 
 use super::{
-    Envelope, close, close_after_acks, connect, consume, envelope,
+    Envelope, close, close_after_acks, connect,
+    counts::{self, QueueCounts},
+    envelope,
+    page_reader::PageReader,
     publisher::{confirmed, confirming, to_queue},
-    topology,
 };
 
 /// The most messages in one page of a sweep. A job can be large, and a result is small.
 const JOBS_AT_ONCE: u32 = 64;
 const RESULTS_AT_ONCE: u32 = 1024;
-/// After this long without a message, the sweep checks whether workers have emptied the queue.
-const IDLE: Duration = Duration::from_millis(100);
 /// The timeout for each step. A broker that is short of memory, disk or nodes answers nothing.
 const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 const NO_ANSWER: &str = "the broker does not answer";
@@ -56,12 +55,6 @@ pub enum Choice {
     Delete,
     /// Replace the message's body with this. Only an alarm can be rewritten.
     Rewrite(Vec<u8>),
-}
-
-pub struct QueueState {
-    pub ready: u32,
-    /// How many consumers the queue has, including any that only hold unacked messages.
-    pub consumers: u32,
 }
 
 /// What came of one page, which is the messages that were taken at once.
@@ -99,19 +92,13 @@ impl Sweeper {
     }
 
     /// Counts the ready messages and the consumers of `queue`, or returns `None` if it is missing.
-    pub async fn state(&mut self, queue: &str) -> anyhow::Result<Option<QueueState>> {
+    pub async fn count(&mut self, queue: &str) -> anyhow::Result<Option<QueueCounts>> {
         if !self.asking.status().connected() {
             self.reopen_asking().await?;
         }
-        match timeout(STEP_TIMEOUT, topology::inspect(&self.asking, queue))
-            .await
-            .context(NO_ANSWER)?
-        {
-            Ok(found) => {
-                let ready = found.message_count();
-                Ok(Some(QueueState { ready, consumers: found.consumer_count() }))
-            }
-            Err(error) if topology::is_missing_queue(&error) => {
+        match timeout(STEP_TIMEOUT, counts::count(&self.asking, queue)).await.context(NO_ANSWER)? {
+            Ok(counts) => Ok(Some(counts)),
+            Err(error) if counts::is_missing_queue(&error) => {
                 self.reopen_asking().await?;
                 Ok(None)
             }
@@ -132,7 +119,15 @@ impl Sweeper {
         queue: &DeclaredQueue,
         choose: &mut (dyn FnMut(&SweptMessage) -> Choice + Send),
     ) -> anyhow::Result<u64> {
-        let mut left = self.state(&queue.name).await?.map_or(0, |state| state.ready);
+        let Some(counts) = self.count(&queue.name).await? else { return Ok(0) };
+        let channel = self.channel.clone();
+        let mut left = counts.ready;
+        let mut first_reader = None;
+        if counts.are_zero() {
+            let trying = timeout(STEP_TIMEOUT, PageReader::try_empty(&channel, &queue.name));
+            let Some((reader, ready)) = trying.await.context(NO_ANSWER)?? else { return Ok(0) };
+            (first_reader, left) = (Some(reader), ready);
+        }
         let most =
             if queue.contents <= Contents::DeadLetters { JOBS_AT_ONCE } else { RESULTS_AT_ONCE };
         // Pages start small and grow, so that a sweep which stops early has taken little.
@@ -141,8 +136,14 @@ impl Sweeper {
         let mut held = Vec::new();
         while left > 0 {
             self.last_swept = Some(queue.name.clone());
-            let taking = timeout(STEP_TIMEOUT, self.take_page(queue, at_once.min(left), choose));
-            let page = taking.await.context(NO_ANSWER)??;
+            let taking = async {
+                let reader = match first_reader.take() {
+                    Some(reader) => reader,
+                    None => PageReader::start(&channel, &queue.name, at_once.min(left)).await?,
+                };
+                self.take_page(queue, reader, choose).await
+            };
+            let page = timeout(STEP_TIMEOUT, taking).await.context(NO_ANSWER)??;
             left = if page.is_last { 0 } else { left.saturating_sub(page.taken) };
             changed += page.changed;
             held.extend(page.held);
@@ -164,7 +165,7 @@ impl Sweeper {
         }
     }
 
-    /// Takes up to `count` messages, and does with each what `choose` says.
+    /// Takes the messages of `reader`, and does with each what `choose` says.
     ///
     /// A job that stays is published again at the back of its queue, since returning it would count
     /// as a failed delivery. So is an alarm, which may be rewritten and must keep its order. A
@@ -173,7 +174,7 @@ impl Sweeper {
     async fn take_page(
         &self,
         queue: &DeclaredQueue,
-        count: u32,
+        mut reader: PageReader<'_>,
         choose: &mut (dyn FnMut(&SweptMessage) -> Choice + Send),
     ) -> anyhow::Result<Page> {
         let goes_to_the_back =
@@ -181,7 +182,6 @@ impl Sweeper {
         let mut page = Page::default();
         let mut deleted = Vec::new();
         let mut moved = Vec::new();
-        let mut reader = Reader::start(&self.channel, &queue.name, count).await?;
         while let Some(delivery) = reader.next().await? {
             page.taken += 1;
             let message = SweptMessage(delivery);
@@ -220,46 +220,5 @@ impl Sweeper {
             self.channel.basic_ack(tag, BasicAckOptions { multiple: true }).await?;
         }
         Ok(page)
-    }
-}
-
-/// A consumer that takes up to `wanted` messages. It then cancels itself and reads what was still
-/// on its way, so that no delivery is left unseen.
-struct Reader<'a> {
-    channel: &'a Channel,
-    queue: &'a str,
-    consumer: Consumer,
-    wanted: u32,
-    is_cancelled: bool,
-}
-
-impl<'a> Reader<'a> {
-    async fn start(channel: &'a Channel, queue: &'a str, wanted: u32) -> lapin::Result<Self> {
-        let consumer = consume(channel, queue, wanted as u16).await?;
-        Ok(Self { channel, queue, consumer, wanted, is_cancelled: false })
-    }
-
-    /// The next message, or `None` once enough have been taken or the queue is empty.
-    async fn next(&mut self) -> anyhow::Result<Option<Delivery>> {
-        while !self.is_cancelled {
-            if self.wanted > 0 {
-                match timeout(IDLE, self.consumer.try_next()).await {
-                    Ok(Ok(None)) => bail!("the broker ended the subscription"),
-                    Ok(next) => {
-                        self.wanted -= 1;
-                        return Ok(next?);
-                    }
-                    Err(_) if self.has_more().await? => continue,
-                    Err(_) => {}
-                }
-            }
-            self.channel.basic_cancel(self.consumer.tag(), Default::default()).await?;
-            self.is_cancelled = true;
-        }
-        Ok(self.consumer.try_next().await?)
-    }
-
-    async fn has_more(&self) -> lapin::Result<bool> {
-        Ok(topology::inspect(self.channel, self.queue).await?.message_count() > 0)
     }
 }

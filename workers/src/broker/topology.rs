@@ -7,7 +7,7 @@ use juror_base::{
     model::{Contents, DeclaredQueue, JudgeQueue, Queue as Home},
 };
 use lapin::{
-    Channel, Connection, ErrorKind, ExchangeKind, Queue,
+    Channel, Connection, ErrorKind, ExchangeKind,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
     protocol::{AMQPErrorKind, AMQPSoftError},
     types::{AMQPValue, FieldTable},
@@ -181,18 +181,6 @@ fn judges_with_queues(config: &BrokerConfig) -> Vec<String> {
 pub(super) async fn declare_jobs(connection: &Connection, names: &Names) -> lapin::Result<()> {
     declare_queue(connection, &names.dead, [never_dropped()]).await?;
     declare_queue(connection, &names.jobs, limited(names)).await
-}
-
-/// Counts a queue's ready messages and its consumers.
-pub(super) async fn inspect(channel: &Channel, queue: &str) -> lapin::Result<Queue> {
-    let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-    channel.queue_declare(queue.into(), passive, FieldTable::default()).await
-}
-
-/// Whether `error` is the broker's answer to [`inspect`] for a queue that does not exist.
-pub(super) fn is_missing_queue(error: &lapin::Error) -> bool {
-    let not_found = AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND);
-    matches!(error.kind(), ErrorKind::ProtocolError(refusal) if *refusal.kind() == not_found)
 }
 
 /// Declares all that a worker needs.

@@ -74,6 +74,10 @@ async fn sweep(
     cutoff: Timestamp,
     oldest: &mut OldestMessages,
 ) -> anyhow::Result<()> {
+    // A queue that only seems empty can wait for the next sweep, so it is not tried.
+    if sweeper.count(&queue.name).await?.is_none_or(|counts| counts.ready == 0) {
+        return Ok(());
+    }
     let is_in_order = queue.contents <= Contents::Results;
     let mut young_in_a_row = 0;
     let mut oldest_left = None::<Timestamp>;
