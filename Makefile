@@ -26,8 +26,8 @@ fleet: ## Run a fleet and Prometheus until Ctrl-C; CONFIG names a config, and TR
 test: ## Run the tests, against a throwaway RabbitMQ and PostgreSQL
 	$(CARGO_TEST)
 
-test-slow: ## Run the slow tests: a cluster that loses a node, a partition, 10,000 batched jobs, memory at scale, long waits, and a short soak
-	$(CARGO_TEST) --test e2e -- --ignored a_cluster_that_loses a_worker_that_is_partitioned ten_thousand_batched at_scale no_job_waits_in_a_worker a_short_soak
+test-slow: ## Run the slow tests: a cluster that loses a node or lags, a partition, 10,000 batched jobs, memory at scale, long waits, and a short soak
+	$(CARGO_TEST) --test e2e -- --ignored a_cluster_that_loses a_cluster_whose_node a_worker_that_is_partitioned ten_thousand_batched at_scale no_job_waits_in_a_worker a_short_soak
 
 test-chaos: ## Run the queue and fleet tests, slow ones too, on RabbitMQ 3 and on 4
 	tests/with-each-rabbitmq.sh $(CARGO_TEST) --test e2e -- --include-ignored queue:: fleet::

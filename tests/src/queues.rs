@@ -1,5 +1,7 @@
 //! A plain AMQP client for one namespace, as any user's program would be.
 
+use std::time::{Duration, Instant};
+
 use futures_util::{StreamExt, future::join_all};
 use lapin::{
     BasicProperties, Channel, Connection,
@@ -109,18 +111,30 @@ impl Queues {
 
     /// How many messages of `NAMESPACE.suffix` are ready.
     pub async fn depth(&self, suffix: &str) -> u32 {
+        self.count_ready(&self.channel, suffix).await.unwrap()
+    }
+
+    /// RabbitMQ reports 0 for a queue that takes 250 ms to answer, so such a count is asked again.
+    async fn count_ready(&self, channel: &Channel, suffix: &str) -> lapin::Result<u32> {
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        let queue = self.channel.queue_declare(self.name(suffix), passive, FieldTable::default());
-        queue.await.unwrap().message_count()
+        let counting = async {
+            loop {
+                let asked_at = Instant::now();
+                let queue = channel.queue_declare(self.name(suffix), passive, Default::default());
+                let ready = queue.await?.message_count();
+                if ready > 0 || asked_at.elapsed() < Duration::from_millis(250) {
+                    return Ok(ready);
+                }
+            }
+        };
+        crate::signal("a queue's count", counting).await
     }
 
     /// Empties `NAMESPACE.suffix`, if there is such a queue, and gives what it had ready.
     pub async fn drain(&self, suffix: &str) -> Vec<Message> {
         let channel = self.connection.create_channel().await.unwrap();
-        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        let found = channel.queue_declare(self.name(suffix), passive, FieldTable::default()).await;
         let mut messages = Vec::new();
-        match found.map(|queue| queue.message_count() as usize) {
+        match self.count_ready(&channel, suffix).await.map(|ready| ready as usize) {
             Err(_) | Ok(0) => {}
             // A queue that has one active consumer at a time serves only consumers.
             Ok(depth) if suffix.ends_with(".alarms") => messages = self.take(suffix, depth).await,

@@ -101,7 +101,7 @@ pub async fn run(app: &App) -> Status {
         let mut depths = Depths::open(&app.config.broker).await?;
         let read = depths.read(&app.config.broker).await;
         depths.close().await;
-        anyhow::Ok(read?)
+        read
     };
     let queues = match tokio::time::timeout(BROKER_TIMEOUT, reading).await {
         Ok(read) => read.map_err(Error::from),

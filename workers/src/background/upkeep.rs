@@ -141,7 +141,7 @@ impl DepthWatcher {
             None => Depths::open(broker).await?,
         };
         let answer = timeout(DEPTHS_TIMEOUT, connection.read(broker)).await;
-        let depths = answer.context("the broker does not answer").and_then(|read| Ok(read?));
+        let depths = answer.context("the broker does not answer").flatten();
         if depths.is_ok() {
             self.connection = Some(connection);
         } else {

@@ -1,19 +1,23 @@
 //! Asks the broker how many messages and consumers a queue has.
 //!
 //! RabbitMQ never says that it does not know. It reports no messages and no consumers for a quorum
-//! queue that is slow to answer or has no leader. Any other counts are true.
+//! queue that is slow to answer or has no leader.
 
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use lapin::{
     Channel, ErrorKind,
     options::QueueDeclareOptions,
     protocol::{AMQPErrorKind, AMQPSoftError},
     types::FieldTable,
 };
+use tokio::time::timeout;
 
 /// How long RabbitMQ waits for a queue's counts before it reports zeros.
 const BROKERS_PATIENCE: Duration = Duration::from_millis(250);
+/// How long a queue may leave every request for its counts unanswered.
+const COUNT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub struct QueueCounts {
@@ -29,11 +33,16 @@ impl QueueCounts {
     }
 }
 
-/// Counts a queue, and asks again for as long as it is slow to answer. A queue that has no leader
+/// Counts a queue, and asks again while it is slow to answer. A queue that has no leader
 /// still counts as zeros, which only an attempt to take a message from it can disprove.
 ///
 /// This may reset the prefetch for the channel's later consumers.
-pub(super) async fn count(channel: &Channel, queue: &str) -> lapin::Result<QueueCounts> {
+pub(super) async fn count(channel: &Channel, queue: &str) -> anyhow::Result<QueueCounts> {
+    let asking = timeout(COUNT_TIMEOUT, ask_until_answered(channel, queue));
+    Ok(asking.await.ok().with_context(|| format!("the queue {queue} does not answer"))??)
+}
+
+async fn ask_until_answered(channel: &Channel, queue: &str) -> lapin::Result<QueueCounts> {
     let passive = QueueDeclareOptions { passive: true, ..Default::default() };
     loop {
         let asked_at = Instant::now();
@@ -59,7 +68,8 @@ async fn round_trip(channel: &Channel) -> lapin::Result<Duration> {
 }
 
 /// Whether `error` is the broker's answer to [`count`] for a queue that does not exist.
-pub(super) fn is_missing_queue(error: &lapin::Error) -> bool {
+pub(super) fn is_missing_queue(error: &anyhow::Error) -> bool {
     let not_found = AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND);
-    matches!(error.kind(), ErrorKind::ProtocolError(refusal) if *refusal.kind() == not_found)
+    let kind = error.downcast_ref().map(lapin::Error::kind);
+    matches!(kind, Some(ErrorKind::ProtocolError(refusal)) if *refusal.kind() == not_found)
 }

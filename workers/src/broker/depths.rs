@@ -18,7 +18,7 @@ impl Depths {
     }
 
     /// The number of ready messages in each kind of queue.
-    pub async fn read(&mut self, config: &BrokerConfig) -> lapin::Result<QueueDepths> {
+    pub async fn read(&mut self, config: &BrokerConfig) -> anyhow::Result<QueueDepths> {
         let mut depths = Vec::new();
         for (kind, queues) in kinds(config) {
             let mut depth = 0;
@@ -32,7 +32,7 @@ impl Depths {
 
     /// The ready messages in `queue`. A queue that no worker has declared yet counts as empty.
     /// Asking about such a queue makes the broker close the channel, so a new channel is opened.
-    async fn depth_of(&mut self, queue: &str) -> lapin::Result<u32> {
+    async fn depth_of(&mut self, queue: &str) -> anyhow::Result<u32> {
         match counts::count(&self.channel, queue).await {
             Err(error) if counts::is_missing_queue(&error) => {
                 self.channel = self.connection.create_channel().await?;

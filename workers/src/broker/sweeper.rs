@@ -96,13 +96,13 @@ impl Sweeper {
         if !self.asking.status().connected() {
             self.reopen_asking().await?;
         }
-        match timeout(STEP_TIMEOUT, counts::count(&self.asking, queue)).await.context(NO_ANSWER)? {
+        match counts::count(&self.asking, queue).await {
             Ok(counts) => Ok(Some(counts)),
             Err(error) if counts::is_missing_queue(&error) => {
                 self.reopen_asking().await?;
                 Ok(None)
             }
-            Err(error) => Err(error.into()),
+            Err(error) => Err(error),
         }
     }
 
@@ -124,8 +124,9 @@ impl Sweeper {
         let mut left = counts.ready;
         let mut first_reader = None;
         if counts.are_zero() {
-            let trying = timeout(STEP_TIMEOUT, PageReader::try_empty(&channel, &queue.name));
-            let Some((reader, ready)) = trying.await.context(NO_ANSWER)?? else { return Ok(0) };
+            let checking =
+                timeout(STEP_TIMEOUT, PageReader::start_unless_empty(&channel, &queue.name));
+            let Some((reader, ready)) = checking.await.context(NO_ANSWER)?? else { return Ok(0) };
             (first_reader, left) = (Some(reader), ready);
         }
         let most =

@@ -74,7 +74,7 @@ async fn sweep(
     cutoff: Timestamp,
     oldest: &mut OldestMessages,
 ) -> anyhow::Result<()> {
-    // A queue that only seems empty can wait for the next sweep, so it is not tried.
+    // A sweep would subscribe to an empty queue to make sure of it. Retention comes again anyway.
     if sweeper.count(&queue.name).await?.is_none_or(|counts| counts.ready == 0) {
         return Ok(());
     }
