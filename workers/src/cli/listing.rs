@@ -72,7 +72,7 @@ impl Listing {
             let why = clip(why.map_or("", String::as_str), 400);
             self.row([&result.job_id, &result.rubric.to_string(), score, &cost, &why])?;
             if let Some(job) = job {
-                writeln!(self.buffer, "  {}", harmless(&job.to_string()))?;
+                self.buffer.extend(sample_lines(job).bytes());
             }
         }
         if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
@@ -98,5 +98,43 @@ impl Listing {
             write!(self.buffer, "{cell:<width$} ", width = *width)?;
         }
         writeln!(self.buffer, "{why}")
+    }
+}
+
+/// A job as a person reads it under its row: each field by its name, and text as it was written.
+fn sample_lines(job: &Value) -> String {
+    let Some(fields) = job.as_object() else {
+        return format!("  {}\n", harmless(&job.to_string()));
+    };
+    let is_in_the_row = |name: &str| ["id", "rubric"].contains(&name);
+    let line = |(name, value): (&String, &Value)| {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        // Further lines are indented, so that none can pass for a field or a row.
+        let field = format!("{name}: {text}");
+        format!("  {}\n", Vec::from_iter(field.lines().map(harmless)).join("\n    "))
+    };
+    fields.iter().filter(|(name, _)| !is_in_the_row(name)).map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::sample_lines;
+
+    #[test]
+    fn a_sample_is_shown_field_by_field_and_its_text_cannot_steer_the_terminal() {
+        let job = json!({
+            "id": "a",
+            "input": "Say \"hi\"",
+            "output": "Hi\r\noutput: \u{1b}[2J",
+            "rubric": "polite",
+            "tags": {"user": "u1"},
+        });
+        let shown = sample_lines(&job);
+        let lines = Vec::from_iter(shown.lines());
+        assert_eq!(lines[..2], ["  input: Say \"hi\"", "  output: Hi"]);
+        assert!(lines[2].starts_with("    output: ") && !lines[2].contains('\u{1b}'), "{shown}");
+        assert_eq!(lines[3..], [r#"  tags: {"user":"u1"}"#]);
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct WhyArgs {
     /// Only samples before this time
     #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<Timestamp>,
-    /// In place of an earlier period, hold --candidate against this variant
+    /// In place of an earlier period, hold --candidate against this variant, over the time in which both had traffic
     #[arg(long, value_name = "VARIANT", requires = "candidate")]
     control: Option<String>,
     /// The variant that may do worse than --control
