@@ -30,7 +30,7 @@ test-slow: ## Run the slow tests: a cluster that loses a node or lags, a partiti
 	$(CARGO_TEST) --test e2e -- --ignored a_cluster_that_loses a_cluster_whose_node a_worker_that_is_partitioned ten_thousand_batched at_scale no_job_waits_in_a_worker a_short_soak
 
 test-chaos: ## Run the queue and fleet tests, slow ones too, on RabbitMQ 3 and on 4
-	tests/with-each-rabbitmq.sh $(CARGO_TEST) --test e2e -- --include-ignored queue:: fleet::
+	tests/with-each-rabbitmq.sh $(CARGO_TEST) --test e2e -- --include-ignored queue:: queues:: fleet::
 
 test-container: ## Run the unit, queue and fleet tests through testcontainers (needs root)
 	tests/images/stand-in.sh rabbitmq $(RABBITMQ_IMAGE)

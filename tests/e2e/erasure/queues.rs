@@ -11,8 +11,11 @@ fn ids(messages: &[Message], field: &str) -> Vec<Value> {
     messages.iter().map(|message| message.json()[field].take()).collect()
 }
 
+/// For a first delivery, RabbitMQ 3 sends a count of 0 and RabbitMQ 4 sends none.
 fn was_delivered(message: &Message) -> bool {
-    message.properties.headers().iter().any(|headers| headers.contains_key("x-delivery-count"))
+    let headers = message.properties.headers().as_ref();
+    let count = headers.and_then(|headers| headers.inner().get("x-delivery-count"));
+    count.is_some_and(|count| count.as_long_long_int() != Some(0))
 }
 
 #[tokio::test]
