@@ -1,7 +1,7 @@
 //! Scored samples as a report shows them, with long texts clipped.
 
 use juror_base::model::ResultView;
-use juror_core::{Score, limits::clip};
+use juror_core::{Score, as_text, limits::clip};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -36,5 +36,5 @@ impl Sample {
 /// The start of one of a job's fields. A field that is not a string is shown as JSON.
 pub fn excerpt(job: &Value, field: &str) -> Option<String> {
     let value = job.get(field)?;
-    Some(clip(&value.as_str().map_or_else(|| value.to_string(), str::to_owned), SHOWN_BYTES))
+    Some(clip(&as_text(value), SHOWN_BYTES))
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use juror_base::model::harmless;
-use juror_core::{JobResult, limits::clip};
+use juror_core::{JobResult, as_text, limits::clip};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -108,9 +108,8 @@ fn sample_lines(job: &Value) -> String {
     };
     let is_in_the_row = |name: &str| ["id", "rubric"].contains(&name);
     let line = |(name, value): (&String, &Value)| {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         // Further lines are indented, so that none can pass for a field or a row.
-        let field = format!("{name}: {text}");
+        let field = format!("{name}: {}", as_text(value));
         format!("  {}\n", Vec::from_iter(field.lines().map(harmless)).join("\n    "))
     };
     fields.iter().filter(|(name, _)| !is_in_the_row(name)).map(line).collect()

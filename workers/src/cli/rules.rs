@@ -6,7 +6,7 @@ use std::{
 };
 
 use juror_base::model::{Result, counted};
-use juror_core::limits::clip;
+use juror_core::{as_text, limits::clip};
 use serde_json::Value;
 
 use super::{
@@ -55,7 +55,7 @@ fn describe(Finding { outcome, about }: &Finding<'_>) -> String {
         }
     };
     let line = |value: &Value| {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = as_text(value);
         clip(&text.replace('\n', " "), 160)
     };
     // An item of a list is a step of a trace, a message, a turn of a session, or a plain value.

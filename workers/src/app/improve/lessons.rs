@@ -6,7 +6,7 @@ use juror_base::model::{
     Error, Grade, JobKeys, Result, counted,
     quotes::{RubricText, SampleText, VERDICT_HEADING},
 };
-use juror_core::{Job, JobIds, JobResult, Redactor, Rubric, RubricKind, limits::clip};
+use juror_core::{Job, JobIds, JobResult, Redactor, Rubric, RubricKind, as_text, limits::clip};
 use serde_json::{Map, Value, json};
 
 use super::{agrees, wording};
@@ -143,7 +143,7 @@ impl Miss {
                 (RubricKind::Pairwise, "baseline") => "B",
                 (_, name) => name,
             };
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let text = as_text(value);
             format!("{}: {}", clip(&STRICT.tag_value("", name), 64), clip(&text, bytes))
         };
         self.fields.iter().take(16).map(field).collect::<Vec<_>>().join("\n")

@@ -6,6 +6,7 @@ mod words;
 
 use std::collections::HashSet;
 
+use juror_core::as_text;
 use serde_json::Value;
 
 use self::words::{Extent, Searchable, Word, quotable_runs, without_placeholders, words};
@@ -197,7 +198,7 @@ impl Example {
 
 /// A job's field as an example shows it.
 fn as_shown(value: &Value) -> String {
-    harmless(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    harmless(&as_text(value))
 }
 
 /// Every string and number inside a JSON value.
